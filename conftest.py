@@ -1,6 +1,8 @@
 """Test settings shared by all distributions."""
 
 import functools
+import inspect
+import re
 import subprocess
 import sys
 import textwrap
@@ -17,11 +19,35 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+FRAMEWORK = re.compile(r"torch|jax|syna|ml_dtypes")
+
 
 def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail GPU tests instead of skipping them"
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark each test that names a framework, so that a backend's leg can run only those."""
+    source_of = functools.cache(inspect.getsource)
+    for item in items:
+        words = [item.nodeid, *item.fixturenames, source_of(item.function)]
+        if FRAMEWORK.search(" ".join(words)):
+            item.add_marker("framework")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Fail a test that is skipped here for want of a framework, and that no leg would select."""
+    report = yield
+    if not report.skipped or item.get_closest_marker("framework"):
+        return report
+    if re.search(f"could not import '({FRAMEWORK.pattern})", str(report.longrepr)):
+        report.outcome = "failed"
+        report.longrepr = "this test needs a framework: add @pytest.mark.framework"
+    return report
 
 
 @functools.cache

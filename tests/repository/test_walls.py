@@ -10,8 +10,8 @@ import pytest
 
 PACKAGES = Path(__file__).parents[2] / "packages"
 FLOORS = [  # top floor first
-    *("_cli", "_legacy", "_run", "_storage", "_metrics", "_system"),
-    *("_arrays", "_text", "_containers", "_files", "_python"),
+    *("_cli", "_returnn", "_checkpoints", "_formats", "_ranks", "_metrics", "_storage"),
+    *("_system", "_trees", "_arrays", "_text", "_containers", "_files", "_python"),
 ]
 FACES = {f"utilspace.{name}" for name in ("core", "core.backend", "torch", "jax", "autograd")}
 LIBRARIES = {
@@ -21,7 +21,7 @@ LIBRARIES = {
     "autograd": {"numpy"},
 }
 # Core may import a framework only inside the functions whose job is to describe or patch one.
-DESCRIBERS = ("utilspace.core._run.versions", "utilspace.core._cli.", "utilspace.core._legacy.")
+DESCRIBERS = ("utilspace.core._cli.", "utilspace.core._returnn.")
 
 
 def module_name(path):
@@ -84,11 +84,11 @@ def test_no_import_goes_through_a_wall():
     [
         ("utilspace.core._text.units", "utilspace.core._system.git"),
         ("utilspace.core._text.units", "utilspace.core"),
-        ("utilspace.core._system.rank", "torch"),
-        ("utilspace.core._system.rank", "utilspace.torch"),
-        ("utilspace.torch._devices", "utilspace.core._containers.trees"),
+        ("utilspace.core._ranks.lookup", "torch"),
+        ("utilspace.core._ranks.lookup", "utilspace.torch"),
+        ("utilspace.torch._devices", "utilspace.core._trees.walk"),
         ("utilspace.torch._devices", "utilspace.jax"),
-        ("utilspace.autograd._checks", "jax"),
+        ("utilspace.autograd._check.checks", "jax"),
     ],
 )
 def test_the_walls_are_guarded(module, target):

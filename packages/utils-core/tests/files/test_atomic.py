@@ -28,7 +28,7 @@ def contents(directory):
     return {path.name: path.read_text() for path in directory.iterdir()}
 
 
-def test_n1_a_kill_keeps_the_old_file_and_blocks_nothing(path):
+def test_a_kill_keeps_the_old_file_and_blocks_nothing(path):
     source = """if True:
         import os, signal, sys
         from utilspace.core import atomic_write
@@ -43,13 +43,13 @@ def test_n1_a_kill_keeps_the_old_file_and_blocks_nothing(path):
     assert path.read_text() == "new"
 
 
-def test_n1_an_open_reader_keeps_the_old_file(path):
+def test_an_open_reader_keeps_the_old_file(path):
     with path.open() as reader:
         write(path, "new")
         assert reader.read() == "old"
 
 
-def test_n1_racing_writers_never_mix(path):
+def test_racing_writers_never_mix(path):
     versions = [letter * 50_000 for letter in "abcdefgh"]
 
     def write_and_read(text):
@@ -61,7 +61,7 @@ def test_n1_racing_writers_never_mix(path):
     assert os.listdir(path.parent) == [path.name]
 
 
-def test_n1_data_is_synced_before_the_rename_and_the_directory_after(path, monkeypatch):
+def test_data_is_synced_before_the_rename_and_the_directory_after(path, monkeypatch):
     synced = []
 
     def fsync(descriptor):
@@ -74,7 +74,7 @@ def test_n1_data_is_synced_before_the_rename_and_the_directory_after(path, monke
 
 
 @pytest.mark.parametrize("size", [200, 200_000], ids=["on closing", "on writing"])
-def test_n2_a_full_disk_keeps_the_old_file_and_leaves_nothing(path, run_python, size):
+def test_a_full_disk_keeps_the_old_file_and_leaves_nothing(path, run_python, size):
     source = """
         import resource, sys
         from utilspace.core import atomic_write
@@ -91,7 +91,7 @@ def test_n2_a_full_disk_keeps_the_old_file_and_leaves_nothing(path, run_python, 
     assert contents(path.parent) == {path.name: "old"}
 
 
-def test_n2_a_full_disk_that_only_fsync_reports(path, monkeypatch):
+def test_a_full_disk_that_only_fsync_reports(path, monkeypatch):
     def fsync(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -101,7 +101,7 @@ def test_n2_a_full_disk_that_only_fsync_reports(path, monkeypatch):
     assert contents(path.parent) == {path.name: "old"}
 
 
-def test_n3_a_new_file_follows_the_umask(tmp_path):
+def test_a_new_file_follows_the_umask(tmp_path):
     usual = os.umask(0o027)
     try:
         write(tmp_path / "new", "new")
@@ -111,7 +111,7 @@ def test_n3_a_new_file_follows_the_umask(tmp_path):
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o666, 0o751])
-def test_n3_an_old_file_keeps_its_mode_and_owner(path, mode):
+def test_an_old_file_keeps_its_mode_and_owner(path, mode):
     if os.geteuid() == 0:
         os.chown(path, 1234, 5678)
     path.chmod(mode)
@@ -122,7 +122,7 @@ def test_n3_an_old_file_keeps_its_mode_and_owner(path, mode):
 
 
 @pytest.mark.parametrize("target", ["model.npz", "not yet there"])
-def test_n3_a_symlink_is_written_through(path, target):
+def test_a_symlink_is_written_through(path, target):
     link = path.parent / "links" / "latest"
     link.parent.mkdir()
     link.symlink_to(f"../{target}")
@@ -131,14 +131,14 @@ def test_n3_a_symlink_is_written_through(path, target):
     assert (path.parent / target).read_text() == "new"
 
 
-def test_n3_a_pipe_is_written_to_and_not_replaced(tmp_path):
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
         write(tmp_path / "pipe", "new")
         assert reader.read() == "new"
 
 
-def test_n3_a_read_only_file_is_refused(run_python):
+def test_a_read_only_file_is_refused(run_python):
     source = """
         import os, tempfile
         from utilspace.core import atomic_write

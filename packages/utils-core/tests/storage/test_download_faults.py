@@ -98,7 +98,7 @@ def test_whole_bodies(server, reply, content):
     assert fetch(server.url + "/a").read_bytes() == content
 
 
-def test_g1_a_killed_download_is_made_again_and_swept_up(server, files):
+def test_a_killed_download_is_made_again_and_swept_up(server, files):
     server.replies = [[SIZED, BODY[:200_000], server.resume], [SIZED, BODY]]
     with start(server.url + "/a.bin") as process:
         wait_until(lambda: any(path.stat().st_size for path in files()))
@@ -113,7 +113,7 @@ def test_g1_a_killed_download_is_made_again_and_swept_up(server, files):
     [SIZED + BODY[:-1], SIZED, CHUNKED + CHUNK[:999], CHUNKED + CHUNK, OK + b"Content-Le"],
     ids=["last byte", "body", "within a chunk", "between chunks", "within the headers"],
 )
-def test_g2_a_response_that_is_cut_off_leaves_nothing(server, files, reply):
+def test_a_response_that_is_cut_off_leaves_nothing(server, files, reply):
     server.replies = [[reply], [SIZED, BODY]]
     with pytest.raises(ContentTooShortError, match="cut off after"):
         get_file(server.url + "/a.bin")
@@ -121,7 +121,7 @@ def test_g2_a_response_that_is_cut_off_leaves_nothing(server, files, reply):
     assert fetch(server.url + "/a.bin").read_bytes() == BODY
 
 
-def test_g2_a_full_disk_leaves_nothing(server, files, run_python):
+def test_a_full_disk_leaves_nothing(server, files, run_python):
     server.replies = [[SIZED, BODY], [SIZED, BODY]]
     source = """
         import resource, sys
@@ -140,7 +140,7 @@ def test_g2_a_full_disk_leaves_nothing(server, files, run_python):
 
 
 @pytest.mark.parametrize("status", [404, 500])
-def test_g3_an_http_error_is_raised_at_once_and_not_cached(server, files, status):
+def test_an_http_error_is_raised_at_once_and_not_cached(server, files, status):
     server.replies = [[b"HTTP/1.1 %d No\r\n\r\nan error page" % status]]
     with pytest.raises(HTTPError) as error:
         get_file(server.url + "/a.bin")
@@ -149,7 +149,7 @@ def test_g3_an_http_error_is_raised_at_once_and_not_cached(server, files, status
     assert fetch(server.url + "/a.bin").read_text() == "/a.bin"
 
 
-def test_g3_a_refused_connection(files):
+def test_a_refused_connection(files):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(URLError, match="while downloading a"):
@@ -158,7 +158,7 @@ def test_g3_a_refused_connection(files):
 
 
 @pytest.mark.parametrize("sent", [b"", SIZED + BODY[:999]], ids=["headers", "body"])
-def test_g4_a_stalled_server_is_given_up_on(server, files, sent):
+def test_a_stalled_server_is_given_up_on(server, files, sent):
     server.replies = [[sent, server.resume]]
     socket.setdefaulttimeout(0.2)
     began = time.monotonic()
@@ -172,7 +172,7 @@ def test_g4_a_stalled_server_is_given_up_on(server, files, sent):
     assert (files(), server.requests) == ([], ["/a.bin"])
 
 
-def test_g4_the_default_is_30_seconds(server, monkeypatch):
+def test_the_default_is_30_seconds(server, monkeypatch):
     urlopen, timeouts = urllib.request.urlopen, []
 
     def spy(url, timeout=None):
@@ -184,14 +184,14 @@ def test_g4_the_default_is_30_seconds(server, monkeypatch):
     assert timeouts == [30]
 
 
-def test_g5_an_unknown_length_prints_little(server, capsys):
+def test_an_unknown_length_prints_little(server, capsys):
     server.replies = [[OK + b"\r\n", BODY]]
     assert fetch(server.url + "/a.bin").read_bytes() == BODY
     bars = capsys.readouterr().out.split("\r")[1:]
     assert set(bars[:-1]) == {f"[{'.' * 30}] 0.00%"} and len(bars) < 50
 
 
-def test_g6_eight_processes_get_one_whole_copy(server, files):
+def test_eight_processes_get_one_whole_copy(server, files):
     server.replies = [[SIZED, BODY[:200_000], server.resume, BODY[200_000:]]] * 8
     processes = [start(server.url + "/a.bin") for _ in range(8)]
     try:
@@ -204,7 +204,7 @@ def test_g6_eight_processes_get_one_whole_copy(server, files):
     assert path.read_bytes() == BODY
 
 
-def test_g7_urls_that_end_alike_are_kept_apart_across_runs(server):
+def test_urls_that_end_alike_are_kept_apart_across_runs(server):
     paths = [fetch(f"{server.url}/{folder}/a.bin") for folder in "xy"]
     assert [(path.name, path.read_text()) for path in paths] == [
         ("a.bin", "/x/a.bin"),
@@ -216,13 +216,13 @@ def test_g7_urls_that_end_alike_are_kept_apart_across_runs(server):
 
 
 @pytest.mark.parametrize("name", ["mine.bin", "sub/mine.bin", Path("sub/../mine.bin")])
-def test_g7_a_given_name_is_the_key(server, name):
+def test_a_given_name_is_the_key(server, name):
     path = fetch(server.url + "/x", name)
     assert fetch(server.url + "/y", name) == path
     assert (path.name, path.read_text()) == ("mine.bin", "/x")
 
 
-def test_g8_the_query_is_part_of_the_key_and_the_fragment_is_not(server):
+def test_the_query_is_part_of_the_key_and_the_fragment_is_not(server):
     first, second = (f"/c.bin?sig={letter * 1000}/y" for letter in "ab")
     for target in first, second, first + "#part":
         path = fetch(server.url + target)
@@ -235,20 +235,20 @@ def test_g8_the_query_is_part_of_the_key_and_the_fragment_is_not(server):
     [("/", "download"), ("/data/", "download"), (f"/{'x' * 300}.gz", f"{'x' * 252}.gz")],
     ids=["root", "folder", "long"],
 )
-def test_g8_a_url_without_a_usable_name(server, target, name):
+def test_a_url_without_a_usable_name(server, target, name):
     path = fetch(server.url + target)
     assert (path.name, path.read_text()) == (name, target)
 
 
 @pytest.mark.parametrize("name", ["{}/out", "../out", "a/../../out", "..", ".", ""])
-def test_g9_a_name_outside_the_cache_is_refused_before_any_request(server, tmp_path, files, name):
+def test_a_name_outside_the_cache_is_refused_before_any_request(server, tmp_path, files, name):
     with pytest.raises(ValueError, match="inside the cache"):
         get_file(server.url + "/a.bin", name.format(tmp_path))
     assert (server.requests, files()) == ([], [])
 
 
 @pytest.mark.parametrize("target", ["/..", "/a/.", "/..%2F..%2Fout", "/%2e%2e", "/../../out"])
-def test_g9_a_name_from_a_url_stays_in_its_folder(server, files, target):
+def test_a_name_from_a_url_stays_in_its_folder(server, files, target):
     path = fetch(server.url + target)
     assert files() == [path]
     assert path.parent.parent.name == "by-url"

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from utilspace.core import LockFile
-from utilspace.core._storage import lock as lock_module
-from utilspace.core._storage import lock_claims
+from utilspace.core._storage.lock import claims
+from utilspace.core._storage.lock import lock_file as lock_module
 
 VERSION_1 = Path(__file__).with_name("fixtures") / "lock-v1"
 
@@ -155,7 +155,7 @@ def test_the_steps_for_windows(tmp_path, monkeypatch):
             raise PermissionError
         unlink(path)
 
-    monkeypatch.setattr(lock_claims, "_WINDOWS", True)
+    monkeypatch.setattr(claims, "_WINDOWS", True)
     monkeypatch.setattr(os, "unlink", reluctant_unlink)
     with LockFile(tmp_path):
         while_open = len(os.listdir("/dev/fd"))

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from utilspace.core import LockFile
-from utilspace.core._storage import lock as lock_module
+from utilspace.core._storage.lock import lock_file as lock_module
 
 PATIENCE = 60  # seconds; reached only when a test fails
 PRELUDE = """
@@ -119,7 +119,7 @@ def steps_of_breaking(tmp_path):
     return steps
 
 
-def test_l1_eight_processes_hold_one_at_a_time(start, tmp_path):
+def test_eight_processes_hold_one_at_a_time(start, tmp_path):
     source = """
         input("ready\\n")
         for _ in range(15):
@@ -131,7 +131,7 @@ def test_l1_eight_processes_hold_one_at_a_time(start, tmp_path):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_l1_threads_hold_one_at_a_time(tmp_path, shared):
+def test_threads_hold_one_at_a_time(tmp_path, shared):
     common, inside = LockFile(tmp_path), []
 
     def count_holders(_):
@@ -145,7 +145,7 @@ def test_l1_threads_hold_one_at_a_time(tmp_path, shared):
 
 
 @pytest.mark.parametrize("zombie", [False, True])
-def test_l2_a_killed_holder_is_replaced_at_the_next_attempt(holder, tmp_path, capsys, zombie):
+def test_a_killed_holder_is_replaced_at_the_next_attempt(holder, tmp_path, capsys, zombie):
     process, lock = holder(), LockFile(tmp_path)
     assert lock.is_locked() and not lock.try_lock()
     process.kill()
@@ -157,7 +157,7 @@ def test_l2_a_killed_holder_is_replaced_at_the_next_attempt(holder, tmp_path, ca
     assert not os.listdir(tmp_path)
 
 
-def test_l2_a_reused_pid_does_not_keep_the_lock(tmp_path):
+def test_a_reused_pid_does_not_keep_the_lock(tmp_path):
     with LockFile(tmp_path) as lock:
         fields = Path(lock.lockfile).read_text().split(" ")
     for start_time, alive in (fields[6], True), ("1", False):
@@ -165,7 +165,7 @@ def test_l2_a_reused_pid_does_not_keep_the_lock(tmp_path):
         assert lock.is_locked() == alive
 
 
-def test_l2_without_proof_of_death_only_age_counts(holder, tmp_path):
+def test_without_proof_of_death_only_age_counts(holder, tmp_path):
     process, path = holder(), tmp_path / "lock_file"
     process.kill()
     process.wait()
@@ -182,31 +182,31 @@ def test_l2_without_proof_of_death_only_age_counts(holder, tmp_path):
         assert not LockFile(tmp_path).is_locked()
 
 
-def test_l2_without_proc_only_age_counts(holder, start):
+def test_without_proc_only_age_counts(holder, start):
     process = holder()
     process.kill()
     process.wait()
     source = """
-        from utilspace.core._storage import lock_holder
-        lock_holder._PROC = "absent"
+        from utilspace.core._storage.lock import holder
+        holder._PROC = "absent"
         with LockFile(".", "other") as other:
             print(LockFile(".").is_locked(), other.is_locked())
     """
     assert finish(start(source)) == "True True\n"
 
 
-def test_l2_a_holder_that_proc_hides_is_not_taken_for_dead(holder, start):
+def test_a_holder_that_proc_hides_is_not_taken_for_dead(holder, start):
     holder()
     source = """
-        from utilspace.core._storage import lock_holder
+        from utilspace.core._storage.lock import holder
         print(LockFile(".").is_locked())
-        lock_holder._PROC = "absent"
+        holder._PROC = "absent"
         print(LockFile(".").is_locked())
     """
     assert finish(start(source)) == "True\nTrue\n"
 
 
-def test_l3_a_running_holder_outlasts_lock_timeout(holder, tmp_path):
+def test_a_running_holder_outlasts_lock_timeout(holder, tmp_path):
     process = holder(lock_timeout=1)
     lock, deadline = LockFile(tmp_path, lock_timeout=1), time.monotonic() + 1.6
     while time.monotonic() < deadline:
@@ -217,14 +217,14 @@ def test_l3_a_running_holder_outlasts_lock_timeout(holder, tmp_path):
     finish(process)
 
 
-def test_l3_one_thread_serves_long_and_short_locks(tmp_path):
+def test_one_thread_serves_long_and_short_locks(tmp_path):
     with LockFile(tmp_path, "long"), LockFile(tmp_path, "short", 0.04) as short:
         for _ in range(3):
             os.utime(short.lockfile, (0, 0))
             wait_until(lambda: os.stat(short.lockfile).st_mtime > 0)
 
 
-def test_l4_processes_race_to_break_the_locks_of_the_killed(start, tmp_path):
+def test_processes_race_to_break_the_locks_of_the_killed(start, tmp_path):
     source = """
         LockFile(".", "warm-up").is_locked()
         input("ready\\n")
@@ -240,7 +240,7 @@ def test_l4_processes_race_to_break_the_locks_of_the_killed(start, tmp_path):
     assert os.listdir(tmp_path) == ["lock_file"]
 
 
-def test_l4_a_waiter_pauses_for_a_second_before_any_step(tmp_path, steps_of_breaking):
+def test_a_waiter_pauses_for_a_second_before_any_step(tmp_path, steps_of_breaking):
     def holders(step):
         first = stale_lock(tmp_path / str(step), lock_timeout=1)
         second, won = LockFile(first.directory, lock_timeout=1), []
@@ -261,7 +261,7 @@ def test_l4_a_waiter_pauses_for_a_second_before_any_step(tmp_path, steps_of_brea
         assert list(pool.map(holders, range(count))) == [(1, [])] * count
 
 
-def test_l4_the_old_holder_releases_while_a_waiter_pauses(tmp_path, steps_of_breaking):
+def test_the_old_holder_releases_while_a_waiter_pauses(tmp_path, steps_of_breaking):
     for step in range(steps_of_breaking.index("unlink") + 1):
         first, second = stale_lock(tmp_path / str(step)), LockFile(tmp_path / str(step))
         won = []
@@ -276,7 +276,7 @@ def test_l4_the_old_holder_releases_while_a_waiter_pauses(tmp_path, steps_of_bre
             lock.unlock()
 
 
-def test_l4_a_successor_that_takes_no_turns_is_noticed(tmp_path, steps_of_breaking):
+def test_a_successor_that_takes_no_turns_is_noticed(tmp_path, steps_of_breaking):
     before_deleting = steps_of_breaking[: steps_of_breaking.index("unlink")]
     last_look = max(step for step, name in enumerate(before_deleting) if name == "lstat")
     for step in range(last_look + 1):
@@ -289,7 +289,7 @@ def test_l4_a_successor_that_takes_no_turns_is_noticed(tmp_path, steps_of_breaki
         assert not interrupted(lock.try_lock, step, replace)[0]
 
 
-def test_l4_a_waiter_whose_turn_has_expired_deletes_nothing(tmp_path, steps_of_breaking):
+def test_a_waiter_whose_turn_has_expired_deletes_nothing(tmp_path, steps_of_breaking):
     lock = stale_lock(tmp_path / "locks")
 
     def expire_the_turn():
@@ -301,7 +301,7 @@ def test_l4_a_waiter_whose_turn_has_expired_deletes_nothing(tmp_path, steps_of_b
 
 
 @pytest.mark.parametrize("step", ["write", "unlink"])
-def test_l4_a_waiter_killed_in_its_turn_blocks_nobody_for_long(start, tmp_path, step):
+def test_a_waiter_killed_in_its_turn_blocks_nobody_for_long(start, tmp_path, step):
     lock = stale_lock(tmp_path)
     source = """
         setattr(os, sys.argv[1], lambda *_: os.kill(os.getpid(), signal.SIGKILL))
@@ -316,7 +316,7 @@ def test_l4_a_waiter_killed_in_its_turn_blocks_nobody_for_long(start, tmp_path, 
     assert not os.listdir(tmp_path)
 
 
-def test_l5_unlocking_what_is_not_held_removes_and_closes_nothing(tmp_path):
+def test_unlocking_what_is_not_held_removes_and_closes_nothing(tmp_path):
     lock = LockFile(tmp_path)
     with pytest.raises(RuntimeError, match="does not hold"):
         lock.unlock()
@@ -329,7 +329,7 @@ def test_l5_unlocking_what_is_not_held_removes_and_closes_nothing(tmp_path):
         assert unrelated.read() == ""
 
 
-def test_l6_a_frozen_holder_leaves_its_successor_alone(holder, tmp_path):
+def test_a_frozen_holder_leaves_its_successor_alone(holder, tmp_path):
     process = holder(lock_timeout=0.2)
     process.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, process.pid, os.WSTOPPED)
@@ -342,7 +342,7 @@ def test_l6_a_frozen_holder_leaves_its_successor_alone(holder, tmp_path):
 
 
 @pytest.mark.parametrize("successor", [False, True])
-def test_l6_an_empty_successor_is_neither_touched_nor_removed(tmp_path, successor):
+def test_an_empty_successor_is_neither_touched_nor_removed(tmp_path, successor):
     lock, witness = LockFile(tmp_path, lock_timeout=0.04), tmp_path / "witness"
     lock.lock()
     os.rename(lock.lockfile, witness)
@@ -356,7 +356,7 @@ def test_l6_an_empty_successor_is_neither_touched_nor_removed(tmp_path, successo
     assert [path.stat().st_mtime for path in tmp_path.glob("lock_file")] == [0] * successor
 
 
-def test_l6_the_token_tells_files_apart_where_inode_numbers_do_not(tmp_path, monkeypatch):
+def test_the_token_tells_files_apart_where_inode_numbers_do_not(tmp_path, monkeypatch):
     monkeypatch.setattr(os.path, "samestat", lambda *_: True)
     first = LockFile(tmp_path)
     first.lock()
@@ -367,7 +367,7 @@ def test_l6_the_token_tells_files_apart_where_inode_numbers_do_not(tmp_path, mon
         assert second.is_locked()
 
 
-def test_l7_a_child_frees_nothing_and_can_take_its_own_locks(start):
+def test_a_child_frees_nothing_and_can_take_its_own_locks(start):
     source = """
         warnings.simplefilter("error", RuntimeWarning)
         with LockFile(".") as lock:
@@ -385,7 +385,7 @@ def test_l7_a_child_frees_nothing_and_can_take_its_own_locks(start):
     assert finish(start(source)) == "False\nTrue\n"
 
 
-def test_l7_a_child_does_not_prolong_the_lock(start, tmp_path):
+def test_a_child_does_not_prolong_the_lock(start, tmp_path):
     source = """
         LockFile(".", lock_timeout=0.04).lock()
         if os.fork():
@@ -405,7 +405,7 @@ def test_l7_a_child_does_not_prolong_the_lock(start, tmp_path):
     assert parent.stderr.read() == ""
 
 
-def test_l8_the_directory_is_made_on_any_attempt(tmp_path, monkeypatch):
+def test_the_directory_is_made_on_any_attempt(tmp_path, monkeypatch):
     directory = tmp_path / "a" / "b"
     with LockFile(directory):
         assert directory.is_dir()
@@ -417,7 +417,7 @@ def test_l8_the_directory_is_made_on_any_attempt(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("room", [0, 20])
-def test_l9_no_flock_no_links_and_no_room(start, tmp_path, room):
+def test_no_flock_no_links_and_no_room(start, tmp_path, room):
     stale_lock(tmp_path)
     source = """
         import contextlib, fcntl, resource
@@ -434,7 +434,7 @@ def test_l9_no_flock_no_links_and_no_room(start, tmp_path, room):
     assert finish(start(source, room)) == f"{room} False log\n"
 
 
-def test_l10_attempts_stay_frequent_however_long_the_wait(tmp_path, monkeypatch):
+def test_attempts_stay_frequent_however_long_the_wait(tmp_path, monkeypatch):
     pauses = []
     clock = {"monotonic": lambda: sum(pauses), "sleep": pauses.append}
     with LockFile(tmp_path), monkeypatch.context() as patch:
@@ -444,7 +444,7 @@ def test_l10_attempts_stay_frequent_however_long_the_wait(tmp_path, monkeypatch)
     assert 0.01 <= statistics.median(pauses) <= max(pauses) <= 0.025
 
 
-def test_l10_a_waiter_in_another_process_takes_over(holder, tmp_path):
+def test_a_waiter_in_another_process_takes_over(holder, tmp_path):
     process, lock = holder(), LockFile(tmp_path)
     timer = threading.Timer(0.1, process.stdin.close)
     timer.start()
@@ -454,7 +454,7 @@ def test_l10_a_waiter_in_another_process_takes_over(holder, tmp_path):
     assert process.wait() == 0
 
 
-def test_l11_an_exception_releases_and_nothing_piles_up(start):
+def test_an_exception_releases_and_nothing_piles_up(start):
     source = """
         import contextlib
         descriptors, threads = len(os.listdir("/dev/fd")), set()
@@ -474,6 +474,6 @@ def test_l11_an_exception_releases_and_nothing_piles_up(start):
     assert finish(start(source)) == "[] 0 True\n"
 
 
-def test_l11_a_process_exits_while_holding(start, tmp_path):
+def test_a_process_exits_while_holding(start, tmp_path):
     assert finish(start("LockFile('.').lock()")) == ""
     assert not LockFile(tmp_path).is_locked()

@@ -1,15 +1,15 @@
 """The export list. `__init__.py` loads each name on first use; the headings group the reference."""
 
 # Gradient checks
-from ._checks import check_gradients as check_gradients, gradient_check as gradient_check
-from ._report import GradientReport as GradientReport
-from ._numerical import numerical_grad as numerical_grad
-from ._comparisons import array_allclose as array_allclose, array_equal as array_equal
+from ._check.checks import check_gradients as check_gradients, gradient_check as gradient_check
+from ._check.report import GradientReport as GradientReport
+from ._check.numerical import numerical_grad as numerical_grad
+from ._check.comparisons import array_allclose as array_allclose, array_equal as array_equal
 
 # Writing backward passes
-from ._sums import sum_to as sum_to
-from ._logsumexp import logsumexp as logsumexp
-from ._shapes import (
+from ._backward.sums import sum_to as sum_to
+from ._backward.logsumexp import logsumexp as logsumexp
+from ._backward.shapes import (
     max_backward_shape as max_backward_shape,
     pair as pair,
     reshape_sum_backward as reshape_sum_backward,

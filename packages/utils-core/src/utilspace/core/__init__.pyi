@@ -3,39 +3,39 @@
 # Metrics
 from ._metrics.numbers_dict import NumbersDict as NumbersDict
 from ._metrics.stats import Stats as Stats
-from ._metrics.bleu.scores import (
+from ._metrics.text.bleu.scores import (
     BleuScore as BleuScore,
     BleuStats as BleuStats,
     corpus_bleu as corpus_bleu,
     sentence_bleu as sentence_bleu,
 )
-from ._metrics.bleu.bootstrap import (
+from ._metrics.text.bootstrap import (
     BootstrapResult as BootstrapResult,
     paired_bootstrap as paired_bootstrap,
 )
-from ._metrics.bleu.token_score import compute_bleu as compute_bleu
+from ._metrics.text.bleu.token_score import compute_bleu as compute_bleu
 
 # Trees of arrays
-from ._containers.trees import tree_map as tree_map
-from ._arrays.conversion import to_numpy as to_numpy
-from ._arrays.summaries import (
+from ._trees.walk import tree_map as tree_map
+from ._trees.conversion import to_numpy as to_numpy
+from ._trees.summaries import (
     LeafSummary as LeafSummary,
     TreeSummary as TreeSummary,
     tree_summary as tree_summary,
 )
-from ._arrays.comparisons import assert_trees_close as assert_trees_close
-from ._storage.tree_files import load_tree as load_tree, save_tree as save_tree
+from ._trees.comparisons import assert_trees_close as assert_trees_close
+from ._checkpoints.tree_files import load_tree as load_tree, save_tree as save_tree
 
 # Files, locks and downloads
 from ._files.atomic import atomic_write as atomic_write
-from ._storage.lock import LockFile as LockFile
+from ._storage.lock.lock_file import LockFile as LockFile
 from ._storage.downloads import get_file as get_file, show_progress as show_progress
-from ._storage.json_comments import (
+from ._formats.json_comments import (
     json_remove_comments as json_remove_comments,
     load_json as load_json,
 )
-from ._storage.vectors import load_txt_vector as load_txt_vector
-from ._storage.hdf5 import (
+from ._formats.vectors import load_txt_vector as load_txt_vector
+from ._formats.hdf5 import (
     hdf5_dimension as hdf5_dimension,
     hdf5_group as hdf5_group,
     hdf5_shape as hdf5_shape,
@@ -43,8 +43,8 @@ from ._storage.hdf5 import (
 )
 
 # Copying and pickle streams
-from ._python.copying import deepcopy as deepcopy
-from ._storage.pickle_streams import (
+from ._python.pickling.copying import deepcopy as deepcopy
+from ._python.pickling.streams import (
     deserialize_object as deserialize_object,
     read_bytes_to_new_buffer as read_bytes_to_new_buffer,
     read_pickled_object as read_pickled_object,
@@ -60,12 +60,13 @@ from ._arrays.indexing import (
     slice_pad_zeros as slice_pad_zeros,
     uniq as uniq,
 )
-from ._arrays.products import prod as prod, random_orthogonal as random_orthogonal
+from ._arrays.products import prod as prod
+from ._arrays.initializers import random_orthogonal as random_orthogonal
 from ._arrays.printing import pp as pp, pp_numpy as pp_numpy
 
 # Numbers and times as text
+from ._arrays.rounding import ensure_multiple_of as ensure_multiple_of
 from ._text.units import (
-    ensure_multiple_of as ensure_multiple_of,
     format_float as format_float,
     format_int as format_int,
     format_timedelta as format_timedelta,
@@ -132,7 +133,7 @@ from ._containers.sequences import (
 
 # Options and the global config
 from ._containers.options import CollectionReadCheckCovered as CollectionReadCheckCovered
-from ._containers.config import (
+from ._returnn.config import (
     get_global_config as get_global_config,
     get_global_inf_value as get_global_inf_value,
     is_onnx_export_global as is_onnx_export_global,
@@ -140,14 +141,14 @@ from ._containers.config import (
 )
 
 # Logging
-from ._run.logs import (
+from ._ranks.logs import (
     LogFilterType as LogFilterType,
     log_extra_field as log_extra_field,
     log_once as log_once,
     logging_configured as logging_configured,
     setup_logging as setup_logging,
 )
-from ._run.scripts import (
+from ._ranks.scripts import (
     excepthook as excepthook,
     filter_warnings as filter_warnings,
     install_excepthook as install_excepthook,
@@ -156,24 +157,24 @@ from ._run.scripts import (
 )
 
 # The state of an experiment
-from ._run.engine import BackendEngine as BackendEngine
-from ._run.behavior_version import (
+from ._returnn.engine import BackendEngine as BackendEngine
+from ._returnn.behavior_version import (
     BehaviorVersion as BehaviorVersion,
     validate_broadcast_all_sources as validate_broadcast_all_sources,
 )
-from ._run.checkpoint_names import (
+from ._returnn.checkpoint_names import (
     get_checkpoint_filepattern as get_checkpoint_filepattern,
     get_model_filename_postfix as get_model_filename_postfix,
     model_epoch_from_filename as model_epoch_from_filename,
 )
-from ._run.versions import (
+from ._returnn.versions import (
     ReportImportedDevModules as ReportImportedDevModules,
     describe_returnn_version as describe_returnn_version,
     describe_tensorflow_version as describe_tensorflow_version,
     describe_torch_version as describe_torch_version,
     get_tensorflow_version_tuple as get_tensorflow_version_tuple,
 )
-from ._run.reports import (
+from ._returnn.reports import (
     get_utc_start_time_filename_part as get_utc_start_time_filename_part,
     log_runtime_info_to_dir as log_runtime_info_to_dir,
     should_write_to_disk as should_write_to_disk,
@@ -231,7 +232,7 @@ from ._system.resources import (
     get_number_available_cpus as get_number_available_cpus,
     guess_requested_max_num_threads as guess_requested_max_num_threads,
 )
-from ._system.gpus import (
+from ._returnn.devices import (
     get_gpu_names as get_gpu_names,
     get_num_gpu_devices as get_num_gpu_devices,
     have_gpu as have_gpu,
@@ -312,18 +313,18 @@ from ._python.loading import (
 )
 
 # Kept for old callers
-from ._legacy.aliases import long as long, unicode as unicode
-from ._legacy.atfork import (
+from ._returnn.aliases import long as long, unicode as unicode
+from ._returnn.atfork import (
     get_patch_atfork_lib as get_patch_atfork_lib,
     maybe_restart_returnn_with_atfork_patch as maybe_restart_returnn_with_atfork_patch,
 )
-from ._legacy.exec_prefix import (
+from ._returnn.exec_prefix import (
     auto_prefix_os_exec_prefix_ubuntu as auto_prefix_os_exec_prefix_ubuntu,
     overwrite_os_exec as overwrite_os_exec,
 )
-from ._legacy.patches import (
+from ._returnn.patches import (
     init_thread_join_hack as init_thread_join_hack,
     monkeyfix_glib as monkeyfix_glib,
     monkeypatch_audioread as monkeypatch_audioread,
 )
-from ._legacy.cache_manager import cf as cf
+from ._returnn.cache_manager import cf as cf

@@ -4,7 +4,7 @@
 from ._python.lazy import lazy_exports as lazy_exports
 
 # The tree walk
-from ._containers.trees import (
+from ._trees.walk import (
     Branch as Branch,
     format_path as format_path,
     leaves_with_paths as leaves_with_paths,
@@ -16,10 +16,10 @@ from ._containers.trees import (
 from ._arrays.conversion import array_kind as array_kind, as_numpy as as_numpy
 
 # Files of arrays
-from ._storage.npz.dtypes import StoredArray as StoredArray
-from ._storage.npz.archives import read_npz as read_npz, write_npz as write_npz
-from ._storage.tree_files import read_tree as read_tree
+from ._arrays.extra_dtypes import StoredArray as StoredArray
+from ._formats.npz.archives import read_npz as read_npz, write_npz as write_npz
+from ._checkpoints.tree_files import read_tree as read_tree
 
 # Ranks
-from ._system.rank import get_rank as get_rank, get_world_size as get_world_size
-from ._run.reduction import reduce_across_ranks as reduce_across_ranks
+from ._ranks.lookup import get_rank as get_rank, get_world_size as get_world_size
+from ._ranks.reduction import reduce_across_ranks as reduce_across_ranks

@@ -6,26 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .._containers.trees import map_leaves
-
 # torch's names for the floats that NumPy has; bfloat16 and float8 are not among them.
 _NUMPY_FLOATS = ("float16", "float32", "float64")
-
-
-def to_numpy(tree: Any, /) -> Any:
-    """Turn every array in a tree into a NumPy array, and leave the other leaves as they are.
-
-    Takes NumPy, torch and JAX arrays and syna-style tensors, on any device, with or without
-    gradients. Nothing is narrowed: bfloat16 and float8 use `ml_dtypes` where that is installed
-    and become float32, exactly, where it is not. A JAX PRNG key gives its uint32 data.
-    The results may share memory with arrays on the CPU, and those from JAX are read-only.
-
-    Examples:
-        >>> import numpy as np
-        >>> to_numpy({"w": np.arange(3), "name": "model"})
-        {'w': array([0, 1, 2]), 'name': 'model'}
-    """
-    return map_leaves(lambda x: x if array_kind(x) in (None, "numpy") else as_numpy(x), tree)
 
 
 def array_kind(x: object) -> Literal["numpy", "torch", "jax", "syna"] | None:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._containers.trees import MAX_DEPTH, map_leaves
+from .._arrays.extra_dtypes import StoredArray
+from .._checkpoints.tree_files import Slot, read_skeleton
+from .._formats.npz.archives import open_archive
 from .._python.extras import import_extra
-from .._storage.npz.archives import open_archive
-from .._storage.npz.dtypes import StoredArray
-from .._storage.tree_files import Slot, read_skeleton
+from .._trees.walk import MAX_DEPTH, map_leaves
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 

@@ -7,8 +7,8 @@ import json
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .._metrics.bleu.bootstrap import BootstrapResult
-    from .._metrics.bleu.formula import BleuScore
+    from .._metrics.text.bleu.formula import BleuScore
+    from .._metrics.text.bootstrap import BootstrapResult
 
 _DESCRIPTION = """\
 Score translations with standard BLEU, equal to sacreBLEU's. Files hold one
@@ -69,10 +69,10 @@ def add_parser(subparsers: argparse._SubParsersAction[Any]) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from .._metrics.bleu.bootstrap import bootstrap_systems
-    from .._metrics.bleu.corpus import Corpus
-    from .._metrics.bleu.scores import score_systems
-    from .._metrics.bleu.settings import Settings
+    from .._metrics.text.bleu.scores import score_systems
+    from .._metrics.text.bleu.settings import Settings
+    from .._metrics.text.bootstrap import bootstrap_systems
+    from .._metrics.text.corpus import Corpus
     from .text_inputs import TextInputs
 
     systems = args.input or ["-"]

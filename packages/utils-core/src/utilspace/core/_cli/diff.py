@@ -35,8 +35,8 @@ def tolerance(text: str) -> float:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from .._containers.trees import format_path
-    from .._storage.tree_matching import ABSENT, pair_up
+    from .._checkpoints.matching import ABSENT, pair_up
+    from .._trees.walk import format_path
     from .array_files import open_tree
 
     code = 0
@@ -53,8 +53,8 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _compare(first: Any, second: Any, rtol: float, atol: float) -> str:
-    from .._arrays.comparisons import tree_differences
     from .._arrays.conversion import array_kind, dtype_name
+    from .._trees.comparisons import tree_differences
     from .array_files import read_leaf
 
     (a, stored_a), (b, stored_b) = read_leaf(first), read_leaf(second)

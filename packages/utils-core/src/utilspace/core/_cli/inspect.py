@@ -26,9 +26,9 @@ def add_parser(subparsers: Any) -> None:
 def _run(args: argparse.Namespace) -> int:
     from dataclasses import replace
 
-    from .._arrays.summaries import LeafSummary, TreeSummary, summarize_leaf
-    from .._containers.trees import format_path, leaves_with_paths
-    from .._storage.npz.limits import PickledArrayError
+    from .._formats.npz.limits import PickledArrayError
+    from .._trees.summaries import LeafSummary, TreeSummary, summarize_leaf
+    from .._trees.walk import format_path, leaves_with_paths
     from .array_files import open_tree, read_leaf
 
     def summarize(path: str, leaf: Any) -> LeafSummary:

@@ -1,1 +1,1 @@
-"""Mappings, sequences and trees."""
+"""Mappings and sequences."""

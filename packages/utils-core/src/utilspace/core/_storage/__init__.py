@@ -1,1 +1,1 @@
-"""Locks, downloads and file formats."""
+"""Locks and downloads."""

@@ -5,9 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from .._containers.config import get_global_config, read_config
 from .commands import try_query, which
-from .resources import get_number_available_cpus
 
 _TIMEOUT = 15  # seconds; nvidia-smi hangs when the driver does
 
@@ -20,36 +18,6 @@ class Gpu(NamedTuple):
     uuid: str
     slices: list[str]
     """The UUIDs of its MIG instances."""
-
-
-def get_gpu_names() -> list[str]:
-    """Return the names of the NVIDIA GPUs that this process may use.
-
-    `nvidia-smi` lists them, once per process; if it is missing, fails or hangs, there are none.
-    `CUDA_VISIBLE_DEVICES` selects and orders them, by `nvidia-smi`'s numbers or by UUID. A MIG
-    slice counts only where that variable names it, under the name of its card.
-
-    If the global config has a `device` that asks for no GPU, there are none either.
-
-    Examples:
-        >>> with override_env_var("CUDA_VISIBLE_DEVICES", ""):
-        ...     get_gpu_names()
-        []
-    """
-    devices = [str(device) for device in read_config(get_global_config(), "list", "device", [])]
-    if devices and not any(d == "all" or d.startswith(("gpu", "cuda")) for d in devices):
-        return []
-    return visible_names(installed_gpus())
-
-
-def get_num_gpu_devices() -> tuple[int, int]:
-    """Return `get_number_available_cpus()` and the length of `get_gpu_names()`."""
-    return get_number_available_cpus(), len(get_gpu_names())
-
-
-def have_gpu() -> bool:
-    """Tell whether `get_gpu_names` finds any GPU."""
-    return bool(get_gpu_names())
 
 
 def installed_gpus() -> list[Gpu]:

@@ -140,19 +140,3 @@ def format_float(value: float) -> str:
 
 def _decimals(size: float) -> int:
     return 1 if size > 100 else 2 if size > 10 else 3 if size > 1 else 4
-
-
-def ensure_multiple_of(x: int, of: int) -> int:
-    """Round `x` up to a multiple of `of`, exactly, however large it is.
-
-    Raises:
-        ZeroDivisionError: If `of` is 0.
-
-    Examples:
-        >>> ensure_multiple_of(50_257, 128), ensure_multiple_of(256, 128)
-        (50304, 256)
-    """
-    if of == 0:
-        raise ZeroDivisionError(f"cannot round {x} to a multiple of 0")
-    quotient, remainder = divmod(x, of)
-    return (int(quotient) + bool(remainder)) * of

@@ -1,0 +1,90 @@
+"""The logarithm of a sum of exponentials, without overflow."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from utilspace.core.backend import array_kind, as_numpy
+
+from .shapes import Axes, normalize_axes
+from .sums import sum_to
+
+_TINY = 16  # elements; `logaddexp` saves NumPy calls, but rounds once for each
+_BLOCK = 2**16  # elements that stay in cache
+_FAST_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+_fold: Any = np.logaddexp.reduce
+
+
+def logsumexp(x: Any, axis: Axes = 1) -> Any:
+    """Compute `log(sum(exp(x)))` along some axes, which are kept with length 1.
+
+    Nothing overflows or warns. Float dtypes are kept and integers give floats. NaN spreads;
+    otherwise a row with `inf` gives `inf`, and one that is empty or all `-inf` gives `-inf`.
+
+    Args:
+        x: torch tensors and JAX arrays are computed on, and differentiated by, their own
+            framework. Anything else gives a NumPy array.
+        axis: An axis, a tuple of them, or None for all.
+
+    Raises:
+        ValueError: If an axis is repeated or out of range.
+
+    Examples:
+        >>> logsumexp([[1000.0, 1000.0], [0.0, float("-inf")]]).round(4).tolist()
+        [[1000.6931], [0.0]]
+    """
+    if type(x) is not np.ndarray:
+        kind = array_kind(x)
+        if kind == "torch":
+            axes = normalize_axes(axis, x.ndim)
+            # torch takes no axes to mean all of them.
+            return x.logsumexp(axes, keepdim=True) if axes else x[None].logsumexp(0)
+        if kind == "jax":
+            return sys.modules["jax"].nn.logsumexp(x, normalize_axes(axis, x.ndim), keepdims=True)
+        x = as_numpy(x)
+    if (
+        x.size <= _TINY
+        and x.dtype in _FAST_DTYPES
+        and type(axis) is int
+        and math.hypot(*x.ravel().tolist()) < 1e30  # NaN and overflow would make it warn
+        and x.ndim
+    ):
+        return _fold(x, axis, None, None, True)
+    axes = normalize_axes(axis, x.ndim)
+    if x.dtype in _FAST_DTYPES and x.size and axes == (x.ndim - 1,):
+        return _by_blocks(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], 1)
+    if x.dtype.kind in "biu":
+        return _shifted(x.astype(np.float64), axes)
+    if x.itemsize < 4:  # a sum of half floats would overflow, or stall
+        return _shifted(x.astype(np.float32), axes).astype(x.dtype)
+    return _shifted(x, axes)
+
+
+def _shifted(x: NDArray[Any], axes: tuple[int, ...]) -> NDArray[Any]:
+    """The plain way: take the maximum out first."""
+    top = x.max(axis=axes, keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(top), top, 0).astype(x.dtype, copy=False)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.log(np.exp(x - shift).sum(axis=axes, keepdims=True)) + shift)
+
+
+def _by_blocks(rows: NDArray[Any]) -> NDArray[Any]:
+    """Skip the maximum, which is slow on short rows, and redo the rows that needed it."""
+    count, width = rows.shape
+    height = min(count, max(1, _BLOCK // width))
+    scratch, sums = np.empty((height, width), rows.dtype), np.empty((count, 1), rows.dtype)
+    with np.errstate(all="ignore"):
+        for start in range(0, count, height):
+            block, out = rows[start : start + height], sums[start : start + height]
+            powers = np.exp(block, out=scratch[: len(block)])
+            np.log(sum_to(powers, (len(block), 1)), out=out)
+            # From 1 to 60 in size, nothing that counts has overflowed or underflowed, and the
+            # sum's relative error is that of the result. Nearer zero it would lose digits.
+            sizes = np.abs(out[:, 0])
+            if not (sizes.min() >= 1 and sizes.max() <= 60):
+                redo = np.flatnonzero(~((sizes >= 1) & (sizes <= 60)))
+                out[redo] = _shifted(block[redo], (1,))
+    return sums

@@ -1,0 +1,176 @@
+"""The gradient by central differences."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from utilspace.core.backend import array_kind, as_numpy
+
+from .adapters import Adapter, Floats
+from .arguments import framework_adapter, promote, real_values, require_real
+from .flat import EPSILON
+from .randomness import RandomStates, signed_sizes
+
+_LONGEST_STEP = 0.1
+
+
+def numerical_grad(f: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Floats:
+    """Differentiate `f(x, *args, **kwargs).sum()` with respect to `x`, by central differences.
+
+    Each element costs two calls of `f`, which is always handed float64. No step is shorter than
+    6e-6, so a kink or a pole that near spoils the estimate; `gradient_check` copes with those.
+    Even if `f` raises, `x` and the global random generators are put back.
+
+    `f` may ignore its argument and read `x` from its model, if that is a syna-style tensor or a
+    writable float array: both show the shifted values meanwhile. A float32 array then limits
+    the accuracy to about 1 %, with a warning if its rounding may have swallowed a gradient whole.
+
+    Args:
+        f: Returns an array, a tensor or a number. It gets a torch tensor or a JAX array if `x` is
+            one, and otherwise a NumPy array.
+        x: An array, a tensor, a list or a number.
+        *args: Passed on to `f`, float torch tensors as float64.
+        **kwargs: Passed on like `args`.
+
+    Returns:
+        A float64 NumPy array shaped like `x`.
+
+    Raises:
+        TypeError: If `x` or the result of `f` does not hold real numbers, or the result is
+            bfloat16 or float8.
+        ValueError: If `f` reads a torch parameter from its model, which would give only zeros.
+
+    Examples:
+        >>> numerical_grad(lambda v: v**2, [1, 5000]).round(3).tolist()
+        [2.0, 10000.0]
+    """
+    kind = array_kind(x)
+    adapter = framework_adapter(kind) or Adapter()
+    point = real_values(x)
+    with RandomStates() as states, adapter.session([x]), _mirror(x, point) as mirror:
+        rest, options = promote(args, kwargs, kind)
+
+        def call() -> Any:
+            if draws:
+                states.rewind()
+            return f(adapter.new(point.copy(), x), *rest, **options)  # f may overwrite the copy
+
+        def evaluate() -> Any:
+            y = call()
+            return y.data if type(y) is tensor_class else as_numpy(y)
+
+        # What one call shows spares all the others two questions, each a good part of a cheap f.
+        draws = False
+        first = call()
+        draws = states.drawn_from()
+        tensor_class = type(first) if array_kind(first) == "syna" else None
+        gradient = _differences(evaluate, _checked_values(first), point, mirror)
+        if kind == "torch" and not gradient.any():
+            # The pullback raises if these zeros come from f reading x instead of its argument.
+            y = call()
+            _, pullback = adapter.linearize(lambda _: [y], [adapter.show(point, x)])
+            pullback([adapter.new(np.ones(as_numpy(y).shape), y)])
+        return gradient
+
+
+@contextmanager
+def _mirror(x: Any, point: Floats) -> Iterator[NDArray[Any]]:
+    """Yield the array through which `f` might read `x` behind our back, and restore `x`."""
+    if array_kind(x) == "syna":
+        data, x.data = x.data, point.copy()
+        try:
+            yield x.data
+        finally:
+            x.data = data
+    elif isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.flags.writeable:
+        values = x.copy()
+        try:
+            yield x
+        finally:
+            x[...] = values
+    else:
+        yield point
+
+
+def _checked_values(result: Any) -> NDArray[Any]:
+    """Return a copy of what `f` returned, unless differences of it could only be wrong."""
+    dtype = str(getattr(result, "dtype", ""))  # its own, since conversion may widen it
+    if "bfloat16" in dtype or "float8" in dtype:
+        raise TypeError(
+            f"f returned {dtype}, too coarse for finite differences; "
+            "keep the dtype of its float64 arguments"
+        )
+    values = as_numpy(result).copy()
+    require_real(values, "f to return")
+    return values
+
+
+def _differences(
+    evaluate: Callable[[], NDArray[Any]], value: NDArray[Any], point: Floats, mirror: NDArray[Any]
+) -> Floats:
+    ahead, behind = (ends.ravel() for ends in _ends(evaluate, value, point, mirror))
+    changes = []
+    elements, mirrored = point.reshape(-1), mirror.flat
+    places = zip(elements.tolist(), ahead.tolist(), behind.tolist(), strict=True)
+    for i, (centre, high, low) in enumerate(places):
+        elements[i] = mirrored[i] = high
+        change = np.array(evaluate(), np.float64, ndmin=1)  # a copy: it may view the mirror
+        elements[i] = mirrored[i] = low
+        change -= evaluate()  # before the sum, so that outputs at rest add no rounding error
+        elements[i] = mirrored[i] = centre
+        changes.append(np.add.reduce(change, None))
+    # An infinite element, such as a masked logit, has not moved, so its gradient is 0.
+    widths = np.subtract(ahead, behind, out=np.ones(point.size), where=~np.isinf(elements))
+    gradient: Floats = (np.array(changes) / widths).reshape(point.shape)
+    if value.itemsize < 8 and not gradient.all() and _rounding(value) > _LONGEST_STEP / 100:
+        warnings.warn(
+            f"f returns {value.dtype} values too large to show small changes, so zeros in the "
+            "gradient may be rounding; compute it in float64",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return gradient
+
+
+def _ends(
+    evaluate: Callable[[], NDArray[Any]], value: NDArray[Any], point: Floats, mirror: NDArray[Any]
+) -> tuple[Floats, Floats]:
+    """Return the two places at which to evaluate each element."""
+    rounding, sizes = _rounding(value), np.nan_to_num(np.abs(point), posinf=0)
+    if mirror.itemsize < 8:
+        steps = _coarse_steps(sizes, _epsilon(mirror), rounding)
+        mirror[...] = point + steps * signed_sizes(1, point.size).reshape(point.shape)
+        reads_mirror = evaluate().tobytes() != value.tobytes()
+        mirror[...] = point
+        if reads_mirror:
+            ahead, behind = np.array([point + steps, point - steps], mirror.dtype).astype(float)
+            return ahead, behind
+    if _epsilon(value) > EPSILON:
+        steps = _coarse_steps(sizes, _epsilon(value), rounding)
+    else:
+        # The cube root balances rounding in the outputs against curvature. Large inputs need
+        # long steps only where the outputs are large too: their square does, their sine not.
+        scales = np.maximum(1, np.minimum(sizes, rounding / EPSILON) / 1000)
+        steps = np.maximum(min(rounding ** (1 / 3), 1e-4) * scales, 1e-10 * sizes)
+    return np.asarray(point + steps), np.asarray(point - steps)
+
+
+def _coarse_steps(sizes: Floats, epsilon: float, rounding: float) -> Floats:
+    """Steps that stand out from the rounding of narrow inputs, and from that of the outputs."""
+    shortest = min(3 * math.sqrt(rounding), _LONGEST_STEP)
+    steps: Floats = np.maximum(shortest, 3 * math.sqrt(epsilon) * np.maximum(1, sizes))
+    return steps
+
+
+def _rounding(value: NDArray[Any]) -> float:
+    size = np.fmax.reduce(np.abs(value.astype(np.float64)), axis=None, initial=1)
+    return _epsilon(value) * float(size)
+
+
+def _epsilon(array: NDArray[Any]) -> float:
+    return max(float(np.finfo(array.dtype).eps), EPSILON) if array.dtype.kind == "f" else EPSILON

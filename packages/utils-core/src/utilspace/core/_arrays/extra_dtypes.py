@@ -1,0 +1,106 @@
+"""The dtypes that the npy format cannot name. They are stored as unsigned integers."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .conversion import ml_dtype
+
+KEY_PREFIX = "key:"  # followed by the name of a JAX PRNG implementation
+
+
+class _Float(NamedTuple):
+    """The layout of a float of one byte or less."""
+
+    exponent_bits: int
+    mantissa_bits: int
+    bias: int
+    nans: tuple[int, ...] | None  # their bit patterns; None for IEEE's infinities and NaNs
+
+
+_FLOATS = {
+    "float8_e3m4": _Float(3, 4, 3, None),
+    "float8_e4m3": _Float(4, 3, 7, None),
+    "float8_e4m3b11fnuz": _Float(4, 3, 11, (0x80,)),
+    "float8_e4m3fn": _Float(4, 3, 7, (0x7F, 0xFF)),
+    "float8_e4m3fnuz": _Float(4, 3, 8, (0x80,)),
+    "float8_e5m2": _Float(5, 2, 15, None),
+    "float8_e5m2fnuz": _Float(5, 2, 16, (0x80,)),
+    "float8_e5m3fnu": _Float(5, 3, 15, (0xFF,)),
+    "float8_e8m0fnu": _Float(8, 0, 127, (0xFF,)),
+    "float6_e2m3fn": _Float(2, 3, 1, ()),
+    "float6_e3m2fn": _Float(3, 2, 3, ()),
+    "float4_e2m1fn": _Float(2, 1, 1, ()),
+}
+_INTEGERS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (1, 2, 4)}
+_BITS = dict.fromkeys(_FLOATS | _INTEGERS, "<u1") | {"bfloat16": "<u2", "complex32": "<u4"}
+
+
+def bits_dtype(name: str) -> np.dtype[Any] | None:
+    """Return the dtype that an extra dtype is stored as; None for any other name."""
+    code = "<u4" if name.startswith(KEY_PREFIX) else _BITS.get(name)
+    return None if code is None else np.dtype(code)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array as a file holds it, for a backend to turn into its own kind.
+
+    Attributes:
+        data: Writable, aligned to 64 bytes and shared with nothing, so it can be adopted.
+        dtype: None if `data` has the array's own dtype. Otherwise `data` holds the bits as
+            unsigned integers, and this is their dtype, spelled as in `ml_dtypes` ("bfloat16"),
+            or "key:" and the implementation for the data of JAX's PRNG keys.
+
+    Examples:
+        >>> import numpy as np
+        >>> StoredArray(np.array([0x3FC0], np.uint16), "bfloat16").to_numpy().astype(float)
+        array([1.5])
+    """
+
+    data: NDArray[Any]
+    dtype: str | None = None
+
+    def to_numpy(self, *, widen: bool = False) -> NDArray[Any]:
+        """Return the values as a NumPy array; keys give their uint32 data.
+
+        Extra dtypes use `ml_dtypes`. With `widen`, or where that is missing, they become
+        float32, complex64, int8 or uint8, which hold every value exactly.
+        """
+        if self.dtype is None or self.dtype.startswith(KEY_PREFIX):
+            return self.data
+        if not widen and (dtype := ml_dtype(self.dtype)):
+            return np.asarray(self.data.view(dtype))
+        bits = self.data.reshape(-1)
+        values: NDArray[Any]
+        if self.dtype == "bfloat16":
+            values = np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
+        elif self.dtype == "complex32":
+            values = bits.view(np.float16).astype(np.float32).view(np.complex64)
+        else:
+            values = _value_of_each_byte(self.dtype)[bits]
+        return values.reshape(self.data.shape)
+
+
+@functools.cache
+def _value_of_each_byte(name: str) -> NDArray[Any]:
+    byte = np.arange(256)
+    if name in _INTEGERS:
+        span = 1 << _INTEGERS[name]
+        if name.startswith("u"):
+            return (byte % span).astype(np.uint8)
+        return ((byte + span // 2) % span - span // 2).astype(np.int8)
+    exponent_bits, mantissa_bits, bias, nans = _FLOATS[name]
+    rest, mantissa = np.divmod(byte, 1 << mantissa_bits)
+    negative, exponent = np.divmod(rest, 1 << exponent_bits)
+    subnormal = (exponent == 0) & (mantissa_bits > 0)
+    values = np.ldexp(~subnormal + mantissa / (1 << mantissa_bits), exponent + subnormal - bias)
+    if nans is None:
+        top = exponent == (1 << exponent_bits) - 1
+        values[top] = np.where(mantissa[top], np.nan, np.inf)
+    else:
+        values[list(nans)] = np.nan
+    return np.asarray(np.where(negative, -values, values), np.float32)

@@ -1,0 +1,1 @@
+"""File formats, and the one interface through which arrays are read from them."""

@@ -1,1 +1,0 @@
-"""Process patches and aliases kept for old callers."""

@@ -1,0 +1,120 @@
+"""BLEU of token sequences, with RETURNN's numbers."""
+
+import math
+from array import array
+from collections.abc import Hashable, Iterable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ..chunks import aligned_chunks
+from ..ngrams import Integers, chunk_matches, ngram_totals, number_tokens, sentence_matches
+
+_Counts = tuple[list[int], list[int], int]  # matches and totals by order; the references' length
+
+_CHUNK_TOKENS = 30_000
+_FEW_SENTENCES = 8  # up to here, sets beat the fixed cost of the array operations
+_NAMES = ("translation_corpus", "reference_corpus")
+
+
+def compute_bleu(
+    reference_corpus: Iterable[Iterable[Hashable]],
+    translation_corpus: Iterable[Iterable[Hashable]],
+    max_order: int = 4,
+    use_bp: bool = True,
+) -> np.float32:
+    """Score tokenised translations from 0 to 1, as RETURNN does.
+
+    Use this to follow a training run, and `corpus_bleu` for a figure to publish. They differ in
+    scale, in the order of the arguments, and in that an order for which the translations have no
+    n-gram counts here as fully precise. Smoothing is `"exp"`: where an order finds nothing, half a
+    match is counted, then a quarter, and so on. Without any matching token the score is 0.
+
+    Args:
+        reference_corpus: One reference for each translation. A sentence is a sequence of hashable
+            tokens, such as a list of words or a row of ids.
+        translation_corpus: The sentences to score.
+        max_order: The length of the longest n-grams.
+        use_bp: Whether translations that are shorter in total than their references lose points.
+
+    Raises:
+        ValueError: The corpora differ in length, or `max_order` is below 1.
+        TypeError: A sentence is not a sequence of hashable tokens.
+
+    Examples:
+        >>> reference = "the cat sat on the mat".split()
+        >>> round(float(compute_bleu([reference], ["the cat sat on a mat".split()])), 4)
+        0.5373
+    """
+    if max_order < 1:
+        raise ValueError(f"max_order is {max_order!r}; expected at least 1")
+    few = (
+        isinstance(translation_corpus, list)
+        and isinstance(reference_corpus, list)
+        and len(translation_corpus) == len(reference_corpus) <= _FEW_SENTENCES
+    )
+    count = _count_few if few else _count_many
+    try:
+        matches, totals, reference_length = count(translation_corpus, reference_corpus, max_order)
+    except TypeError as error:
+        raise TypeError(
+            "compute_bleu takes two lists of sentences, each sentence a sequence of hashable "
+            f"tokens, with one reference for each translation ({error})"
+        ) from error
+    if not matches[0]:
+        return np.float32(0)
+
+    log_precision, misses = 0.0, 0
+    for order, total in enumerate(totals):
+        if found := matches[order]:
+            log_precision += math.log(found / total)
+        elif total:
+            misses += 1
+            log_precision -= math.log(total << misses)
+    log_penalty = 1 - reference_length / totals[0] if use_bp else 0
+    return np.float32(math.exp(log_precision / max_order + min(log_penalty, 0)))
+
+
+def _count_few(translations: Any, references: Any, max_order: int) -> _Counts:
+    matches, totals, reference_length = [0] * max_order, [0] * max_order, 0
+    for index, sentence in enumerate(translations):
+        translation, reference = _as_list(sentence), _as_list(references[index])
+        found = sentence_matches(translation, [reference], max_order)
+        for order in range(min(max_order, len(translation))):
+            matches[order] += found[order]
+            totals[order] += len(translation) - order
+        reference_length += len(reference)
+    return matches, totals, reference_length
+
+
+def _count_many(translations: Any, references: Any, max_order: int) -> _Counts:
+    matches, totals = np.zeros((2, max_order), np.int64)
+    reference_length = 0
+    for left, right in aligned_chunks([translations, references], _NAMES, _CHUNK_TOKENS):
+        sentences = left + right
+        if set(map(type, sentences)) != {list}:
+            sentences = list(map(_as_list, sentences))
+        lengths = np.fromiter(map(len, sentences), np.int64, len(sentences)).reshape(2, -1)
+        tokens = _as_numbers(sentences)
+        matches += chunk_matches(tokens, lengths, max_order).sum(axis=0)
+        totals += ngram_totals(lengths[0], max_order).sum(axis=0)
+        reference_length += int(lengths[1].sum())
+    return matches.tolist(), totals.tolist(), reference_length
+
+
+def _as_list(sentence: Any) -> list[Hashable]:
+    if type(sentence) is list:
+        return sentence
+    # An array's own elements are slow to hash, and a tensor's are hashed by identity.
+    return list(sentence.tolist() if hasattr(sentence, "tolist") else sentence)
+
+
+def _as_numbers(sentences: list[list[Any]]) -> Integers:
+    ids = array("I")
+    try:
+        for sentence in sentences:
+            ids.fromlist(sentence)
+    except (TypeError, OverflowError):  # not all are integers that fit in 32 bits
+        return number_tokens(chain.from_iterable(sentences))
+    return np.array(ids, np.int64)

@@ -1,0 +1,1 @@
+"""Copying and sending objects, together with the code that they need."""

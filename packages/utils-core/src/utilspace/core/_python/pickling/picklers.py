@@ -1,0 +1,159 @@
+"""What goes into the frames of a pickle stream: a standard pickle, with three additions.
+
+Modules travel by name, and so do their dicts, as the persistent id `("module_dict", name)`.
+Arrays arrive writable. Code that a peer could not import is left to cloudpickle.
+"""
+
+import functools
+import importlib
+import importlib.util
+import io
+import pickle
+import sys
+import weakref
+from types import FunctionType, MethodType, ModuleType
+from typing import IO, Any
+
+from ..extras import import_extra
+from .importables import is_importable, module_name_of
+from .rebinding import CACHE_TYPES, Recipe, reads_from, reduce_cache
+
+_PROTOCOL = 5  # fixed, so that a peer on an older Python can read it
+_MODULE_DICT = "module_dict"
+_OLD_ARRAY = ("returnn.util.task_system", "make_numpy_ndarray_fromstring")
+
+_sent_classes: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def dumps(obj: object) -> bytes:
+    """Return the pickle of `obj`, using cloudpickle only if it takes that."""
+    pickler = _Pickler(stream := io.BytesIO(), _PROTOCOL)
+    try:
+        pickler.dump(obj)
+    except (pickle.PicklingError, AttributeError, TypeError) as refusal:
+        try:
+            cloudpickle = import_extra("cloudpickle", "Pickling a lambda, closure or local class")
+        except ModuleNotFoundError:
+            if pickler.met_local_code:
+                raise
+            raise refusal from None
+    else:
+        return stream.getvalue()
+    return _dumps_by_value(obj, cloudpickle)
+
+
+def load(stream: IO[bytes]) -> Any:
+    """Return the object in a pickle made by `dumps`, by RETURNN or by the standard pickler."""
+    return _Unpickler(stream).load()
+
+
+def _module_dict_id(obj: object) -> tuple[str, str] | None:
+    name = module_name_of(obj) if type(obj) is dict else None
+    return (_MODULE_DICT, name) if name else None
+
+
+def _is_in_script(code: object) -> bool:
+    return code.__module__ == "__main__"
+
+
+def _reduce_special(obj: Any) -> Any:
+    """Take apart what both picklers would refuse or get wrong."""
+    if isinstance(obj, ModuleType) and sys.modules.get(obj.__name__) is obj:
+        return importlib.import_module, (obj.__name__,)
+    is_array = type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    if is_array and not (obj.flags.writeable and obj.flags.forc):
+        # As it is, it would arrive read-only or, if strided, in another byte order.
+        return obj.copy().__reduce_ex__(_PROTOCOL)
+    is_method = type(obj) is MethodType and type(obj.__func__) is FunctionType
+    if is_method and getattr(obj.__self__, obj.__name__, None) != obj:
+        # It would be looked up by name, which misses one from `super()` or one attached by hand.
+        return obj.__func__.__get__, (obj.__self__,)
+    return NotImplemented
+
+
+class _Pickler(pickle.Pickler):
+    met_local_code = False
+    persistent_id = staticmethod(_module_dict_id)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, (FunctionType, type, *CACHE_TYPES)):
+            return _reduce_special(obj)
+        if not is_importable(obj):
+            self.met_local_code = True
+            if not isinstance(obj, type):  # pickle would search every module, and wake lazy ones
+                raise pickle.PicklingError(f"{obj!r} cannot be imported")
+        elif _is_in_script(obj) and importlib.util.find_spec("cloudpickle"):
+            raise pickle.PicklingError(f"a peer that runs another script cannot import {obj!r}")
+        return NotImplemented
+
+
+def _dumps_by_value(obj: object, cloudpickle: Any) -> bytes:
+    namespaces: dict[int, dict[str, Any]] = {}
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, obj: Any) -> tuple[str, str] | None:
+            module_dict = _module_dict_id(obj)
+            if not module_dict and type(obj) is dict and "__builtins__" in obj:
+                namespaces[id(obj)] = obj
+            return module_dict
+
+        def reducer_override(self, obj: Any) -> Any:
+            if isinstance(obj, FunctionType) and obj.__module__ is None:
+                return self._dynamic_function_reduce(obj)  # without searching every module
+            if isinstance(obj, CACHE_TYPES) and (_is_in_script(obj) or not is_importable(obj)):
+                return reduce_cache(obj)
+            if (recipe := _reduce_special(obj)) is NotImplemented:
+                recipe = super().reducer_override(obj)
+            if isinstance(obj, type):
+                _sent_classes.add(obj)
+                if reads_from(obj, namespaces):
+                    return _untracked(recipe)
+            return recipe
+
+    pickler = Pickler(stream := io.BytesIO(), _PROTOCOL)
+    pickler.dump(obj)
+    if namespaces.keys() & pickler.globals_ref.keys():
+        # A namespace travels with its functions, to which cloudpickle gave globals of their own.
+        pickler = Pickler(stream := io.BytesIO(), _PROTOCOL)
+        pickler.globals_ref.update(namespaces)
+        pickler.dump(obj)
+    return stream.getvalue()
+
+
+def _untracked(recipe: Recipe) -> Recipe:
+    """Drop the id by which cloudpickle merges arrivals of a class: each namespace needs its own."""
+    build, (*description, _tracking_id, extra), *state = recipe
+    return build, (*description, None, extra), *state
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, pid: Any) -> object:
+        match pid:
+            case (kind, name) if kind == _MODULE_DICT:
+                return vars(importlib.import_module(name))
+        raise pickle.UnpicklingError(
+            f"unknown persistent id {pid!r}: written by another pickler or a newer utils-core"
+        )
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        if (module, name) == _OLD_ARRAY:
+            return _old_array
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name == "_class_setstate":
+            return functools.partial(_fill_class, found)
+        return found
+
+
+def _fill_class(set_state: Any, cls: type, state: object) -> None:
+    """Spare a class that has come home: its methods would be cut off from their globals."""
+    if cls not in _sent_classes:
+        set_state(cls, state)
+
+
+def _old_array(data: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
+    import ast
+
+    import numpy as np
+
+    description = ast.literal_eval(dtype) if dtype.startswith(("[", "{")) else dtype  # records
+    return np.frombuffer(data, description).reshape(shape).copy()

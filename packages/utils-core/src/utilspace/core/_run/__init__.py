@@ -1,1 +1,0 @@
-"""The state of an experiment: engine, behaviour version, reports and logging."""

@@ -1,0 +1,142 @@
+"""Single steps on a lock file: creating it, judging another's, and deleting it."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from .heartbeat import heartbeat
+from .holder import Holder, new_record, parse_record
+
+T = TypeVar("T")
+
+_WINDOWS = os.name == "nt"
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_READ = sum(getattr(os, flag, 0) for flag in ("O_RDONLY", "O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+_MAX_RECORD = 1024  # bytes
+_MIN_INTERVAL, _MAX_INTERVAL = 0.01, 4.0  # seconds between touches
+
+
+class Claim:
+    """A lock file that this process created. It is kept open and young until it is given up."""
+
+    def __init__(self, path: str, descriptor: int) -> None:
+        self.path = path
+        self._descriptor = descriptor
+        self._record = new_record()
+        self._heartbeat = heartbeat()
+
+    @classmethod
+    def create(cls, path: str, max_age: float) -> "Claim | None":
+        """Create the file, and its directory if need be; return None if it exists."""
+        descriptor = _create_exclusively(path)
+        if descriptor is None:
+            return None
+        claim = cls(path, descriptor)
+        try:
+            with suppress(OSError):  # on a full disk, the lock is held all the same
+                os.write(descriptor, claim._record)
+            interval = max(_MIN_INTERVAL, min(max_age / 4, _MAX_INTERVAL))
+            claim._heartbeat.add(claim.touch, interval)
+        except BaseException:
+            claim.release()
+            raise
+        return claim
+
+    def touch(self) -> None:
+        """Set the file's time to now; through the descriptor, so never that of a successor."""
+        with suppress(OSError):  # Windows needs the path, but lets nobody replace an open file
+            os.utime(self.path if _WINDOWS else self._descriptor)
+
+    def is_ours(self) -> bool:
+        """Return whether the path still leads to our file."""
+        try:
+            status, content = _read(self.path)
+            same_file = os.path.samestat(status, os.fstat(self._descriptor))
+        except OSError:
+            return False
+        # The token decides where a file system makes up its inode numbers.
+        return same_file and (content == self._record or not parse_record(content))
+
+    def release(self) -> bool:
+        """Delete the file unless it is no longer ours; return whether it was."""
+        try:
+            ours = self.is_ours()
+            if ours and not _WINDOWS:
+                delete(self.path)  # while it is still kept young
+        finally:
+            self.abandon()
+        if ours and _WINDOWS:
+            delete(self.path)  # only now that it is closed
+        return ours
+
+    def abandon(self) -> None:
+        """Close the file, and leave the path alone."""
+        self._heartbeat.discard(self.touch)
+        with suppress(OSError):  # NFS reports a record that found no room here
+            os.close(self._descriptor)
+
+
+class Sighting(NamedTuple):
+    """What a look at a lock file showed."""
+
+    status: os.stat_result
+    holder: Holder | None
+    is_old: bool
+
+    def is_stale(self) -> bool:
+        """Return whether the file may be removed."""
+        return self.is_old or (self.holder is not None and self.holder.is_dead())
+
+
+def look_at(path: str, max_age: float) -> Sighting | None:
+    """Return what is known of the lock file at `path`, or None if there is none."""
+    # With the clock read on both sides, a pause of ours cannot make the file seem old.
+    earliest = time.time() - max_age
+    try:
+        status, content = _read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    is_old = not earliest <= status.st_mtime <= time.time() + max_age
+    return Sighting(status, parse_record(content), is_old)
+
+
+def delete(path: str) -> None:
+    """Delete a file if it is there."""
+    with suppress(FileNotFoundError):
+        _patiently(lambda: os.unlink(path))
+
+
+def _read(path: str) -> tuple[os.stat_result, bytes]:
+    """Return the status and content of a file; no content if it cannot be read."""
+    try:
+        descriptor = os.open(path, _READ)  # NFS may answer `stat` from a cache, but not `open`
+        try:
+            return os.fstat(descriptor), os.read(descriptor, _MAX_RECORD)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return _patiently(lambda: os.lstat(path)), b""
+
+
+def _create_exclusively(path: str, retries: int = 10) -> int | None:
+    try:
+        return _patiently(lambda: os.open(path, _CREATE, 0o666))
+    except FileExistsError:
+        return None
+    except FileNotFoundError:
+        if not retries:
+            raise
+    with suppress(FileExistsError, FileNotFoundError):  # a cleaner may remove it as we make it
+        os.makedirs(os.path.dirname(path))
+    return _create_exclusively(path, retries - 1)
+
+
+def _patiently(step: Callable[[], T]) -> T:
+    """Windows denies access to a file that another process is reading or deleting: try again."""
+    for _ in range(50 if _WINDOWS else 0):
+        with suppress(PermissionError):
+            return step()
+        time.sleep(0.01)
+    return step()

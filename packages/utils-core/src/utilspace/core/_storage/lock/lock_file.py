@@ -1,0 +1,160 @@
+"""A lock between threads, processes and machines that share a directory."""
+
+import math
+import os
+import time
+import warnings
+from contextlib import suppress
+from typing import Any, Self
+
+from ..._files.paths import StrPath
+from .breaking import claim_if_free, remove_if_stale
+from .claims import Claim, look_at
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02  # seconds between attempts
+_ANNOUNCE_AFTER = 5.0  # seconds
+
+
+class LockFile:
+    """A lock that is held for as long as a file exists, and that survives a killed holder.
+
+    A running holder keeps the file young, and so keeps the lock for any length of time. The lock
+    of a dead holder is broken: at once on the same Linux machine, otherwise after `lock_timeout`.
+    It excludes, and is excluded by, RETURNN's `LockFile` on the same path.
+
+    The lock is not re-entrant. Threads may share one object. A forked child, a copy and an
+    unpickled object hold nothing. Creating the object touches no file.
+
+    Args:
+        directory: Where the file goes. It is made when needed, with its parents.
+        name: The name of the file.
+        lock_timeout: For how many seconds the file may go untouched before others break the
+            lock. To limit the wait, use `lock(timeout=...)` instead.
+
+    Attributes:
+        lockfile: The path of the file. The three arguments are attributes too.
+
+    Examples:
+        >>> with LockFile("run", "checkpoint.lock"):
+        ...     LockFile("run", "checkpoint.lock").try_lock()
+        False
+        >>> LockFile("run", "checkpoint.lock").is_locked()
+        False
+    """
+
+    __module__ = "utilspace.core"
+
+    def __init__(
+        self, directory: StrPath, name: str = "lock_file", lock_timeout: float = 3600
+    ) -> None:
+        if not lock_timeout >= 0:
+            raise ValueError(f"lock_timeout must be 0 or more seconds, not {lock_timeout!r}")
+        self.directory = directory
+        self.name = name
+        self.lock_timeout = lock_timeout
+        self.lockfile = f"{os.fsdecode(directory)}/{name}" if directory else name
+        self._claims: dict[int, Claim] = {}  # by PID, so that a forked child owns none
+
+    def lock(self, *, timeout: float | None = None) -> None:
+        """Wait for the lock and take it.
+
+        A wait that passes 5 seconds prints one line, with the path and the holder.
+
+        Args:
+            timeout: How many seconds to wait at most; by default, for ever.
+
+        Raises:
+            TimeoutError: If the lock is still held after `timeout`. It names path and holder.
+            ValueError: If `timeout` is negative.
+            OSError: If the file cannot be created, or a stale one cannot be removed.
+        """
+        if timeout is None:
+            timeout = math.inf
+        elif not timeout >= 0:
+            raise ValueError(f"timeout must be None, or 0 or more seconds, not {timeout!r}")
+        start, pause, announced = time.monotonic(), _FIRST_PAUSE, False
+        while not self.try_lock():
+            waited = time.monotonic() - start
+            if waited >= timeout:
+                raise TimeoutError(f"gave up after {timeout:g} s on {self._describe()}")
+            if waited >= _ANNOUNCE_AFTER and not announced:
+                _announce(f"Waiting for {self._describe()}")
+                announced = True
+            time.sleep(min(pause, timeout - waited))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def try_lock(self) -> bool:
+        """Take the lock if it is free or stale, without waiting; return whether that worked."""
+        pid = os.getpid()
+        if pid in self._claims:
+            return False
+        path = self._path()
+        claim = claim_if_free(path, self.lock_timeout)
+        if claim is None and self._break_if_stale():
+            claim = claim_if_free(path, self.lock_timeout)
+        if claim is not None:
+            self._claims[pid] = claim
+        return claim is not None
+
+    def unlock(self) -> None:
+        """Release the lock.
+
+        If it was broken in the meantime, its successor is left alone and a `RuntimeWarning` says
+        so. In a child that was forked while the lock was held, this does nothing.
+
+        Raises:
+            RuntimeError: If this object does not hold the lock.
+        """
+        pid = os.getpid()
+        claim = self._claims.pop(pid, None)
+        if claim is None:
+            if self._claims.keys() <= {pid}:
+                raise RuntimeError(f"cannot unlock {self.lockfile}: this object does not hold it")
+        elif not claim.release():
+            message = f"the lock {self.lockfile} was broken while held; another may have taken it"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def is_locked(self) -> bool:
+        """Return whether anyone holds the lock: the file exists and is not stale."""
+        sighting = look_at(self.lockfile, self.lock_timeout)
+        return sighting is not None and not sighting.is_stale()
+
+    def is_old_lockfile(self) -> bool:
+        """Return whether the file exists, with a time more than `lock_timeout` from now."""
+        sighting = look_at(self.lockfile, self.lock_timeout)
+        return sighting is not None and sighting.is_old
+
+    def maybe_remove_old_lockfile(self) -> None:
+        """Remove the file if it is stale (old, or its holder is dead), and print a line if so."""
+        self._break_if_stale()
+
+    def __enter__(self) -> Self:
+        self.lock()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.unlock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_claims": {}}
+
+    def _path(self) -> str:
+        """Return a path that stays right if the working directory changes during the hold."""
+        path = self.lockfile
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+    def _break_if_stale(self) -> bool:
+        if removed := remove_if_stale(self._path(), self.lock_timeout):
+            _announce(f"Removed the stale lock {self.lockfile}")
+        return removed
+
+    def _describe(self) -> str:
+        sighting = look_at(self.lockfile, self.lock_timeout)
+        holder = sighting.holder if sighting else None
+        who = f"process {holder.pid} on {holder.host}" if holder else "an unknown process"
+        return f"the lock {self.lockfile}, held by {who}"
+
+
+def _announce(line: str) -> None:
+    with suppress(OSError, ValueError):  # a full or closed log is no reason to fail
+        print(line, flush=True)

@@ -1,0 +1,1 @@
+"""Nested containers: walking, summarising and comparing them."""
