@@ -12,8 +12,9 @@ from typing import IO, TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy import ndarray
 
-from .._arrays.conversion import array_kind, as_numbers, as_numpy, to_numpy
+from .._arrays.conversion import array_kind, as_numbers, as_numpy
 from .._files.atomic import atomic_write
+from .._trees.conversion import to_numpy
 from .moments import Moments, measure
 from .versioning import checked_state
 
