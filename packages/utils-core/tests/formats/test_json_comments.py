@@ -136,9 +136,7 @@ def test_errors_name_file_line_and_cause(tmp_path, data, message):
     path.write_bytes(b"// one\r\n/* two\r\nend */ " + data)
     with pytest.raises(ValueError) as error:
         load_json(path)
-    assert str(error.value).startswith(
-        f"{path}, line 3" + (f", {message}" if message else ": 0xe9")
-    )
+    assert str(error.value).startswith(f"{path}, line 3, {message}" if message else f"{path}: 0xe9")
 
 
 @pytest.mark.parametrize("arguments", [{}, {"filename": "a", "content": "1"}, {"content": b"1"}])

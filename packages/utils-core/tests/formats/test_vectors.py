@@ -71,7 +71,6 @@ def test_a_blank_line_changes_nothing_but_the_line_number(load, text):
         ("<v><![CDATA[1]]></v>", "line 1: .*CDATA"),
         ("<v>\n1 <!-- 2 </v>", "line 2: .*'<!--'"),
         ("<v>\n1\n</v", "line 3: .*'</v'"),
-        ("1\n2°\n", "line 2: 0xb0 is not valid UTF-8"),
     ],
 )
 def test_errors_name_file_line_and_cause(load, text, message):
@@ -79,7 +78,12 @@ def test_errors_name_file_line_and_cause(load, text, message):
         load(text, "latin-1")
 
 
-def test_any_text_takes_linear_time_and_gives_a_short_error(tmp_path, run_python):
+def test_undecodable_bytes_are_named(load):
+    with pytest.raises(ValueError, match=r"my café\.txt: 0xb0 is not valid UTF-8"):
+        load("1\n2°\n", "latin-1")
+
+
+def test_no_text_blows_up_in_time_or_gives_a_long_error(tmp_path, run_python):
     source = r"""
         import pathlib, resource
         from utilspace.core import load_txt_vector
