@@ -25,9 +25,9 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "venv"  # uv would ignore pip's mirror settings
 nox.options.error_on_missing_interpreters = True
 nox.options.sessions = [
-    *("lint", "walls", "api", "types"),
+    *("lint", "walls", "api"),
     *(f"core-{CURRENT}", f"autograd-{CURRENT}", f"torch-{CURRENT}(cpu)", f"jax-{CURRENT}(cpu)"),
-    *("syna", "together", "install"),
+    "together",
 ]
 
 # Packages are compiled on first import, not on install; without the cache every import would be.
@@ -60,21 +60,22 @@ def api(session: nox.Session) -> None:
     session.run("python", "-m", "tools.reference", *session.posargs)
 
 
-@nox.session(tags=["ci"])
+@nox.session
 def types(session: nox.Session) -> None:
-    """Run mypy --strict on the source."""
+    """Run mypy --strict on the source; `together` does so too."""
     install_torch(session, "cpu")
     install_members(session, CORE_WITH_EXTRAS, "torch", "jax", "autograd", tools="types")
-    session.run("mypy", *(f"packages/utils-{member}/src" for member in MEMBERS))
+    run_mypy(session)
 
 
 @nox.session(python=PYTHONS, tags=["ci"])
 def core(session: nox.Session) -> None:
-    """Test core with numpy alone under -O, then with its extras."""
-    install_members(session, "core")
-    check_flavours(session)
-    run_tests(session, "core", optimise=True)
+    """Test core with its extras; with `-- --full`, first with numpy alone under -O."""
+    if is_full(session):
+        install_members(session, "core")
+        run_tests(session, "core", optimise=True)
     install_members(session, CORE_WITH_EXTRAS)
+    check_flavours(session)
     run_tests(session, "core")
 
 
@@ -89,18 +90,18 @@ def autograd(session: nox.Session) -> None:
 @nox.session(python=PYTHONS, tags=["ci"])
 @nox.parametrize("flavour", FLAVOURS)
 def torch(session: nox.Session, flavour: str) -> None:
-    """Test utils-torch, and core and autograd beside it."""
+    """Test utils-torch, and what core and autograd do with torch."""
     with discarded(session, if_=flavour == "cuda"):
         install_torch(session, flavour)
         install_members(session, "core", "torch", "autograd")
         check_flavours(session, torch=flavour)
-        run_tests(session, "torch", "core", "autograd")
+        run_tests(session, "torch", "core", "autograd", framework_only=not is_full(session))
 
 
 @nox.session(python=PYTHONS, tags=["ci"])
 @nox.parametrize("flavour", FLAVOURS)
 def jax(session: nox.Session, flavour: str) -> None:
-    """Test utils-jax, and core and autograd beside it."""
+    """Test utils-jax, and what core and autograd do with JAX."""
     with discarded(session, if_=flavour == "cuda"):
         if flavour == "cuda":
             install(session, "jax[cuda13]")
@@ -108,7 +109,7 @@ def jax(session: nox.Session, flavour: str) -> None:
                 session.env["JAX_PLATFORMS"] = "cpu"  # or the plugin logs a traceback
         install_members(session, "core", "jax", "autograd")
         check_flavours(session, jax=flavour)
-        run_tests(session, "jax", "core", "autograd")
+        run_tests(session, "jax", "core", "autograd", framework_only=not is_full(session))
 
 
 @nox.session(python="3.11", tags=["ci"])
@@ -133,16 +134,18 @@ def syna(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"])
 def together(session: nox.Session) -> None:
-    """Test what crosses between backends, and run the examples and the manual."""
+    """Run mypy --strict, the tests that cross between backends, the examples and the manual."""
     install_everything(session)
-    run_tests(session, paths=("tests/test_examples.py", "tests/test_manual.py"))
+    install(session, *group("types"))
+    run_mypy(session)
+    run_pytest(session, "tests/contract", "tests/test_examples.py", "tests/test_manual.py")
 
 
 @nox.session(name="install", tags=["ci"])
 def install_routes(session: nox.Session) -> None:
     """Try each documented way to install, outside the checkout."""
     install(session, *group("test"), *group("types"), "build")
-    session.run("pytest", "-n", "2", "tests/test_install.py", *session.posargs)
+    run_pytest(session, "tests/test_install.py")
 
 
 @nox.session(tags=["ci"])
@@ -165,7 +168,7 @@ def parity(session: nox.Session) -> None:
     """Compare with the four originals and sacreBLEU on seeded random inputs."""
     install_everything(session)
     install(session, *group("originals"))
-    session.run("pytest", "-n", "auto", "tests/parity", *session.posargs)
+    run_pytest(session, "tests/parity")
 
 
 @nox.session(tags=["ci"])
@@ -267,13 +270,33 @@ def check_flavours(session: nox.Session, torch: str = "absent", jax: str = "abse
     session.run("python", "-m", "tools.flavours", torch, jax)
 
 
+def is_full(session: nox.Session) -> bool:
+    """Tell whether `-- --full` asks each leg for all tests, even those that another leg runs."""
+    return "--full" in session.posargs
+
+
+def run_mypy(session: nox.Session) -> None:
+    """Check the source of all members."""
+    session.run("mypy", *(f"packages/utils-{member}/src" for member in MEMBERS))
+
+
 def run_tests(
-    session: nox.Session, *members: str, paths: tuple[str, ...] = (), optimise: bool = False
+    session: nox.Session, *members: str, framework_only: bool = False, optimise: bool = False
 ) -> None:
-    """Run the members' own tests and the shared ones. Arguments after `--` go to pytest."""
-    own = [f"packages/utils-{member}/tests" for member in members]
-    env = {"PYTHONOPTIMIZE": "1"} if optimise else {}  # the variable also reaches the workers
-    session.run("pytest", "-q", "-n", "auto", *own, *EVERYWHERE, *paths, *session.posargs, env=env)
+    """Run the members' own tests and the shared ones."""
+    arguments = [*(f"packages/utils-{member}/tests" for member in members), *EVERYWHERE]
+    if framework_only:
+        arguments += ["-m", "framework"]
+    env = {}
+    if optimise:
+        env["PYTHONOPTIMIZE"] = "1"  # unlike the flag, the variable reaches the workers
+    run_pytest(session, *arguments, env=env)
+
+
+def run_pytest(session: nox.Session, *arguments: str, env: dict[str, str] | None = None) -> None:
+    """Run pytest on all cores, with the arguments that follow `--` on the command line."""
+    given = [argument for argument in session.posargs if argument != "--full"]
+    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments, *given, env=env)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,10 @@
-"""Every export is documented, and the examples in its docstring hold."""
+"""Every export is documented and can be inspected, and the examples in its docstring hold."""
 
 import doctest
 import inspect
+import pickle
+import re
+import typing
 
 
 def own_exports(module):
@@ -25,6 +28,28 @@ def test_everything_public_has_a_docstring(public_module):
         }
         missing += [label for label, thing in things.items() if not inspect.getdoc(thing)]
     assert not missing
+
+
+def test_the_source_of_every_export_is_found(public_module):
+    for _, export in own_exports(public_module):
+        header = rf"^(class|def) {export.__name__}\b"
+        assert re.search(header, inspect.getsource(export), re.MULTILINE), export
+
+
+def test_the_type_hints_of_every_export_resolve(public_module):
+    for _, export in own_exports(public_module):
+        typing.get_type_hints(export)
+        if inspect.isclass(export):
+            for name, member in inspect.getmembers(export, inspect.isroutine):
+                if name in vars(export):
+                    typing.get_type_hints(member)
+
+
+def test_exports_pickle_under_their_public_name(public_module):
+    for name, export in own_exports(public_module):
+        if public_module.__name__ != "utilspace.core.backend":  # its classes never reach users
+            assert "._" not in export.__module__, name
+        assert pickle.loads(pickle.dumps(export)) is export
 
 
 def test_examples(public_module, tmp_path_factory, monkeypatch):

@@ -53,7 +53,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install nox
-      - run: nox
+      - run: nox -- --full
 
   # Opt in by setting the repository variable GPU_RUNNER to a runner's label.
   # Pull requests are left out, since they would run strangers' code on that runner.
@@ -75,4 +75,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install nox
-      - run: nox -- --require-gpu
+      - run: nox -- --full --require-gpu

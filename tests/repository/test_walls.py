@@ -3,16 +3,20 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
 PACKAGES = Path(__file__).parents[2] / "packages"
-FLOORS = [  # top floor first
-    *("_cli", "_returnn", "_checkpoints", "_formats", "_ranks", "_metrics", "_storage"),
-    *("_system", "_trees", "_arrays", "_text", "_containers", "_files", "_python"),
-]
+ROOMS = {  # a folder may import from those after it
+    "core": [
+        *("_cli", "_returnn", "_checkpoints", "_formats", "_ranks", "_metrics", "_storage"),
+        *("_system", "_trees", "_arrays", "_text", "_containers", "_files", "_python"),
+    ],
+    "autograd": ["_check", "_backward"],
+}
 FACES = {f"utilspace.{name}" for name in ("core", "core.backend", "torch", "jax", "autograd")}
 LIBRARIES = {
     "core": {"numpy", "h5py", "cloudpickle", "isal", "ml_dtypes"},
@@ -20,8 +24,11 @@ LIBRARIES = {
     "jax": {"numpy", "jax"},
     "autograd": {"numpy"},
 }
-# Core may import a framework only inside the functions whose job is to describe or patch one.
-DESCRIBERS = ("utilspace.core._cli.", "utilspace.core._returnn.")
+# Core may import a framework only in functions whose job is to describe or patch one.
+DESCRIBERS = {
+    "utilspace.core._returnn.versions": {"torch", "tensorflow"},
+    "utilspace.core._returnn.engine": {"torch", "jax"},
+}
 
 
 def module_name(path):
@@ -47,6 +54,17 @@ def imports(path, module):
             for alias in node.names:
                 full = f"{base}.{alias.name}"
                 yield full if full in FILES.values() else base, node in deferred
+        elif is_import_by_name(node):
+            yield importlib.util.resolve_name(node.args[0].value, package), node in deferred
+
+
+def is_import_by_name(node):
+    """Tell whether a node is a call such as `import_module("torch")`."""
+    return (
+        isinstance(node, ast.Call)
+        and ast.unparse(node.func).endswith(("import_module", "__import__"))
+        and isinstance(node.args[0], ast.Constant)
+    )
 
 
 def fault(module, target, deferred):
@@ -55,17 +73,19 @@ def fault(module, target, deferred):
     top, *rest = target.split(".")
     if top != "utilspace":
         allowed = top in sys.stdlib_module_names or top in LIBRARIES[member] or top == "_typeshed"
-        if allowed or (deferred and module.startswith(DESCRIBERS)):
+        if allowed or (deferred and top in DESCRIBERS.get(module, ())):
             return None
         return f"utils-{member} does not depend on {top}"
     if rest[:1] != [member]:
         through_the_door = target in ("utilspace.core", "utilspace.core.backend")
         return None if through_the_door else "a backend may use only core's public modules"
-    if member != "core" or module in FACES or rooms == ["__main__"]:
+    if member not in ROOMS or module in FACES or rooms == ["__main__"]:
         return None
     if target in FACES:
-        return "core must not import its own public modules"
-    return None if FLOORS.index(rest[1]) >= FLOORS.index(rooms[0]) else "imports must point down"
+        return f"{member} must not import its own public modules"
+    if ROOMS[member].index(rest[1]) < ROOMS[member].index(rooms[0]):
+        return "imports must point down"
+    return None
 
 
 def test_no_import_goes_through_a_wall():
@@ -88,11 +108,28 @@ def test_no_import_goes_through_a_wall():
         ("utilspace.core._ranks.lookup", "utilspace.torch"),
         ("utilspace.torch._devices", "utilspace.core._trees.walk"),
         ("utilspace.torch._devices", "utilspace.jax"),
+        ("utilspace.core._formats.reader", "utilspace.core._checkpoints.outline"),
+        ("utilspace.core._cli.main", "torch"),
+        ("utilspace.autograd._backward.sums", "utilspace.autograd._check.flat"),
         ("utilspace.autograd._check.checks", "jax"),
     ],
 )
 def test_the_walls_are_guarded(module, target):
     assert fault(module, target, deferred=True)
+
+
+def test_an_import_by_name_is_seen(tmp_path):
+    (tmp_path / "a.py").write_text("def f():\n    importlib.import_module('torch')")
+    assert list(imports(tmp_path / "a.py", "a")) == [("torch", True)]
+
+
+def test_the_manual_lists_the_rooms_in_their_order(repository):
+    page = (repository / "docs/architecture.md").read_text("utf-8")
+    listed = re.findall(r"^\| `(_\w+)` \|", page, re.MULTILINE)
+    assert listed == ROOMS["core"] + ROOMS["autograd"]
+    for member, rooms in ROOMS.items():
+        folders = (PACKAGES / f"utils-{member}/src/utilspace/{member}").glob("*/__init__.py")
+        assert {path.parent.name for path in folders} == set(rooms)
 
 
 def test_there_are_no_cycles():

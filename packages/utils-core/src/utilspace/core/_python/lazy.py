@@ -9,6 +9,8 @@ from types import FunctionType
 TYPE_CHECKING = False  # importing `typing` would take longer than everything else
 if TYPE_CHECKING:
     from collections.abc import Callable
+else:
+    from _collections_abc import Callable  # loaded at start-up, unlike `collections`
 
 
 def lazy_exports(
@@ -32,9 +34,15 @@ def lazy_exports(
         if name not in homes:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         home = import_module(homes[name], namespace["__spec__"].parent)
-        value = namespace[name] = getattr(home, name)
-        if isinstance(value, FunctionType) and homes[name].startswith("."):
+        value = getattr(home, name)
+        is_ours = homes[name].startswith(".")
+        if is_ours and isinstance(value, FunctionType):
             value.__module__ = module  # so that a pickle of it names no private module
+        elif is_ours and isinstance(value, type) and value.__module__ == module:
+            from .class_sources import show_source
+
+            show_source(value, str(home.__file__), file)
+        namespace[name] = value
         return value
 
     return load, lambda: sorted({*namespace, *homes}), sorted(homes)
@@ -45,9 +53,12 @@ def _homes(stub: str) -> dict[str, str]:
     homes = {}
     home = ""
     for line in stub.splitlines():
-        if line.startswith(("from ", " ")):
-            words = line.replace(",", " ").split()
-            if line.startswith("from "):
-                home = words[1]
-            homes.update({words[i + 1]: home for i, word in enumerate(words) if word == "as"})
+        if not line.startswith(("from ", " ")):
+            continue
+        words = line.replace(",", " ").split()
+        if line.startswith("from "):
+            home = words[1]
+        for position, word in enumerate(words):
+            if word == "as":
+                homes[words[position + 1]] = home
     return homes
