@@ -1,28 +1,15 @@
 """Holding a stored tree against `like`, and giving it the types of `like`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
 from .._arrays.extra_dtypes import KEY_PREFIX, StoredArray
-from .._trees.walk import KeyPath, children_by_key, format_path, split_branch
+from .._trees.pairs import ABSENT
+from .._trees.pairs import pair_leaves as pair_up
+from .._trees.walk import KeyPath, format_path, split_branch
 
-ABSENT = object()
-
-
-def pair_up(first: Any, second: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any, Any]]:
-    """Walk two trees by key, and yield the path and both nodes wherever one is no branch.
-
-    A tree that lacks a path gives `ABSENT`, for each leaf that the other has below it.
-    """
-    left, right = children_by_key(first, path), children_by_key(second, path)
-    if (left and second is ABSENT) or (right and first is ABSENT):
-        left, right = left or {}, right or {}
-    if left is None or right is None:
-        yield path, first, second
-        return
-    for key in left | right:
-        yield from pair_up(left.get(key, ABSENT), right.get(key, ABSENT), (*path, key))
+__all__ = ["ABSENT", "pair_up"]
 
 
 def structure_fault(path: KeyPath, stored: Any, like: Any, *, is_array: bool) -> str | None:
@@ -57,10 +44,11 @@ def shape_fault(path: KeyPath, stored: StoredArray, like: Any) -> str | None:
 
 def rebuild_like(like: Any, stored: Any, fill: Callable[[Any], Any]) -> Any:
     """Return a tree with the containers of `like`, and `fill(leaf)` for each stored leaf."""
-    branch, children = split_branch(like), children_by_key(stored, ())
-    if branch is None or children is None:
+    branch, stored_branch = split_branch(like), split_branch(stored)
+    if branch is None or stored_branch is None:
         value = fill(stored)
         return type(like)(value) if isinstance(like, Enum) and value is not None else value
+    children = dict(zip(stored_branch.keys, stored_branch.children, strict=True))
     pairs = zip(branch.keys, branch.children, strict=True)
     new = branch.rebuild([rebuild_like(child, children[key], fill) for key, child in pairs])
     if hasattr(stored, "_metadata") and hasattr(new, "_metadata"):

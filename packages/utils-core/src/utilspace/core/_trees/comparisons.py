@@ -1,22 +1,16 @@
-"""Where two trees differ, and by how much."""
+"""Checking that two trees hold the same values."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
-from .._arrays.conversion import array_kind, as_numbers, as_numpy, dtype_name, is_prng_key
-from .summaries import short_repr
-from .walk import KeyPath, children_by_key, format_path
-
-_BLOCK = 1 << 20  # elements compared in one go, which bounds the temporaries
+from .aliases import Tree
+from .differences import Tolerance, compare_leaves
+from .pairs import ABSENT, pair_up
+from .walk import format_path
 
 
 def assert_trees_close(
-    actual: Any,
-    expected: Any,
+    actual: Tree,
+    expected: Tree,
     /,
     *,
     rtol: float = 1e-5,
@@ -61,8 +55,8 @@ def assert_trees_close(
 
 
 def tree_differences(
-    first: Any,
-    second: Any,
+    first: Tree,
+    second: Tree,
     *,
     rtol: float = 0.0,
     atol: float = 0.0,
@@ -70,104 +64,22 @@ def tree_differences(
     check_dtypes: bool = True,
 ) -> list[str]:
     """Return a line, `path: what differs`, for each difference; by default for any at all."""
-    if not (rtol >= 0 and atol >= 0):
-        raise ValueError(f"expected tolerances of 0 or more, found rtol={rtol} and atol={atol}")
-    comparison = _Comparison(rtol, atol, equal_nan, check_dtypes)
-    return [f"{format_path(path)}: {text}" for path, text in comparison.trees(first, second, ())]
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    rtol: float
-    atol: float
-    equal_nan: bool
-    check_dtypes: bool
-
-    def trees(self, a: Any, b: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-        left, right = children_by_key(a, path), children_by_key(b, path)
-        if left is not None and right is not None:
-            for key in left | right:
-                if key in left and key in right:
-                    yield from self.trees(left[key], right[key], (*path, key))
-                else:
-                    yield (*path, key), f"only in the {'first' if key in left else 'second'} tree"
-        elif left is not None or right is not None:
-            yield path, f"{_describe(a)} vs {_describe(b)}"
-        else:
-            try:
-                text = self.leaves(a, b)
-            except Exception as error:  # a tensor without values, or an `==` that gives no bool
-                error.add_note(f"The leaves at {format_path(path)} cannot be compared.")
-                raise
-            if text:
-                yield path, text
-
-    def leaves(self, a: Any, b: Any) -> str | None:
-        if not (_is_numeric(a) and _is_numeric(b)):
-            a, b = (x.item() if isinstance(x, np.generic) else x for x in (a, b))
-            if not (array_kind(a) or array_kind(b)) and (a is b or a == b):
-                return None
-            return f"{_describe(a)} vs {_describe(b)}"
-        x, y = as_numpy(a), as_numpy(b)
-        problems = [f"shape {x.shape} vs {y.shape}" if x.shape != y.shape else self.values(x, y)]
-        if self.check_dtypes and _type_name(a) != _type_name(b):
-            problems.insert(0, f"dtype {_type_name(a)} vs {_type_name(b)}")
-        return "; ".join(filter(None, problems))
-
-    def values(self, x: NDArray[Any], y: NDArray[Any]) -> str | None:
-        left, right = x.reshape(-1), y.reshape(-1)
-        count, where, largest = 0, 0, -1.0
-        for start in range(0, x.size, _BLOCK):
-            wrong, gaps = self.block(left[start : start + _BLOCK], right[start : start + _BLOCK])
-            count += wrong.size
-            if wrong.size and not np.isnan(largest):
-                worst = int(gaps.argmax())  # a NaN counts as the worst
-                if not gaps[worst] <= largest:
-                    where, largest = start + int(wrong[worst]), float(gaps[worst])
-        if not count:
-            return None
-        pair = f"{_element(left, where)} vs {_element(right, where)}"
-        if not x.ndim:
-            return f"{pair}, {largest:.3g} apart" if largest > 0 else pair
-        index = [int(i) for i in np.unravel_index(where, x.shape)]
-        amount = f", by up to {largest:.3g}" if largest > 0 else ""
-        return f"{count:,} of {x.size:,} values differ{amount} (at {index}: {pair})"
-
-    def block(self, x: NDArray[Any], y: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
-        """Return the places where two flat arrays differ, and the gap at each."""
-        a, b = as_numbers(x), as_numbers(y)
-        if a is None or b is None:
-            same = x.dtype == y.dtype and x.dtype.kind != "O" and x.tobytes() == y.tobytes()
-            wrong = np.flatnonzero([] if same else x.astype(object) != y.astype(object))
-            return wrong, np.zeros(wrong.size)
-        if a.dtype.kind in "biu" and b.dtype.kind in "biu":
-            wrong = np.flatnonzero(a != b)
-            # Python's integers neither wrap nor round.
-            gaps = abs(a[wrong].astype(object) - b[wrong].astype(object)).astype(float)
-            return wrong[gaps > self.atol], gaps[gaps > self.atol]
-        wide = np.result_type(a, b, np.float64)
-        with np.errstate(all="ignore"):
-            a, b = a.astype(wide), b.astype(wide)
-            wrong = np.flatnonzero(~np.isclose(a, b, self.rtol, self.atol, self.equal_nan))
-            return wrong, np.abs(a[wrong] - b[wrong])
-
-
-def _is_numeric(x: object) -> bool:
-    if isinstance(x, int):
-        return -(2**63) <= x < 2**64
-    return isinstance(x, float | complex) or array_kind(x) is not None
-
-
-def _type_name(x: Any) -> str:
-    return dtype_name(x) if array_kind(x) else type(x).__name__
-
-
-def _describe(x: Any) -> str:
-    if array_kind(x):
-        return f"{dtype_name(x)} array of shape {x.shape if is_prng_key(x) else as_numpy(x).shape}"
-    return short_repr(x) if children_by_key(x, ()) is None else f"a {type(x).__name__}"
-
-
-def _element(flat: NDArray[Any], index: int) -> str:
-    numbers = as_numbers(flat[index : index + 1])
-    return short_repr(flat.item(index)) if numbers is None else str(numbers[0])
+    tolerance = Tolerance(rtol, atol, equal_nan)
+    lines = []
+    for path, left, right in pair_up(first, second):
+        if right is ABSENT:
+            lines.append(f"{format_path(path)}: only in the first tree")
+            continue
+        if left is ABSENT:
+            lines.append(f"{format_path(path)}: only in the second tree")
+            continue
+        try:
+            difference = compare_leaves(left, right, tolerance)
+        except Exception as error:  # a tensor without values, or an `==` that gives no bool
+            error.add_note(f"The leaves at {format_path(path)} cannot be compared.")
+            raise
+        if not check_dtypes:
+            difference = replace(difference, dtypes=None)
+        if difference:
+            lines.append(f"{format_path(path)}: {difference}")
+    return lines

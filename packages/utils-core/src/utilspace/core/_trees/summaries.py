@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.conversion import array_kind, as_numbers, as_numpy, dtype_name, is_prng_key
+from .._text.tables import format_table
 from .._text.units import human_bytes_size
 from .walk import format_path, leaves_with_paths
 
@@ -88,8 +89,7 @@ class TreeSummary:
     def __repr__(self) -> str:
         rows = [("path", "shape", "dtype", "device", "bytes", "range", "non-finite")]
         rows += map(_cells, self)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = [format_table(rows)]
         lines.append(
             f"total: {len(self):,} {'leaf' if len(self) == 1 else 'leaves'}, "
             f"{self.size:,} {'element' if self.size == 1 else 'elements'}, "
