@@ -16,7 +16,6 @@ from ._metrics.text.bootstrap import (
 from ._metrics.text.bleu.token_score import compute_bleu as compute_bleu
 
 # Trees of arrays
-from ._trees.walk import tree_map as tree_map
 from ._trees.conversion import to_numpy as to_numpy
 from ._trees.summaries import (
     LeafSummary as LeafSummary,
@@ -25,6 +24,7 @@ from ._trees.summaries import (
 )
 from ._trees.comparisons import assert_trees_close as assert_trees_close
 from ._checkpoints.tree_files import load_tree as load_tree, save_tree as save_tree
+from ._trees.pairs import tree_map as tree_map
 
 # Files, locks and downloads
 from ._files.atomic import atomic_write as atomic_write
