@@ -10,40 +10,51 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 MARK = "utilspace-probe:"  # frameworks write to stdout too
 
 
-def _torch(torch: Any) -> Iterator[tuple[str, object]]:
-    builds = ("hip", "rocm"), ("cuda", "cuda"), ("xpu", "xpu")
-    found = (
-        f"{flavour} {version}"
-        for attribute, flavour in builds
-        if (version := getattr(torch.version, attribute, None))
-    )
-    yield "flavour", next(found, "cpu")
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    devices = ["cpu", *(f"cuda:{i} ({torch.cuda.get_device_name(i)})" for i in range(count))]
+def _torch_flavour(torch: ModuleType) -> str:
+    for attribute, flavour in (("hip", "rocm"), ("cuda", "cuda"), ("xpu", "xpu")):
+        version = getattr(torch.version, attribute, None)
+        if version:
+            return f"{flavour} {version}"
+    return "cpu"
+
+
+def _torch(torch: ModuleType) -> Iterator[tuple[str, object]]:
+    yield "flavour", _torch_flavour(torch)
+    devices = ["cpu"]
+    if torch.cuda.is_available():
+        for index in range(torch.cuda.device_count()):
+            devices.append(f"cuda:{index} ({torch.cuda.get_device_name(index)})")
     for kind in ("mps", "xpu"):
-        count = getattr(getattr(torch, kind, None), "device_count", lambda: 0)()
-        devices += (f"{kind}:{i}" for i in range(count))
+        accelerator = getattr(torch, kind, None)
+        if accelerator is not None:
+            devices += [f"{kind}:{index}" for index in range(accelerator.device_count())]
     yield "devices", devices
 
 
-def _jax(jax: Any) -> Iterator[tuple[str, object]]:
+def _jax(jax: ModuleType) -> Iterator[tuple[str, object]]:
     from importlib import metadata  # slower to import than all else that a probe needs
 
     # jaxlib is the same everywhere; a plug-in such as jax-cuda12-plugin brings the accelerator.
     names = " ".join(str(found.metadata["Name"]) for found in metadata.distributions())
     plugin = re.search(r"\bjax[-_](cuda|rocm)(\d*)[-_]plugin\b|\blib(tpu)\b", names)
-    yield "flavour", " ".join(filter(None, plugin.groups())) if plugin else "cpu"
+    if plugin:
+        yield "flavour", " ".join(filter(None, plugin.groups()))
+    else:
+        yield "flavour", "cpu"
     yield "devices", [_jax_device(device) for device in jax.devices()]
 
 
 def _jax_device(device: Any) -> str:
     name = f"{device.platform}:{device.id}"
-    return name if device.platform == "cpu" else f"{name} ({device.device_kind})"
+    if device.platform == "cpu":
+        return name
+    return f"{name} ({device.device_kind})"
 
 
 def _facts(name: str) -> Iterator[tuple[str, object]]:
@@ -60,6 +71,6 @@ def _facts(name: str) -> Iterator[tuple[str, object]]:
 
 
 if __name__ == "__main__":
-    for fact in _facts(sys.argv[1]):
-        os.write(1, f"\n{MARK}{json.dumps(fact)}\n".encode())
+    for key, value in _facts(sys.argv[1]):
+        os.write(1, f"\n{MARK}{json.dumps({key: value})}\n".encode())
     os._exit(0)  # a framework may also hang or crash while it shuts down

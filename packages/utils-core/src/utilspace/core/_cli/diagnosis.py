@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Literal, TypedDict
 
 from .._python.extras import installed_version
 from .._system.commands import query
@@ -16,8 +16,6 @@ from .._system.gpus import installed_gpus, visible_names
 from .._system.host import get_cpu_model_name
 from .._system.resources import cpu_limits, memory_limits
 from . import backend_probe
-
-Facts = dict[str, Any]
 
 _OURS = ("utils-core", "utils-torch", "utils-jax", "utils-autograd")
 _DEPENDENCIES = ("numpy", "jaxlib", "h5py", "cloudpickle", "isal", "ml_dtypes")
@@ -29,6 +27,44 @@ _SHOWN_VARIABLES = (
     *("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE"),
     *("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"),
 )
+
+
+class Backend(TypedDict):
+    """What importing a framework showed."""
+
+    status: Literal["ok", "missing", "broken"]
+    version: str | None
+    flavour: str | None
+    devices: list[str] | None
+    error: str | None
+
+
+class Resource(TypedDict):
+    """The limits on CPUs or memory by their source, and the tightest of them."""
+
+    usable: int | None
+    limited_by: str | None
+    limits: dict[str, int]
+
+
+class Cpus(Resource):
+    """The processor and the limits on its use."""
+
+    model: str | None
+
+
+class Facts(TypedDict):
+    """The whole report, as `--json` prints it."""
+
+    python: str
+    platform: str
+    packages: dict[str, str | None]
+    backends: dict[str, Backend]
+    cpus: Cpus
+    memory: Resource
+    gpus: dict[str, list[str]]
+    variables: dict[str, str]
+    warnings: list[str]
 
 
 def diagnose(timeout: float) -> Facts:
@@ -43,17 +79,20 @@ def diagnose(timeout: float) -> Facts:
         "memory": _usable(memory_limits()),
         "gpus": {"installed": [gpu.name for gpu in gpus], "visible": visible_names(gpus)},
         "variables": {name: os.environ[name] for name in _SHOWN_VARIABLES if name in os.environ},
+        "warnings": [],
     }
     facts["warnings"] = [*_backend_warnings(facts), *_job_warnings(facts)]
     return facts
 
 
-def _usable(limits: dict[str, int]) -> Facts:
-    source = min(limits, key=limits.__getitem__, default=None)
-    return {"usable": limits[source] if source else None, "limited_by": source, "limits": limits}
+def _usable(limits: dict[str, int]) -> Resource:
+    if not limits:
+        return {"usable": None, "limited_by": None, "limits": limits}
+    source = min(limits, key=limits.__getitem__)
+    return {"usable": limits[source], "limited_by": source, "limits": limits}
 
 
-def _probe(name: str, timeout: float) -> Facts:
+def _probe(name: str, timeout: float) -> Backend:
     """Import a framework in another process, which may crash or hang without harm to this one."""
     env = {
         **os.environ,
@@ -72,10 +111,16 @@ def _probe(name: str, timeout: float) -> Facts:
         output, failure = error.output, _cause_of_death(error.returncode)
     except OSError as error:
         failure = f"Python could not be started: {error}"
-    found = {"status": "broken", "version": None, "flavour": None, "devices": None, "error": None}
+    found: Backend = {
+        "status": "broken",
+        "version": None,
+        "flavour": None,
+        "devices": None,
+        "error": None,
+    }
     for line in output.split("\n"):
         if line.startswith(backend_probe.MARK):
-            found.update([json.loads(line.removeprefix(backend_probe.MARK))])
+            found.update(json.loads(line.removeprefix(backend_probe.MARK)))
     if found["status"] == "broken":
         found["version"] = found["version"] or installed_version(name)
         found["error"] = found["error"] or failure
@@ -94,6 +139,7 @@ def _backend_warnings(facts: Facts) -> Iterator[str]:
     if gpus["installed"] and not gpus["visible"]:
         yield "CUDA_VISIBLE_DEVICES hides every GPU of this machine."
     for name, backend in facts["backends"].items():
+        devices = backend["devices"] or []
         if backend["status"] == "broken":
             yield f"{name} is installed but does not work: {backend['error']}"
         elif backend["status"] == "missing":
@@ -101,7 +147,7 @@ def _backend_warnings(facts: Facts) -> Iterator[str]:
                 yield f"utils-{name} is installed, but {name} is not."
         elif gpus["installed"] and backend["flavour"] == "cpu":
             yield f"{name} is a CPU wheel, but this machine has a GPU: install its CUDA wheel."
-        elif gpus["visible"] and all(device.startswith("cpu") for device in backend["devices"]):
+        elif gpus["visible"] and all(device.startswith("cpu") for device in devices):
             yield (
                 f"{name} sees no GPU, though there is one: check that the driver supports "
                 f"{backend['flavour']}, and that {name} is not set to use the CPU."
@@ -109,14 +155,15 @@ def _backend_warnings(facts: Facts) -> Iterator[str]:
 
 
 def _job_warnings(facts: Facts) -> Iterator[str]:
-    limits, usable = facts["cpus"]["limits"], facts["cpus"]["usable"] or 1
-    requests = {name: count for name in _THREAD_VARIABLES if (count := count_in_env(name))}
+    limits = facts["cpus"]["limits"]
+    usable = facts["cpus"]["usable"] or 1
+    requests = {name: count_in_env(name) for name in _THREAD_VARIABLES}
     for name, count in requests.items():
         if count > usable:
             yield f"{name} asks for more threads than there are usable CPUs: set it to {usable}."
     # Numerical libraries size their pools by the affinity mask, and know nothing of quotas.
     seen = limits.get("affinity", limits.get("machine", usable))
-    if not requests and seen > usable:
+    if not any(requests.values()) and seen > usable:
         yield (
             f"Libraries may start {seen} threads, but the {facts['cpus']['limited_by']} limit is "
             f"{usable}: set OMP_NUM_THREADS to {usable}."

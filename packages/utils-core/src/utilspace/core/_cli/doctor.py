@@ -2,7 +2,10 @@
 
 import argparse
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .diagnosis import Backend, Facts, Resource
 
 _DESCRIPTION = """\
 Show the versions, frameworks, CPUs, memory and GPUs that a job would have here, and warn of
@@ -15,7 +18,7 @@ examples:
   srun --cpus-per-task=4 utilspace doctor --json"""
 
 
-def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     """Add the subcommand."""
     parser = subparsers.add_parser(
         "doctor",
@@ -47,22 +50,22 @@ def _seconds(text: str) -> float:
 def _run(arguments: argparse.Namespace) -> int:
     import json
 
+    from .._text.tables import format_table
     from .diagnosis import diagnose
 
     facts = diagnose(arguments.timeout)
     if arguments.json:
         print(json.dumps(facts, indent=2))
         return 0
-    rows = list(_rows(facts))
-    width = max(len(label) for label, _ in rows)
-    for label, text in rows:
-        print(f"{label:{width}}  {text}")
-    print()
-    print(*[f"Warning: {text}" for text in facts["warnings"]] or ["No warnings."], sep="\n")
+    print(format_table(list(_rows(facts))), end="\n\n")
+    for warning in facts["warnings"]:
+        print(f"Warning: {warning}")
+    if not facts["warnings"]:
+        print("No warnings.")
     return 0
 
 
-def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _rows(facts: "Facts") -> Iterator[tuple[str, str]]:
     from .._text.units import human_bytes_size
 
     yield "Python", facts["python"]
@@ -74,26 +77,34 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Processor", facts["cpus"]["model"] or "unknown"
     yield "CPUs", _resource(facts["cpus"], str)
     yield "Memory", _resource(facts["memory"], human_bytes_size)
-    installed, visible = facts["gpus"]["installed"], facts["gpus"]["visible"]
-    hidden = "" if visible == installed else f" (the machine has {', '.join(installed)})"
-    yield "GPUs", (", ".join(visible) or "none") + hidden
+    yield "GPUs", _gpus(facts["gpus"]["installed"], facts["gpus"]["visible"])
     yield from facts["variables"].items()
 
 
-def _backend(backend: dict[str, Any]) -> str:
+def _backend(backend: "Backend") -> str:
     if backend["status"] == "missing":
         return "not installed"
-    parts = [
-        backend["version"],
-        backend["flavour"] and f"{backend['flavour']} wheel",
-        backend["devices"] and f"devices: {', '.join(backend['devices'])}",
-        backend["error"] and f"broken: {backend['error']}",
-    ]
-    return "; ".join(filter(None, parts))
+    parts = []
+    if backend["version"]:
+        parts.append(backend["version"])
+    if backend["flavour"]:
+        parts.append(f"{backend['flavour']} wheel")
+    if backend["devices"]:
+        parts.append(f"devices: {', '.join(backend['devices'])}")
+    if backend["error"]:
+        parts.append(f"broken: {backend['error']}")
+    return "; ".join(parts)
 
 
-def _resource(resource: dict[str, Any], show: Callable[[int], str]) -> str:
-    if not resource["limits"]:
+def _resource(resource: "Resource", show: Callable[[int], str]) -> str:
+    if resource["usable"] is None:
         return "unknown"
     limits = ", ".join(f"{source} {show(limit)}" for source, limit in resource["limits"].items())
     return f"{show(resource['usable'])} usable, limited by {resource['limited_by']} ({limits})"
+
+
+def _gpus(installed: list[str], visible: list[str]) -> str:
+    text = ", ".join(visible) or "none"
+    if visible != installed:
+        text += f" (the machine has {', '.join(installed)})"
+    return text
