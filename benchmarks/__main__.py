@@ -30,15 +30,17 @@ def main() -> None:
     )
     parser.add_argument("--turns", type=int, default=Options.turns, help="the best one counts")
     args = parser.parse_args()
-    if unknown := [name for name in args.jobs if name not in JOBS]:
-        parser.error(f"unknown job {unknown[0]!r}; expected one of {', '.join(JOBS)}")
+    for name in args.jobs:
+        if name not in JOBS:
+            parser.error(f"unknown job {name!r}; expected one of {', '.join(JOBS)}")
 
-    print("| Workload | Ours | Compared |\n|---|---|---|")
+    print("| Workload | Ours | Compared with | Theirs | Ratio |\n|---|---|---|---|---|")
     for name in args.jobs or JOBS:
         with tempfile.TemporaryDirectory() as scratch:
             options = Options(Path(scratch), args.corpus, args.turns)
             for measurement in JOBS[name](options):
-                print("|", " | ".join(measurement.measure(options)), "|", flush=True)
+                for figure in measurement.measure(options):
+                    print("|", " | ".join(figure.cells()), "|", flush=True)
 
 
 main()

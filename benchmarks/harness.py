@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 Call = Callable[[], Any]
-Row = tuple[str, str, str]  # workload, our figure, comparison
 
 _MIN_SAMPLE = 0.05  # seconds; faster calls are repeated until they fill this
 _ENOUGH = 4.0  # seconds; a slow contestant stops after two turns once it has used this
@@ -24,6 +23,34 @@ class Options:
     corpus: Sequence[Path] = ()
     """A reference file, then system outputs. Empty: jobs generate their own text."""
     turns: int = 7
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One row of the results. A job yields one for what it measured itself, such as a file size."""
+
+    name: str
+    ours: str
+    rival: str = ""
+    theirs: str = ""
+    ratio: float | None = None
+    """Their cost over ours."""
+
+    def measure(self, options: Options) -> Iterator["Figure"]:
+        """Yield the figure as it was given."""
+        yield self
+
+    def cells(self) -> list[str]:
+        """Return the row as text."""
+        cells = [self.name, self.ours, self.rival, self.theirs, ""]
+        if self.ratio is not None:
+            cells[-1] = _digits(self.ratio)
+        return cells
+
+
+def compare(name: str, ours: float, rival: str, theirs: float) -> Figure:
+    """Return the row for two times in seconds."""
+    return Figure(name, duration(ours), rival, duration(theirs), theirs / ours)
 
 
 @dataclass(frozen=True)
@@ -43,8 +70,8 @@ class Race:
     per: int = 1
     """How many operations one call makes; times are shown per operation."""
 
-    def measure(self, options: Options) -> Row:
-        """Return our best time and each rival's, with the ratios."""
+    def measure(self, options: Options) -> Iterator[Figure]:
+        """Yield our best time beside each rival's."""
         calls = {"ours": self.ours, **self.rivals}
         expected = self.ours()
         for rival, call in self.rivals.items():
@@ -57,12 +84,8 @@ class Race:
                 if turn < 2 or sum(samples[name]) < _ENOUGH:
                     samples[name].append(_sample(call, self.clock, self.before))
         best = {name: min(times) / self.per for name, times in samples.items()}
-        verdicts = (
-            f"{rival} {duration(best[rival])}: "
-            + ratio(best[rival] / best["ours"], self.targets.get(rival))
-            for rival in self.rivals
-        )
-        return self.name, duration(best["ours"]), "; ".join(verdicts)
+        for rival in self.rivals:
+            yield compare(self.name, best["ours"], rival, best[rival])
 
 
 @dataclass(frozen=True)
@@ -73,35 +96,17 @@ class Growth:
     prepare: Callable[[int], Call]
     """Takes 1 or 10, builds an input of that many times the usual size, returns the call."""
 
-    def measure(self, options: Options) -> Row:
-        """Return both times, and the memory that each call allocates at its peak."""
+    def measure(self, options: Options) -> Iterator[Figure]:
+        """Yield how much longer the larger takes, and the memory that it allocates at its peak."""
         calls = [self.prepare(1), self.prepare(10)]
         turns = [[_sample(call, time.process_time) for call in calls] for _ in range(3)]
-        times, peaks = [min(samples) for samples in zip(*turns, strict=True)], []
-        for call in calls:
-            tracemalloc.start()
-            call()
-            peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
-            tracemalloc.stop()
-        return (
-            f"{self.name}, 10 times the size",
-            duration(times[1]),
-            f"{times[1] / times[0]:.1f} times as long; "
-            f"peak {peaks[0]:,.1f} MB, then {peaks[1]:,.1f} MB",
-        )
-
-
-@dataclass(frozen=True)
-class Figure:
-    """Something that a job measured itself, such as a file size."""
-
-    name: str
-    ours: str
-    comparison: str = ""
-
-    def measure(self, options: Options) -> Row:
-        """Return the figure as it was given."""
-        return self.name, self.ours, self.comparison
+        usual, larger = (min(samples) for samples in zip(*turns, strict=True))
+        yield Figure(f"{self.name}, 10 times the size", f"{larger / usual:.1f} times as long")
+        tracemalloc.start()
+        calls[1]()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield Figure(f"{self.name}, 10 times the size, peak memory", f"{peak / 1e6:,.1f} MB")
 
 
 Job = Callable[[Options], Iterator[Race | Growth | Figure]]
@@ -116,19 +121,22 @@ def job(function: Job) -> Job:
 
 def duration(seconds: float) -> str:
     """Format a time to three digits."""
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{_digits(seconds * scale)} {unit}"
+    if seconds >= 1:
+        return f"{_digits(seconds)} s"
+    if seconds >= 1e-3:
+        return f"{_digits(seconds * 1e3)} ms"
+    return f"{_digits(seconds * 1e6)} us"
 
 
 def ratio(value: float, target: float | None = None) -> str:
-    """Format a ratio, and say whether it meets its target."""
-    if target is None:
-        return f"{_digits(value)}x"
-    return f"{_digits(value)}x ({'target' if value >= target else 'MISSES'} {target:,g})"
+    """Format a ratio."""
+    return f"{_digits(value)}x"
 
 
 def _digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
 
 
 def _sample(call: Call, clock: Callable[[], float], before: Call | None = None) -> float:
