@@ -20,24 +20,28 @@ def aligned_chunks(
     """Yield the next few sentences of every stream, until all end together.
 
     A chunk of more than one sentence has at most `max_size` tokens or characters in all.
-    `check` sees the sentences, with the index of the first, before their numbers are compared:
-    those often differ only because the sentences were given in the wrong form.
+    `check` sees the sentences, with the index of the first, before the streams' lengths are
+    compared: those often differ only because the sentences were given in the wrong form.
 
     Raises:
         ValueError: The streams differ in length. The message uses `names` and adds `advice`.
     """
     iterators = [iter(stream) for stream in streams]
     done = 0
-    while any(chunk := [list(islice(iterator, _SENTENCES)) for iterator in iterators]):
+    while True:
+        chunk = [list(islice(iterator, _SENTENCES)) for iterator in iterators]
+        if not any(chunk):
+            return
         check(chunk, done)
         for index, sentences in enumerate(chunk):
             if len(sentences) != len(chunk[0]):
-                first, other = (done + len(chunk[i]) + _count(iterators[i]) for i in (0, index))
+                first = done + len(chunk[0]) + _count(iterators[0])
+                other = done + len(sentences) + _count(iterators[index])
                 raise ValueError(
-                    f"{names[0]} has {first} sentence{'s' * (first != 1)} but {names[index]} has "
-                    f"{other}; pass the same number in each, in the same order{advice}"
+                    f"{names[0]} has {_sentences(first)} but {names[index]} has {other}; "
+                    f"pass the same number in each, in the same order{advice}"
                 )
-        yield from _pieces(chunk, max_size)
+        yield from _halved(chunk, max_size)
         done += len(chunk[0])
 
 
@@ -45,10 +49,16 @@ def _count(rest: Iterator[object]) -> int:
     return sum(1 for _ in rest)
 
 
-def _pieces(chunk: list[list[T]], max_size: int) -> Iterator[list[list[T]]]:
+def _sentences(count: int) -> str:
+    if count == 1:
+        return "1 sentence"
+    return f"{count} sentences"
+
+
+def _halved(chunk: list[list[T]], max_size: int) -> Iterator[list[list[T]]]:
     half = len(chunk[0]) // 2
     if half and sum(map(length_hint, chain.from_iterable(chunk))) > max_size:
-        yield from _pieces([sentences[:half] for sentences in chunk], max_size)
-        yield from _pieces([sentences[half:] for sentences in chunk], max_size)
+        yield from _halved([sentences[:half] for sentences in chunk], max_size)
+        yield from _halved([sentences[half:] for sentences in chunk], max_size)
     else:
         yield chunk

@@ -1,6 +1,22 @@
 """Clipped n-gram matches: by sets for one sentence, by sorting for a chunk of them.
 
 A hypothesis' n-gram matches at most as often as it occurs in any one reference.
+
+The sort key, by example. Take one sentence with the hypothesis `7 9 7` and the reference `7 9`, at
+the positions 0 to 4 of the chunk. A unigram's key has three bit fields, (sentence, token,
+position), so one plain sort brings the equal unigrams of a sentence together:
+
+    sorted keys   (0,7,0) (0,7,2) (0,7,3) (0,9,1) (0,9,4)
+    group            1       1       1       2       2
+
+Group 1 has two positions in the hypothesis and one in the reference, so one match; group 2 has one
+too. A bigram's key is (group at its position, group at the next position, position):
+
+    sorted keys   (1,2,0) (1,2,3) (2,1,1)
+    group            1       1       2
+
+Here group 1 is `7 9`, a match, and group 2 is `9 7`, which the reference lacks. Each further order
+pairs the groups of the order below in the same way, so keys are exact and never grow.
 """
 
 # ruff: noqa: B905  (the tails of a sentence differ in length by design)
@@ -59,7 +75,9 @@ def _unmatched(grams: Iterable[Hashable], known: Iterable[Iterable[Hashable]]) -
             if left.get(gram):
                 left[gram] -= 1
         leftovers.append(left.values())
-    return sum(map(min, *leftovers) if len(leftovers) > 1 else leftovers[0])
+    if len(leftovers) == 1:
+        return sum(leftovers[0])
+    return sum(map(min, *leftovers))
 
 
 def chunk_matches(tokens: Integers, lengths: Integers, max_order: int) -> Integers:
@@ -83,13 +101,13 @@ def chunk_matches(tokens: Integers, lengths: Integers, max_order: int) -> Intege
     stream_at = np.arange(streams).repeat(lengths.sum(axis=1))
     matches = np.zeros((max_order, sentences), np.int64)
     positions = np.arange(len(tokens))
-    # Each sentence has its own range of n-gram numbers, from one floor up to the next.
+    # Each sentence has its own range of n-gram numbers, from its floor up to the next one.
     floors = np.arange(sentences + 1, dtype=np.int64) << _TOKEN_BITS
     grams = np.concatenate([floors[:-1]] * streams).repeat(lengths.ravel()) | tokens
     for order in range(max_order):
         if not len(grams):
             break
-        # The position rides in the low bits, since a plain sort is far quicker than argsort.
+        # The position goes in the low bits, since a plain sort is far quicker than argsort.
         grams <<= bits
         grams |= positions
         grams.sort()
@@ -102,9 +120,9 @@ def chunk_matches(tokens: Integers, lengths: Integers, max_order: int) -> Intege
         own, *known = counts.reshape(streams, groups)
         clipped = np.minimum(own, reduce(np.maximum, known))
 
-        # A sentence's groups are neighbours, so its matches are a step in the running total.
+        # A sentence's groups are contiguous, so its matches are a difference of cumulative sums.
         rank = grams.searchsorted(floors)
-        groups_below = group[rank - 1] * (rank > 0)
+        groups_below = np.where(rank > 0, group[rank - 1], 0)
         running = clipped.cumsum()[groups_below]
         matches[order] = running[1:] - running[:-1]
         if order + 1 == max_order:

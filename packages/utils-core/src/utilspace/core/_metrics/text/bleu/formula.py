@@ -43,7 +43,9 @@ class BleuScore:
 
     def __str__(self) -> str:
         precisions = "/".join(f"{precision:.1f}" for precision in self.precisions)
-        ratio = self.sys_len / self.ref_len if self.ref_len else 0
+        ratio = 0.0
+        if self.ref_len:
+            ratio = self.sys_len / self.ref_len
         return (
             f"BLEU = {self.score:.2f} {precisions} (BP = {self.bp:.3f} ratio = {ratio:.3f} "
             f"hyp_len = {self.sys_len} ref_len = {self.ref_len})"
@@ -53,44 +55,71 @@ class BleuScore:
 def bleu_score(sums: list[int], settings: Settings, signature: str) -> BleuScore:
     """Return the score of a row of statistics: matches by order, totals, reference length."""
     score, precisions, penalty = evaluate(sums, settings)
-    orders, row = settings.max_ngram_order, list(_with_added_k(sums, settings))
-    precisions += [0.0] * (orders - len(precisions))
+    orders = settings.max_ngram_order
+    smoothed = list(_with_added_k(sums, settings))
     return BleuScore(
-        score, row[:orders], row[orders:-1], precisions, penalty, sums[orders], sums[-1], signature
+        score=score,
+        counts=smoothed[:orders],
+        totals=smoothed[orders:-1],
+        precisions=precisions + [0.0] * (orders - len(precisions)),
+        bp=penalty,
+        sys_len=sums[orders],
+        ref_len=sums[-1],
+        signature=signature,
     )
 
 
 def evaluate(sums: Sequence[float], settings: Settings) -> tuple[float, list[float], float]:
     """Return the score, the precisions of the orders that have one, and the brevity penalty."""
-    orders, method, value = settings.max_ngram_order, settings.smooth_method, settings.smooth_value
-    length, reference_length = sums[orders], sums[-1]
-    penalty = 1.0
-    if length < reference_length:
-        penalty = math.exp(1 - reference_length / length) if length else 0.0
+    orders = settings.max_ngram_order
+    penalty = _brevity_penalty(sums[orders], sums[-1])
     if not sums[0]:
         return 0.0, [], penalty
+    precisions = _precisions(_with_added_k(sums, settings), settings)
+    too_short = len(precisions) < orders and not settings.use_effective_order
+    if too_short or not all(precisions):
+        return 0.0, precisions, penalty
 
     # The order of the operations gives sacreBLEU's last digit, which decides how 28.75 is rounded.
-    sums = _with_added_k(sums, settings)
-    precisions, misses = [], 0
+    score = penalty * math.exp(sum(map(math.log, precisions)) / len(precisions))
+    if abs(score - 100) < _ROUNDING:
+        score = 100.0
+    return score, precisions, penalty
+
+
+def _brevity_penalty(length: float, reference_length: float) -> float:
+    if length >= reference_length:
+        return 1.0
+    if length == 0:
+        return 0.0
+    return math.exp(1 - reference_length / length)
+
+
+def _precisions(sums: Sequence[float], settings: Settings) -> list[float]:
+    orders = settings.max_ngram_order
+    precisions = []
+    misses = 0
     for order in range(orders):
         found, total = sums[order], sums[orders + order]
         if not total:
             break
         if not found:
             misses += 1
-            found = 0.5**misses if method == "exp" else value or 0  # the floor, if there is one
+            if settings.smooth_method == "exp":
+                found = 0.5**misses
+            else:
+                found = settings.smooth_value or 0  # the floor, if there is one
         precisions.append(100 * found / total)
-
-    if not all(precisions) or (len(precisions) < orders and not settings.use_effective_order):
-        return 0.0, precisions, penalty
-    score = penalty * math.exp(sum(map(math.log, precisions)) / len(precisions))
-    return (100.0 if abs(score - 100) < _ROUNDING else score), precisions, penalty
+    return precisions
 
 
 def _with_added_k(sums: Sequence[float], settings: Settings) -> Sequence[float]:
-    """Apply add-k smoothing, which spares the first order and a text without any match."""
+    """Apply add-k smoothing, except to the first order and to a text without any match."""
     k, orders = settings.smooth_value, settings.max_ngram_order
     if settings.smooth_method != "add-k" or not k or not sums[0]:
         return sums
-    return [number + k if index % orders else number for index, number in enumerate(sums)]
+    smoothed = list(sums)
+    for order in range(1, orders):
+        smoothed[order] += k
+        smoothed[orders + order] += k
+    return smoothed

@@ -29,7 +29,10 @@ def scan(lines: list[str], tokenizer: Tokenizer) -> tuple[Integers, Integers]:
     line_ends = np.fromiter(map(len, ["", *lines]), np.int64, len(lines) + 1).cumsum()
     line_ends += np.arange(len(line_ends))
     kinds = _classify(text, tokenizer)
-    kinds[line_ends] = _SPACE if tokenizer.padded else _LINE_END
+    if tokenizer.padded:
+        kinds[line_ends] = _SPACE
+    else:
+        kinds[line_ends] = _LINE_END
     starts, ends = _token_edges(kinds)
     lengths = np.diff(starts.searchsorted(line_ends))
 
@@ -92,15 +95,15 @@ def _number_spans(data: bytes, starts: Integers, ends: Integers) -> Integers:
     words |= _PADDING.take(sizes, axis=0)
     low, high = words.T
 
-    # One span wins each slot of a hash table, and lends its index to those equal to it.
+    # Each slot of a hash table keeps the index of one span, which numbers all equal spans.
     bits = len(starts).bit_length() + 2
     hashes = (low * _MULTIPLIERS[0] + high) * _MULTIPLIERS[1]
     slots = (hashes >> np.uint64(64 - bits)).view(np.int64)
-    winners = np.empty(1 << bits, np.int32)
-    winners[slots] = np.arange(len(starts), dtype=np.int32)
-    numbers: Integers = winners.take(slots).astype(np.int64)
+    table = np.empty(1 << bits, np.int32)
+    table[slots] = np.arange(len(starts), dtype=np.int32)
+    numbers: Integers = table.take(slots).astype(np.int64)
 
-    # Spans that are too long, or that lost to a different one, go through a dictionary.
+    # Spans that are too long, or whose hash collides with another, go through a dictionary.
     other_low, other_high = words.take(numbers, axis=0).T
     rest = ((low != other_low) | (high != other_high) | (sizes == _WIDTH)).nonzero()[0]
     spans = zip(starts[rest].tolist(), ends[rest].tolist(), strict=True)

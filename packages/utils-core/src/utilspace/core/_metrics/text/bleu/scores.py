@@ -1,26 +1,25 @@
 """Standard BLEU of raw text, equal to sacreBLEU's."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
-from ...versioning import checked_state
-from ..corpus import Corpus, Hypotheses, References, require_stream, require_text
-from .formula import BleuScore, bleu_score
-from .settings import Settings
-from .statistics import sentence_row, sum_rows
+from ..accumulator import Accumulator
+from ..corpus import Hypotheses, References, sentence_references
+from .formula import BleuScore
+from .metric import Bleu
+from .settings import Settings, SmoothMethod, TokenizerName
+from .statistics import sentence_row
 
 __all__ = ["BleuScore", "BleuStats", "corpus_bleu", "sentence_bleu"]
-
-_STATE_VERSION = 1
 
 
 def corpus_bleu(
     hypotheses: Hypotheses,
     references: References,
     *,
-    tokenize: str = "13a",
+    tokenize: TokenizerName | str = "13a",
     lowercase: bool = False,
-    smooth_method: str = "exp",
+    smooth_method: SmoothMethod | str = "exp",
     smooth_value: float | None = None,
     use_effective_order: bool = False,
     max_ngram_order: int = 4,
@@ -61,22 +60,16 @@ def corpus_bleu(
     settings = Settings.checked(
         tokenize, lowercase, smooth_method, smooth_value, use_effective_order, max_ngram_order
     )
-    return score_systems(Corpus.checked({"hypotheses": hypotheses}, references), settings)[0]
-
-
-def score_systems(corpus: Corpus, settings: Settings) -> list[BleuScore]:
-    """Score each system of a corpus, in one pass over it."""
-    sums, reference_counts = sum_rows(corpus, settings)
-    return [bleu_score(row, settings, settings.signature(reference_counts)) for row in sums]
+    return Bleu(settings).score_corpus(hypotheses, references)
 
 
 def sentence_bleu(
     hypothesis: str,
     references: Iterable[str | None],
     *,
-    tokenize: str = "13a",
+    tokenize: TokenizerName | str = "13a",
     lowercase: bool = False,
-    smooth_method: str = "exp",
+    smooth_method: SmoothMethod | str = "exp",
     smooth_value: float | None = None,
     use_effective_order: bool = True,
     max_ngram_order: int = 4,
@@ -97,21 +90,14 @@ def sentence_bleu(
     settings = Settings.checked(
         tokenize, lowercase, smooth_method, smooth_value, use_effective_order, max_ngram_order
     )
-    expected = "a list of strings: [reference] for a single one"
-    require_text(hypothesis, "hypothesis")
-    require_stream(references, "references", expected)
-    present = []
-    for index, reference in enumerate(references):
-        if reference is not None:
-            require_text(reference, f"references[{index}]")
-            present.append(reference)
-    if not present:
-        raise ValueError(f"references holds no sentence; pass {expected}")
+    metric = Bleu(settings)
+    metric.check_sentence(hypothesis, "hypothesis")
+    present = sentence_references(references, metric.check_sentence)
     row = sentence_row(hypothesis, present, settings)
-    return bleu_score(row, settings, settings.signature({len(present)}))
+    return metric.result(row, metric.signature({len(present)}))
 
 
-class BleuStats:
+class BleuStats(Accumulator[BleuScore]):
     """Adds up batches, shards or ranks to exactly the `corpus_bleu` of them all.
 
     It takes the settings of `corpus_bleu`, holds a few integers however much text it has seen,
@@ -126,22 +112,26 @@ class BleuStats:
     """
 
     __module__ = "utilspace.core"
+    _kind = "BleuStats"
 
     def __init__(
         self,
         *,
-        tokenize: str = "13a",
+        tokenize: TokenizerName | str = "13a",
         lowercase: bool = False,
-        smooth_method: str = "exp",
+        smooth_method: SmoothMethod | str = "exp",
         smooth_value: float | None = None,
         use_effective_order: bool = False,
         max_ngram_order: int = 4,
     ) -> None:
-        self._settings = Settings.checked(
+        settings = Settings.checked(
             tokenize, lowercase, smooth_method, smooth_value, use_effective_order, max_ngram_order
         )
-        self._sums = [0] * (2 * self._settings.max_ngram_order + 1)
-        self._reference_counts: frozenset[int] = frozenset()
+        super().__init__(Bleu(settings))
+
+    @staticmethod
+    def _metric_from(settings: dict[str, Any]) -> Bleu:
+        return Bleu(Settings.checked(**settings))
 
     def update(self, hypotheses: Hypotheses, references: References) -> None:
         """Add a batch, given as to `corpus_bleu`.
@@ -150,48 +140,4 @@ class BleuStats:
             TypeError: As for `corpus_bleu`. After any error, nothing of the batch has been added.
             ValueError: As for `corpus_bleu`.
         """
-        corpus = Corpus.checked({"hypotheses": hypotheses}, references)
-        (sums,), reference_counts = sum_rows(corpus, self._settings)
-        self._add(sums, reference_counts)
-
-    def merge(self, other: "BleuStats") -> Self:
-        """Add all that `other` has seen, leaving it as it is, and return this object.
-
-        Raises:
-            TypeError: `other` is not a `BleuStats`.
-            ValueError: Its settings differ.
-        """
-        if not isinstance(other, BleuStats):
-            raise TypeError(f"cannot merge {type(other).__name__} into BleuStats")
-        pairs = zip(Settings._fields, self._settings, other._settings, strict=True)
-        if odd := [f"{name} is {a!r} here and {b!r} there" for name, a, b in pairs if a != b]:
-            raise ValueError(f"cannot merge BleuStats with different settings: {', '.join(odd)}")
-        self._add(other._sums, other._reference_counts)
-        return self
-
-    def score(self) -> BleuScore:
-        """Return the score of all that was added so far; 0 if that is nothing."""
-        signature = self._settings.signature(self._reference_counts)
-        return bleu_score(self._sums, self._settings, signature)
-
-    def _add(self, sums: list[int], reference_counts: Iterable[int]) -> None:
-        self._sums = [a + b for a, b in zip(self._sums, sums, strict=True)]
-        self._reference_counts = self._reference_counts.union(reference_counts)
-
-    def __repr__(self) -> str:
-        score = self.score()
-        return f"<BleuStats {score} {score.signature}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            "version": _STATE_VERSION,
-            "settings": self._settings._asdict(),
-            "sums": list(self._sums),
-            "reference_counts": sorted(self._reference_counts),
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        fields = checked_state(state, "BleuStats", _STATE_VERSION)
-        self._settings = Settings.checked(**fields["settings"])
-        self._sums = list(fields["sums"])
-        self._reference_counts = frozenset(fields["reference_counts"])
+        self._update(hypotheses, references)

@@ -11,6 +11,7 @@ import numpy as np
 from ..chunks import aligned_chunks
 from ..ngrams import Integers, chunk_matches, ngram_totals, number_tokens, sentence_matches
 
+_Corpus = Iterable[Iterable[Hashable]]
 _Counts = tuple[list[int], list[int], int]  # matches and totals by order; the references' length
 
 _CHUNK_TOKENS = 30_000
@@ -24,7 +25,7 @@ def compute_bleu(
     max_order: int = 4,
     use_bp: bool = True,
 ) -> np.float32:
-    """Score tokenised translations from 0 to 1, as RETURNN does.
+    """RETURNN's inherited BLEU of tokens, from 0 to 1; `corpus_bleu` is the standard one.
 
     Use this to follow a training run, and `corpus_bleu` for a figure to publish. They differ in
     scale, in the order of the arguments, and in that an order for which the translations have no
@@ -54,7 +55,9 @@ def compute_bleu(
         and isinstance(reference_corpus, list)
         and len(translation_corpus) == len(reference_corpus) <= _FEW_SENTENCES
     )
-    count = _count_few if few else _count_many
+    count = _count_many
+    if few:
+        count = _count_few
     try:
         matches, totals, reference_length = count(translation_corpus, reference_corpus, max_order)
     except TypeError as error:
@@ -67,19 +70,21 @@ def compute_bleu(
 
     log_precision, misses = 0.0, 0
     for order, total in enumerate(totals):
-        if found := matches[order]:
-            log_precision += math.log(found / total)
+        if matches[order]:
+            log_precision += math.log(matches[order] / total)
         elif total:
             misses += 1
-            log_precision -= math.log(total << misses)
-    log_penalty = 1 - reference_length / totals[0] if use_bp else 0
-    return np.float32(math.exp(log_precision / max_order + min(log_penalty, 0)))
+            log_precision -= math.log(total * 2**misses)
+    log_penalty = 0.0
+    if use_bp and totals[0] < reference_length:
+        log_penalty = 1 - reference_length / totals[0]
+    return np.float32(math.exp(log_precision / max_order + log_penalty))
 
 
-def _count_few(translations: Any, references: Any, max_order: int) -> _Counts:
+def _count_few(translations: _Corpus, references: _Corpus, max_order: int) -> _Counts:
     matches, totals, reference_length = [0] * max_order, [0] * max_order, 0
-    for index, sentence in enumerate(translations):
-        translation, reference = _as_list(sentence), _as_list(references[index])
+    pairs = zip(map(_as_list, translations), map(_as_list, references), strict=True)
+    for translation, reference in pairs:
         found = sentence_matches(translation, [reference], max_order)
         for order in range(min(max_order, len(translation))):
             matches[order] += found[order]
@@ -88,13 +93,11 @@ def _count_few(translations: Any, references: Any, max_order: int) -> _Counts:
     return matches, totals, reference_length
 
 
-def _count_many(translations: Any, references: Any, max_order: int) -> _Counts:
+def _count_many(translations: _Corpus, references: _Corpus, max_order: int) -> _Counts:
     matches, totals = np.zeros((2, max_order), np.int64)
     reference_length = 0
     for left, right in aligned_chunks([translations, references], _NAMES, _CHUNK_TOKENS):
-        sentences = left + right
-        if set(map(type, sentences)) != {list}:
-            sentences = list(map(_as_list, sentences))
+        sentences = list(map(_as_list, left + right))
         lengths = np.fromiter(map(len, sentences), np.int64, len(sentences)).reshape(2, -1)
         tokens = _as_numbers(sentences)
         matches += chunk_matches(tokens, lengths, max_order).sum(axis=0)
@@ -103,11 +106,13 @@ def _count_many(translations: Any, references: Any, max_order: int) -> _Counts:
     return matches.tolist(), totals.tolist(), reference_length
 
 
-def _as_list(sentence: Any) -> list[Hashable]:
+def _as_list(sentence: Iterable[Hashable]) -> list[Hashable]:
     if type(sentence) is list:
         return sentence
-    # An array's own elements are slow to hash, and a tensor's are hashed by identity.
-    return list(sentence.tolist() if hasattr(sentence, "tolist") else sentence)
+    if hasattr(sentence, "tolist"):
+        # An array's own elements are slow to hash, and a tensor's are hashed by identity.
+        return list(sentence.tolist())
+    return list(sentence)
 
 
 def _as_numbers(sentences: list[list[Any]]) -> Integers:

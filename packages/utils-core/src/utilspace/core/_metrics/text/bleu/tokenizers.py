@@ -43,8 +43,12 @@ class _Kinds(dict[int, str]):
         self.kind_of = kind_of
 
     def __missing__(self, code: int) -> str:
-        kind = self[code] = SPACE if chr(code).isspace() else self.kind_of(chr(code))
-        return kind
+        char = chr(code)
+        if char.isspace():
+            self[code] = SPACE
+        else:
+            self[code] = self.kind_of(char)
+        return self[code]
 
 
 class Tokenizer:
@@ -63,8 +67,9 @@ class Tokenizer:
 
     def split(self, line: str) -> list[str]:
         """Return the tokens of a line that has been through `clean`."""
-        kinds = (f" {line} " if self.padded else line).translate(self.kinds)
-        kinds = kinds.replace(SOLO, " ! ")
+        if self.padded:
+            line = f" {line} "
+        kinds = line.translate(self.kinds).replace(SOLO, " ! ")
         kinds = _STOP_AFTER_OTHER.sub(r"\1 . ", kinds)
         kinds = _STOP_BEFORE_OTHER.sub(r" . \1", kinds)
         kinds = kinds.replace(DIGIT + DASH, "0 - ")
@@ -82,17 +87,19 @@ def _unicode_kind(char: str) -> str:
 
 
 def _chinese_kind(char: str) -> str:
-    return SOLO if _CHINESE.match(char) else _ascii_kind(char)
+    if _CHINESE.match(char):
+        return SOLO
+    return _ascii_kind(char)
 
 
 def _without_markup(lines: list[str]) -> list[str]:
-    return [_unescape(s) if "&" in s or "<" in s or "\n" in s else s for s in lines]
-
-
-def _unescape(line: str) -> str:
-    for markup, meaning in _MARKUP.items():
-        line = line.replace(markup, meaning)
-    return line
+    cleaned = []
+    for line in lines:
+        if "&" in line or "<" in line or "\n" in line:
+            for markup, meaning in _MARKUP.items():
+                line = line.replace(markup, meaning)
+        cleaned.append(line)
+    return cleaned
 
 
 TOKENIZERS = {
