@@ -111,7 +111,7 @@ def test_a_reference_from_standard_input(run):
         (b"a\n" * 1000, "bad has 1000 sentences but ref has 3;"),
         (b"", "bad has 0 sentences but ref has 3;"),
         (b"a\rb\rc\r", "only LF or CRLF ends a line"),
-        ("a\nb\nspät\n".encode("latin-1"), "bad, line 3: 0xe4 is not valid UTF-8"),
+        ("a\nb\nspät\n".encode("latin-1"), "bad: 0xe4 is not valid UTF-8"),
         (gzip.compress(OLD.encode(), mtime=0)[:-9], "bad: the gzip data is damaged"),
         (gzip.compress(OLD.encode(), mtime=0)[:-8] + bytes(8), "bad: the gzip data is damaged"),
         (gzip.compress(b"", mtime=0)[:10] + b"\xff" * 20, "bad: the gzip data is damaged"),

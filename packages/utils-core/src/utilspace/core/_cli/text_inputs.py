@@ -1,6 +1,7 @@
 """Text files named on the command line, read as streams with progress on the terminal."""
 
 import gzip
+import io
 import os
 import stat
 import sys
@@ -8,13 +9,15 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from io import BufferedIOBase
 from itertools import chain
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from .._files.text import decode_blocks
+from .._files.text import read_line_blocks
 from .._system.progress import progress_bar, redraw_line
 from .._system.terminal import is_tty
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 _GZIP_START = b"\x1f\x8b"
 _QUIET_SECONDS = 1.0  # a shorter run shows no progress
@@ -28,25 +31,29 @@ class TextInputs(ExitStack):
         super().__init__()
         self.names: list[str] = []
         self.lines_read = 0  # from the first file
-        self._gauge: tuple[BufferedIOBase, int] | None = None  # a file whose size is known
+        self._sized_file: tuple[io.BufferedIOBase, int] | None = None  # shows how far we are
         self._next_draw = time.monotonic() + _QUIET_SECONDS
         self._drawn = False
 
     def lines(self, path: str) -> Iterator[str]:
         """Open a plain or gzipped file, or standard input for `-`, and return its lines."""
-        file: BufferedIOBase
+        file: io.BufferedIOBase
         if path != "-":
-            name, file = path, self.enter_context(open(path, "rb"))  # noqa: SIM115
+            name = path
+            file = self.enter_context(open(path, "rb"))  # noqa: SIM115
             status = os.fstat(file.fileno())
             if stat.S_ISREG(status.st_mode) and status.st_size:
-                self._gauge = file, status.st_size
+                self._sized_file = file, status.st_size
         elif sys.stdin is not None:
-            name, file = "standard input", cast(BufferedIOBase, sys.stdin.buffer)
+            name = "standard input"
+            file = cast(io.BufferedIOBase, sys.stdin.buffer)
         else:
             raise ValueError("standard input is closed; name a file")
         blocks = _blocks(file, name)
         self.names.append(name)
-        return chain.from_iterable(self._counted(blocks) if len(self.names) == 1 else blocks)
+        if len(self.names) == 1:
+            blocks = self._counted(blocks)
+        return chain.from_iterable(blocks)
 
     def show(self, activity: str, share: float | None) -> None:
         """Show progress if it is due: a bar, or without a `share` just the activity."""
@@ -65,30 +72,35 @@ class TextInputs(ExitStack):
     def _counted(self, blocks: Iterator[list[str]]) -> Iterator[list[str]]:
         for lines in blocks:
             self.lines_read += len(lines)
-            share = self._gauge[0].tell() / self._gauge[1] if self._gauge else None
+            share = None
+            if self._sized_file:
+                file, size = self._sized_file
+                share = file.tell() / size
             self.show(f"{self.lines_read:,} lines", share)
             yield lines
 
 
-class _Rewound:
-    """A stream with its first bytes put back, since a pipe cannot seek."""
+class _Rewound(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe cannot seek. `rest` is left open."""
 
-    def __init__(self, head: bytes, rest: BufferedIOBase) -> None:
-        self._head, self._rest = head, rest
+    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
+        self._head = io.BytesIO(head)
+        self._rest = rest
 
-    def read(self, size: int, /) -> bytes:
-        head, self._head = self._head[:size], self._head[size:]
-        return head or self._rest.read1(size)
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        return self._head.readinto(buffer) or self._rest.readinto1(buffer)
 
 
-def _blocks(file: BufferedIOBase, name: str) -> Iterator[list[str]]:
-    head = file.read(len(_GZIP_START))
-    stream = _Rewound(head, file)
-    if head != _GZIP_START:
-        yield from decode_blocks(stream, name)
+def _blocks(file: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
+    head = file.read(4)  # enough to tell gzip, and then the encoding
+    stream = io.BufferedReader(_Rewound(head, file))
+    if not head.startswith(_GZIP_START):
+        yield from read_line_blocks(stream, name)
         return
     try:
-        with gzip.GzipFile(fileobj=cast(BufferedIOBase, stream)) as unpacked:  # it only reads
-            yield from decode_blocks(unpacked, name)
+        yield from read_line_blocks(io.BufferedReader(gzip.GzipFile(fileobj=stream)), name)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{name}: the gzip data is damaged or cut short ({error})") from None

@@ -10,8 +10,6 @@ from .metric import Bleu
 from .settings import Settings, SmoothMethod, TokenizerName
 from .statistics import sentence_row
 
-__all__ = ["BleuScore", "BleuStats", "corpus_bleu", "sentence_bleu"]
-
 
 def corpus_bleu(
     hypotheses: Hypotheses,
