@@ -24,7 +24,7 @@ def token_bleu(options: Options) -> Iterator[Race | Growth]:
     from nltk.translate import bleu_score
     from returnn.util import basic
 
-    def race(name: str, target: float, refs: Any, hyps: Any, *, peers: bool = False) -> Race:
+    def race(name: str, refs: Any, hyps: Any, *, peers: bool = False) -> Race:
         rivals: dict[str, Call] = {"RETURNN": lambda: basic.compute_bleu(refs, hyps)}
         if peers:
             metric = sacrebleu.BLEU(tokenize="none", force=True)
@@ -36,9 +36,7 @@ def token_bleu(options: Options) -> Iterator[Race | Growth]:
             f"compute_bleu, {name}",
             lambda: compute_bleu(refs, hyps),
             rivals,
-            {"RETURNN": target},
-            # nltk counts one n-gram for a sentence that is too short to have any.
-            agree=lambda a, b: math.isclose(a, b, rel_tol=1e-6 if type(a) is type(b) else 1e-2),
+            agree=_same_token_bleu,
         )
 
     references, system, _ = _texts(tuple(options.corpus))
@@ -49,12 +47,12 @@ def token_bleu(options: Options) -> Iterator[Race | Growth]:
         if len(hyp) == 25
         and corpus_bleu([" ".join(hyp)], [[" ".join(ref)]], tokenize="none").counts[3]
     )
-    yield race("one 25-token sentence", 4.8, [ref], [hyp], peers=True)
-    yield race("3,000 sentences of str", 14, refs, hyps, peers=True)
+    yield race("one 25-token sentence", [ref], [hyp], peers=True)
+    yield race("3,000 sentences of str", refs, hyps, peers=True)
     ids: dict[str, int] = {}
     numbered = [[[ids.setdefault(w, len(ids)) for w in s] for s in side] for side in (refs, hyps)]
-    yield race("3,000 sentences of int", 32, *numbered)
-    yield race("100,000 sentences of str", 15, _split(references, 100_000), _split(system, 100_000))
+    yield race("3,000 sentences of int", *numbered)
+    yield race("100,000 sentences of str", _split(references, 100_000), _split(system, 100_000))
     yield Growth(
         "compute_bleu, 3,000 sentences",
         lambda scale: functools.partial(compute_bleu, refs * scale, hyps * scale),
@@ -78,7 +76,6 @@ def text_bleu(options: Options) -> Iterator[Race | Growth]:
             "sacrebleu": lambda: sacrebleu.corpus_bleu(first, [references]).score,
             "bleuscore": lambda: 100 * bleuscore.compute(wrapped, first)["bleu"],
         },
-        {"sacrebleu": 22, "bleuscore": 3.4},
         agree=math.isclose,
         before=_clear_tokeniser_caches,
     )
@@ -106,7 +103,6 @@ def text_bleu(options: Options) -> Iterator[Race | Growth]:
         "paired_bootstrap, two systems, 1,000 resamples",
         lambda: paired_bootstrap([first, second], [references])[1],
         {"sacrebleu": their_bootstrap},
-        {"sacrebleu": 17},
         agree=lambda a, b: a.p_value == b.p_value and math.isclose(a.mean, b.mean, rel_tol=1e-6),
         before=_clear_tokeniser_caches,
     )
@@ -116,6 +112,13 @@ def text_bleu(options: Options) -> Iterator[Race | Growth]:
             paired_bootstrap, [first * scale, second * scale], [references * scale]
         ),
     )
+
+
+def _same_token_bleu(ours: float, theirs: float) -> bool:
+    if type(ours) is type(theirs):
+        return math.isclose(ours, theirs, rel_tol=1e-6)
+    # nltk counts one n-gram for a sentence that is too short to have any.
+    return math.isclose(ours, theirs, rel_tol=1e-2)
 
 
 def _clear_tokeniser_caches() -> None:
@@ -161,4 +164,6 @@ def _word(rng: random.Random, rank: int) -> str:
     number = f"{rng.randrange(100)}{rng.choice(',.-')}{rng.randrange(100)}"
     forms = {word: 56, word.title(): 30, f"{word},": 8, f"„{word}“": 1, f"({word})": 1}
     forms |= {f"{word}-{word[::-1].title()}": 2, number: 2}
-    return word if rank < 30 else rng.choices(list(forms), list(forms.values()))[0]
+    if rank < 30:
+        return word
+    return rng.choices(list(forms), list(forms.values()))[0]

@@ -96,7 +96,7 @@ class _Rewound(io.RawIOBase):
 
 def _blocks(file: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
     head = file.read(4)  # enough to tell gzip, and then the encoding
-    stream = io.BufferedReader(_Rewound(head, file))
+    stream: io.BufferedReader = io.BufferedReader(_Rewound(head, file))
     if not head.startswith(_GZIP_START):
         yield from read_line_blocks(stream, name)
         return
