@@ -103,12 +103,11 @@ def _precisions(sums: Sequence[float], settings: Settings) -> list[float]:
         found, total = sums[order], sums[orders + order]
         if not total:
             break
-        if not found:
+        if not found and settings.smooth_method == "exp":
             misses += 1
-            if settings.smooth_method == "exp":
-                found = 0.5**misses
-            else:
-                found = settings.smooth_value or 0  # the floor, if there is one
+            found = 0.5**misses
+        elif not found:
+            found = settings.smooth_value or 0  # the floor, if there is one
         precisions.append(100 * found / total)
     return precisions
 
