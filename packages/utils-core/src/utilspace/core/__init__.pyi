@@ -4,16 +4,16 @@
 from ._metrics.numbers_dict import NumbersDict as NumbersDict
 from ._metrics.stats import Stats as Stats
 from ._metrics.text.bleu.scores import (
-    BleuScore as BleuScore,
     BleuStats as BleuStats,
     corpus_bleu as corpus_bleu,
     sentence_bleu as sentence_bleu,
 )
-from ._metrics.text.bootstrap import (
+from ._metrics.text.bleu.token_score import compute_bleu as compute_bleu
+from ._metrics.text.significance import (
     BootstrapResult as BootstrapResult,
     paired_bootstrap as paired_bootstrap,
 )
-from ._metrics.text.bleu.token_score import compute_bleu as compute_bleu
+from ._metrics.text.bleu.formula import BleuScore as BleuScore
 
 # Trees of arrays
 from ._trees.conversion import to_numpy as to_numpy
