@@ -129,7 +129,7 @@ def test_seed_all(backend):
     backend.face.seed_all(0)
     assert (random.random(), np.random.rand()) == (0.8444218515250481, 0.5488135039273248)
     for seed in -1, 2**32:
-        with pytest.raises(ValueError, match=f"between 0 and 2\\*\\*32 - 1, but it is {seed}"):
+        with pytest.raises(ValueError, match=f"between 0 and 2\\*\\*32 - 1, found {seed}"):
             backend.face.seed_all(seed)
 
 

@@ -123,7 +123,7 @@ def test_gradients_and_jit_pass_through():
         ("cpu:-1", RuntimeError, "found 'cpu:-1'"),
         ("", RuntimeError, "found ''"),
         ("abacus", RuntimeError, "abacus"),
-        (None, TypeError, "but it is None"),
+        (None, TypeError, "found None"),
     ],
 )
 def test_an_unknown_device_is_refused(device, error, message):

@@ -39,7 +39,7 @@ def test_filter_types_are_strings():
 
 
 def test_an_unknown_filter_type_is_refused():
-    with pytest.raises(ValueError, match=r"one of rank0_only, .* but it is 'nobody'"):
+    with pytest.raises(ValueError, match=r"one of rank0_only, .* found 'nobody'"):
         setup_logging("nobody")
 
 
@@ -153,7 +153,7 @@ def test_a_malformed_rank_changes_nothing(run):
         except ValueError as error:
             print(error, logging_configured())
     """
-    assert run(source, LOCAL_RANK="x") == ["LOCAL_RANK must be an integer, but it is 'x' False"]
+    assert run(source, LOCAL_RANK="x") == ["expected an integer in LOCAL_RANK, found 'x' False"]
 
 
 @pytest.mark.parametrize("name", ["args", "msg"])

@@ -45,17 +45,17 @@ def test_rank_and_size_come_from_one_launcher(environment, variables, expected):
     assert (get_rank(), get_world_size()) == expected
 
 
-@pytest.mark.parametrize(("variables", "found"), [("", "not set"), ("WORLD_SIZE=3", "3")])
+@pytest.mark.parametrize(("variables", "found"), [("", "it unset"), ("WORLD_SIZE=3", "3")])
 def test_a_size_that_does_not_hold_the_rank_is_refused(environment, variables, found):
     environment(f"RANK=3 SLURM_STEP_NUM_TASKS=8 {variables}")
     assert get_rank() == 3
-    with pytest.raises(ValueError, match=f"RANK is 3, so WORLD_SIZE .* it is {found}"):
+    with pytest.raises(ValueError, match=f"WORLD_SIZE .* than RANK=3, found {found}"):
         get_world_size()
 
 
 def test_a_malformed_variable_is_named(environment):
     environment("RANK=first")
-    with pytest.raises(ValueError, match="RANK must be an integer, but it is 'first'"):
+    with pytest.raises(ValueError, match="an integer in RANK, found 'first'"):
         get_rank()
 
 
@@ -79,6 +79,24 @@ def test_an_initialised_group_wins(environment, monkeypatch, name, initialised, 
 def test_a_half_imported_framework_has_no_group(environment, monkeypatch, name):
     monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
     assert (get_rank(), get_world_size()) == (0, 1)
+
+
+def test_a_rename_inside_jax_breaks_neither_logging_nor_the_rank(run_python):
+    source = """
+        import logging, sys, types
+        from utilspace.core import setup_logging
+        from utilspace.core.backend import get_rank, get_world_size
+
+        renamed = types.SimpleNamespace(connection=object(), process=5)
+        sys.modules["jax._src.distributed"] = types.SimpleNamespace(global_state=renamed)
+        sys.modules["jax.distributed"] = types.SimpleNamespace(is_initialized=lambda: True)
+        sys.modules["jax"] = jax = types.SimpleNamespace()
+        setup_logging()
+        logging.warning("logged without a call into the backend")
+        jax.process_index, jax.process_count = lambda: 5, lambda: 6
+        print(get_rank(), get_world_size())
+    """
+    assert run_python(source).endswith("logged without a call into the backend\n5 6\n")
 
 
 def test_no_framework_is_imported(run_python):

@@ -43,7 +43,7 @@ def test_a_prepared_script_on_rank_one(variable, arguments, talks):
 
 def test_a_bad_filter_variable_is_named(monkeypatch):
     monkeypatch.setenv("LOG_FILTER_TYPE", "nobody")
-    with pytest.raises(ValueError, match=r"LOG_FILTER_TYPE must be one of .* 'nobody'"):
+    with pytest.raises(ValueError, match=r"LOG_FILTER_TYPE to be one of .* 'nobody'"):
         prepare_cli_environment()
 
 

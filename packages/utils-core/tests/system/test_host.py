@@ -1,5 +1,4 @@
 import platform
-import socket
 import struct
 
 import pytest
@@ -14,9 +13,7 @@ def lsb_release(tmp_path, monkeypatch):
     return tmp_path / "lsb-release"
 
 
-def test_name_and_word_size(monkeypatch):
-    monkeypatch.setattr(socket, "gethostname", lambda: "node.example")
-    assert core.get_hostname() == "node.example"
+def test_word_size():
     assert core.is_64bit_platform() is (struct.calcsize("P") == 8)
 
 

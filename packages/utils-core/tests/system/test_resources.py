@@ -98,5 +98,5 @@ def test_the_thread_count_can_be_set(set_job):
     set_job(OLMO_NUM_THREADS=37)
     assert core.get_default_thread_count() == 37
     set_job(OLMO_NUM_THREADS="many")
-    with pytest.raises(ValueError, match=r"OLMO_NUM_THREADS .* 'many'"):
+    with pytest.raises(ValueError, match=r"OLMO_NUM_THREADS, found 'many'"):
         core.get_default_thread_count()

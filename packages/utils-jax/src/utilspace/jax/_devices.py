@@ -9,6 +9,8 @@ import jax
 
 from utilspace.core.backend import map_leaves
 
+from ._runtime import backend_is_started
+
 T = TypeVar("T")
 Device: TypeAlias = Any  # `jax.Device` is compiled, and has no type that checkers can use
 
@@ -20,11 +22,12 @@ def disable_gpu() -> None:
     already, but must not have computed or listed its devices yet: a GPU that is in use stays in
     use, with a `RuntimeWarning`.
     """
-    from jax._src import xla_bridge  # the public ways to ask would start a backend
-
     os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
     jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call, unused-ignore]
-    if xla_bridge.backends_are_initialized() and (backend := jax.default_backend()) != "cpu":
+    if not backend_is_started():
+        return
+    backend = jax.default_backend()
+    if backend != "cpu":
         message = f"JAX already runs on the {backend}; call disable_gpu() before it first computes"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
@@ -71,12 +74,14 @@ def move_to_device(o: T, device: Device | str, non_blocking: bool | None = None)
         >>> batch["ids"][0].device.platform, batch["split"]
         ('cpu', 'dev')
     """
-    target = _named_device(device) if isinstance(device, str) else device
+    target = device
+    if isinstance(device, str):
+        target = _named_device(device)
     if not isinstance(target, jax.Device):
-        raise TypeError(f"device must be a jax.Device or a name like 'gpu:0', but it is {device!r}")
+        raise TypeError(f"expected a jax.Device or a name like 'gpu:0', found {device!r}")
     copies = []
 
-    def move(leaf: Any) -> Any:
+    def move(leaf: object) -> object:
         if isinstance(leaf, jax.core.Tracer):
             return jax.device_put(leaf, target)
         if not isinstance(leaf, jax.Array) or leaf.devices() == {target}:
@@ -93,12 +98,16 @@ def move_to_device(o: T, device: Device | str, non_blocking: bool | None = None)
 
 
 def _named_device(name: str) -> Device:
-    if not (match := re.fullmatch(r"(\w+)(?::([0-9]+))?", name)):
+    match = re.fullmatch(r"(\w+)(?::([0-9]+))?", name)
+    if not match:
         raise RuntimeError(f"expected a device name like 'cpu' or 'gpu:0', found {name!r}")
-    devices = jax.local_devices(backend=match[1])
-    if match[2] is None:
+    platform, index = match.groups()
+    devices = jax.local_devices(backend=platform)
+    if index is None:
         default = get_default_device()
-        return default if default in devices else devices[0]
-    if int(match[2]) >= len(devices):
+        if default in devices:
+            return default
+        return devices[0]
+    if int(index) >= len(devices):
         raise RuntimeError(f"there is no device {name!r}: this process has only {len(devices)}")
-    return devices[int(match[2])]
+    return devices[int(index)]

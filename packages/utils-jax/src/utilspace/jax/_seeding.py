@@ -25,7 +25,7 @@ def seed_all(seed: int) -> jax.Array:
     """
     seed = operator.index(seed)
     if not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be between 0 and 2**32 - 1, but it is {seed}")
+        raise ValueError(f"expected a seed between 0 and 2**32 - 1, found {seed}")
     random.seed(seed)
     np.random.seed(seed)
     return jax.random.key(seed)

@@ -29,10 +29,14 @@ def get_default_device() -> torch.device:
     if not (dist.is_available() and dist.is_initialized()):
         if torch.cuda.is_available():
             return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        if torch.backends.mps.is_available():
+            return torch.device("mps")
+        return torch.device("cpu")
     backend = str(dist.get_backend())
     if backend == "undefined":  # none was asked for, so torch picks one by device
-        backend = "nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
+        backend = "gloo"
+        if torch.cuda.is_available() and dist.is_nccl_available():
+            backend = "nccl"
     if "nccl" in backend:
         return torch.device("cuda")
     if "gloo" in backend or "mpi" in backend:
@@ -59,23 +63,28 @@ def move_to_device(o: T, device: torch.device | str, non_blocking: bool | None =
         {'ids': [tensor(..., device='meta', size=(2,))], 'split': 'dev'}
     """
     target = torch.device(device)
-    to_cpu = target.type == "cpu"
     if non_blocking is None:
-        non_blocking = not to_cpu and target.type != "mps"
+        non_blocking = target.type not in ("cpu", "mps")
 
-    def move(leaf: Any) -> Any:
-        # Asking is much cheaper than a `to` that finds nothing to do.
-        if type(leaf) is Tensor or isinstance(leaf, Tensor):
-            if leaf.is_cpu if to_cpu else leaf.device == target:
+    def move(leaf: Any) -> object:
+        if isinstance(leaf, Tensor):
+            if _is_on(leaf, target):
                 return leaf
         elif not isinstance(leaf, PackedSequence):
             return leaf
         return leaf.to(target, non_blocking=non_blocking)
 
-    moved: T = move(o) if isinstance(o, Tensor) else map_leaves(move, o, is_leaf=_stays_whole)
+    moved: T = map_leaves(move, o, is_leaf=_stays_whole)
     return moved
 
 
+def _is_on(tensor: Tensor, device: torch.device) -> bool:
+    """Asking is much cheaper than a `to` that finds nothing to do."""
+    if device.type == "cpu":
+        return tensor.is_cpu
+    return tensor.device == device
+
+
 def _stays_whole(node: object) -> bool:
-    """The walk would enter these: one is a namedtuple, and the other may be a dataclass."""
+    """Keep the walk out of `PackedSequence`, a namedtuple, and of modules that are dataclasses."""
     return isinstance(node, (PackedSequence, torch.nn.Module))

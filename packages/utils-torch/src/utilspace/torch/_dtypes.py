@@ -30,8 +30,9 @@ def info_value_of_dtype(dtype: torch.dtype) -> torch.finfo | torch.iinfo:
     """
     if _checked(dtype) == torch.bool:
         raise TypeError("expected a float, complex or integer dtype, found torch.bool")
-    is_inexact = dtype.is_floating_point or dtype.is_complex
-    return torch.finfo(dtype) if is_inexact else torch.iinfo(dtype)
+    if dtype.is_floating_point or dtype.is_complex:
+        return torch.finfo(dtype)
+    return torch.iinfo(dtype)
 
 
 def min_value_of_dtype(dtype: torch.dtype) -> int | float:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from utilspace import core
 
@@ -35,7 +36,7 @@ def seed_all(seed: int) -> None:
     """
     seed = operator.index(seed)
     if not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be between 0 and 2**32 - 1, but it is {seed}")
+        raise ValueError(f"expected a seed between 0 and 2**32 - 1, found {seed}")
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
@@ -66,7 +67,7 @@ def get_rng_state() -> dict[str, Any]:
             "version": version,
             "words": np.array(words, np.uint32),
             "has_gauss": gauss is not None,
-            "gauss": 0.0 if gauss is None else gauss,
+            "gauss": gauss or 0.0,
         },
         "numpy": np.random.get_state(legacy=False),
         "torch": {"cpu": torch.get_rng_state(), **devices},
@@ -125,7 +126,9 @@ def isolate_rng() -> Iterator[None]:
 
 def _restore(state: Mapping[str, Any]) -> None:
     python = state["python"]
-    gauss = float(python["gauss"]) if python["has_gauss"] else None
+    gauss = None
+    if python["has_gauss"]:
+        gauss = float(python["gauss"])
     random.setstate((int(python["version"]), tuple(python["words"].tolist()), gauss))
     np.random.set_state(state["numpy"])
     torch.set_rng_state(_as_bytes(state["torch"]["cpu"]))
@@ -134,14 +137,24 @@ def _restore(state: Mapping[str, Any]) -> None:
             getattr(torch, kind).set_rng_state(_as_bytes(saved), i)
 
 
-def _as_bytes(saved: Any) -> torch.Tensor:
+def _as_bytes(saved: ArrayLike) -> torch.Tensor:
     """Copy to the CPU, whatever torch's default device; NumPy's array may be read-only."""
     return torch.from_numpy(np.asarray(saved).copy())
 
 
 def _device_count(kind: str) -> int:
     module = getattr(torch, kind)
-    if module._is_in_bad_fork():  # a DataLoader worker, where the parent's GPU is unusable
+    if _is_in_bad_fork(module):
         return 0
     # `torch.mps` counts only what is usable, and in torch 2.4 has no `is_available`.
-    return int(module.device_count()) if kind == "mps" or module.is_available() else 0
+    if kind != "mps" and not module.is_available():
+        return 0
+    return int(module.device_count())
+
+
+def _is_in_bad_fork(module: object) -> bool:
+    """Tell whether this process was forked from one that had started the accelerator."""
+    check = getattr(module, "_is_in_bad_fork", None)
+    if check is None:  # it is private; loader workers are the forks that matter
+        return torch.utils.data.get_worker_info() is not None
+    return bool(check())

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torch import Tensor
 from utilspace.core.backend import split_branch
 
 
-def apply_to_tensors(fn: Callable[[Tensor], object], container: Any) -> None:
+def apply_to_tensors(fn: Callable[[Tensor], object], container: object) -> None:
     """Call a function on each tensor in a container, depth first and once per occurrence.
 
     It enters what `tree_map` enters, and also sets, the keys of mappings (each before its
@@ -30,12 +29,15 @@ def apply_to_tensors(fn: Callable[[Tensor], object], container: Any) -> None:
             apply_to_tensors(fn, child)
 
 
-def _children(node: object) -> Iterable[Any]:
+def _children(node: object) -> Iterable[object]:
     if isinstance(node, Mapping):
         return node.items()
-    if branch := split_branch(node):
+    branch = split_branch(node)
+    if branch is not None:
         return branch.children
-    return node if isinstance(node, set | frozenset | Iterator) else ()
+    if isinstance(node, set | frozenset | Iterator):
+        return node
+    return ()
 
 
 def same_storage(x: Tensor, y: Tensor) -> bool:
@@ -64,20 +66,22 @@ def same_storage(x: Tensor, y: Tensor) -> bool:
         return any(same_storage(p, q) for p in parts_x or [x] for q in parts_y or [y])
     if start_a > start_b:
         a, b, start_a, start_b = b, a, start_b, start_a
-    # Meta storages have a size, but their address is 0.
-    return (
-        start_a > 0 and start_b < start_a + a.nbytes() and b.nbytes() > 0 and a.device == b.device
-    )
+    if start_a == 0:  # meta storages have a size, but no address
+        return False
+    return start_b < start_a + a.nbytes() and b.nbytes() > 0 and a.device == b.device
 
 
 def _parts(tensor: Tensor) -> list[Tensor] | None:
     """Return the tensors that hold the values of a sparse or wrapper tensor."""
-    if flatten := getattr(tensor, "__tensor_flatten__", None):
-        inner = (getattr(tensor, name) for name in flatten()[0])
+    if hasattr(tensor, "__tensor_flatten__"):
+        names, _ = tensor.__tensor_flatten__()
+        inner = [getattr(tensor, name) for name in names]
         return [part for part in inner if isinstance(part, Tensor)]
     if tensor.is_sparse:
         return [tensor._values()]  # `values` would refuse one that is not coalesced
-    return [tensor.values()] if str(tensor.layout).startswith("torch.sparse") else None
+    if str(tensor.layout).startswith("torch.sparse"):
+        return [tensor.values()]
+    return None
 
 
 def mark_dynamic(x: Tensor, dim: int | Sequence[int], strict: bool = True) -> None:
@@ -104,9 +108,15 @@ def mark_dynamic(x: Tensor, dim: int | Sequence[int], strict: bool = True) -> No
 
 
 def _mark(x: Tensor, dim: int | Sequence[int], strict: bool) -> None:
-    indices = list(map(operator.index, dim if isinstance(dim, Iterable) else [dim]))
+    if isinstance(dim, Iterable):
+        indices = [operator.index(index) for index in dim]
+    else:
+        indices = [operator.index(dim)]
     if not all(-x.ndim <= index < x.ndim for index in indices):
-        raise IndexError(f"dim is {dim}, but the tensor has the shape {tuple(x.shape)}")
-    mark = torch._dynamo.mark_dynamic if strict else torch._dynamo.maybe_mark_dynamic
+        raise IndexError(f"expected a dimension of the shape {tuple(x.shape)}, found dim={dim}")
     for index in indices:
-        mark(x, index % x.ndim)  # torch ignores a negative one
+        index %= x.ndim  # torch ignores a negative one
+        if strict:
+            torch._dynamo.mark_dynamic(x, index)
+        else:
+            torch._dynamo.maybe_mark_dynamic(x, index)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .lookup import get_local_rank, get_rank
+from .lookup import get_local_rank, peek_rank
 
 _LINE = (
     "%(asctime)s.%(msecs)03d\t%(hostname)s:%(local_rank)s\t"
@@ -70,7 +70,8 @@ def setup_logging(
     # A malformed rank variable fails here, before anything has changed.
     for name in _process_fields():
         _extra_fields.pop(name, None)
-    if not isinstance(factory := logging.getLogRecordFactory(), _RecordFactory):
+    factory = logging.getLogRecordFactory()
+    if not isinstance(factory, _RecordFactory):
         logging.setLogRecordFactory(_RecordFactory(factory))
 
     handler = logging.StreamHandler(sys.stdout)
@@ -88,7 +89,7 @@ def logging_configured() -> bool:
     return _is_set_up or bool(logging.getLogger().handlers)
 
 
-def log_extra_field(field_name: str, field_value: Any) -> None:
+def log_extra_field(field_name: str, field_value: object) -> None:
     """Give each new log record an attribute, once `setup_logging` has run.
 
     The field shows only where a formatter asks for it, as in `%(run_id)s`. Setting `hostname`,
@@ -137,7 +138,10 @@ def log_once(
         shard 3 is empty
         shard 4 is empty
     """
-    if logger.isEnabledFor(level) and next(_sightings(logger, level, str(msg), repr(args))) == 0:
+    if not logger.isEnabledFor(level):
+        return
+    earlier_calls = next(_call_counter(logger, level, str(msg), repr(args)))
+    if earlier_calls == 0:
         kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1  # name the caller's line
         logger.log(level, msg, *args, **kwargs)
 
@@ -148,11 +152,12 @@ def as_filter_type(value: str, source: str) -> LogFilterType:
         return LogFilterType(value)
     except ValueError:
         choices = ", ".join(LogFilterType)
-        raise ValueError(f"{source} must be one of {choices}, but it is {value!r}") from None
+        raise ValueError(f"expected {source} to be one of {choices}, found {value!r}") from None
 
 
 @functools.lru_cache(maxsize=10_000)
-def _sightings(*message: object) -> Iterator[int]:
+def _call_counter(*message: object) -> Iterator[int]:
+    """Return the counter of this message. Its `next` is atomic, so threads need no lock."""
     return itertools.count()
 
 
@@ -162,7 +167,7 @@ class _RecordFactory:
     def __init__(self, inner: Callable[..., logging.LogRecord]) -> None:
         self._inner = inner
 
-    def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
+    def __call__(self, *args: object, **kwargs: object) -> logging.LogRecord:
         record = self._inner(*args, **kwargs)
         vars(record).update(_process_fields() | _extra_fields)
         return record
@@ -172,7 +177,7 @@ def _process_fields() -> dict[str, object]:
     return {
         "hostname": socket.gethostname(),
         "local_rank": get_local_rank(),
-        "global_rank": get_rank(),
+        "global_rank": peek_rank(),
     }
 
 
@@ -182,5 +187,8 @@ def _is_shown(filter_type: LogFilterType, record: logging.LogRecord) -> bool:
         fields.update(_process_fields() | _extra_fields | fields)  # our factory was bypassed
     if record.levelno > logging.INFO or filter_type is LogFilterType.all_ranks:
         return True
-    rank = fields["global_rank" if filter_type is LogFilterType.rank0_only else "local_rank"]
+    if filter_type is LogFilterType.rank0_only:
+        rank = fields["global_rank"]
+    else:
+        rank = fields["local_rank"]
     return rank in (0, "0")  # an override may come straight from the environment

@@ -1,7 +1,15 @@
-"""Which process of a distributed job this is. Nothing here imports or starts a framework."""
+"""Which process of a distributed job this is. Nothing here imports a framework."""
 
 import os
 import sys
+
+
+class _Group:
+    """This process's place in a group. Importing `NamedTuple` would slow down `get_rank`."""
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank = rank
+        self.size = size
 
 
 def get_rank() -> int:
@@ -18,7 +26,18 @@ def get_rank() -> int:
         >>> 0 <= get_rank() < get_world_size()
         True
     """
-    return (_group() or _launcher())[0]
+    group = _group() or _jax_backend_group()
+    if group is not None:
+        return group.rank
+    return _launcher()[0]
+
+
+def peek_rank() -> int:
+    """Return the rank without ever calling into JAX, which logs while it holds its own locks."""
+    group = _group()
+    if group is not None:
+        return group.rank
+    return _launcher()[0]
 
 
 def get_world_size() -> int:
@@ -36,22 +55,25 @@ def get_world_size() -> int:
         >>> get_world_size() >= 1
         True
     """
-    if group := _group():
-        return group[1]
+    group = _group() or _jax_backend_group()
+    if group is not None:
+        return group.size
     rank, source = _launcher()
     if source == "RANK":
         variable = "WORLD_SIZE"
     elif source == "SLURM_PROCID":
         # A batch script has rank 0 and SLURM_NTASKS too, but only `srun` makes a step.
-        maybe_batch = rank == 0 or "SLURM_STEP_NUM_TASKS" in os.environ
-        variable = "SLURM_STEP_NUM_TASKS" if maybe_batch else "SLURM_NTASKS"
+        if rank == 0 or "SLURM_STEP_NUM_TASKS" in os.environ:
+            variable = "SLURM_STEP_NUM_TASKS"
+        else:
+            variable = "SLURM_NTASKS"
     else:
         return 1
     size = _number(variable) or 1
     if rank >= size:
         raise ValueError(
-            f"{source} is {rank}, so {variable} must be greater than that, "
-            f"but it is {os.environ.get(variable) or 'not set'}"
+            f"expected {variable} to be greater than {source}={rank}, "
+            f"found {os.environ.get(variable) or 'it unset'}"
         )
     return size
 
@@ -61,31 +83,57 @@ def get_local_rank() -> int:
     return _number("LOCAL_RANK") or 0
 
 
-def _group() -> tuple[int, int] | None:
-    """Return the rank and size of an initialised group."""
-    # A log record may ask while a framework is half imported, hence each `getattr`.
+def _group() -> _Group | None:
+    return _torch_group() or _jax_group()
+
+
+def _torch_group() -> _Group | None:
     dist = sys.modules.get("torch.distributed")
-    if dist and getattr(dist, "is_initialized", bool)():
-        return dist.get_rank(), dist.get_world_size()
-    # The public `jax.process_index` would start a backend, and rule out a later `initialize`.
-    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
-    if state and state.client is not None:
-        return state.process_id, state.num_processes
-    return None
+    # A log record may ask while torch is half imported.
+    if dist is None or not hasattr(dist, "is_initialized") or not dist.is_initialized():
+        return None
+    return _Group(dist.get_rank(), dist.get_world_size())
+
+
+def _jax_group() -> _Group | None:
+    """Read JAX's private state, since the public `jax.process_index` starts a backend."""
+    try:
+        state = sys.modules["jax._src.distributed"].global_state
+        if state.client is None:
+            return None
+        return _Group(state.process_id, state.num_processes)
+    except (AttributeError, KeyError):  # JAX is not imported, is half imported, or has changed
+        return None
+
+
+def _jax_backend_group() -> _Group | None:
+    """Ask JAX's public API, for a release in which `_jax_group` no longer finds the state."""
+    distributed = sys.modules.get("jax.distributed")
+    if distributed is None or not hasattr(distributed, "is_initialized"):
+        return None
+    if not distributed.is_initialized():
+        return None
+    jax = sys.modules["jax"]
+    return _Group(jax.process_index(), jax.process_count())
 
 
 def _launcher() -> tuple[int, str | None]:
     """Return the rank that the environment gives, and the variable that gives it."""
     for variable in ("RANK", "SLURM_PROCID"):
-        if (rank := _number(variable)) is not None:
+        rank = _number(variable)
+        if rank is not None:
             return rank, variable
     return 0, None
 
 
 def _number(variable: str) -> int | None:
     text = os.environ.get(variable, "").strip()
+    if not text:
+        return None
     try:
-        number = int(text or -1)  # some launchers write -1 for "not distributed"
+        number = int(text)
     except ValueError:
-        raise ValueError(f"{variable} must be an integer, but it is {text!r}") from None
-    return number if number >= 0 else None
+        raise ValueError(f"expected an integer in {variable}, found {text!r}") from None
+    if number < 0:  # some launchers write -1 for "not distributed"
+        return None
+    return number

@@ -4,6 +4,7 @@
 Whatever is absent, unreadable or malformed sets no limit.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -38,7 +39,7 @@ def cpu_limit(root: str = "") -> int | None:
             numbers = _numbers(f"{folder}/cpu.cfs_quota_us", f"{folder}/cpu.cfs_period_us")
         if len(numbers) == 2:  # "max" and -1 are not among them
             quota, period = numbers
-            shares.append(-(-quota // period))
+            shares.append(math.ceil(quota / period))
     return min(shares, default=None)
 
 
@@ -50,19 +51,20 @@ def memory_limit(root: str = "") -> int | None:
             limits += _numbers(f"{folder}/memory.max")
         else:
             limits += _numbers(f"{folder}/memory.limit_in_bytes")
-            # This entry covers ancestors that lie above the mount, out of sight.
+            # This entry includes the limits of ancestors that a container does not mount.
             limits += _numbers(f"{folder}/memory.stat", key="hierarchical_memory_limit ")
     return min((limit for limit in limits if limit < _UNLIMITED_MEMORY), default=None)
 
 
 def _folders(controller: str, root: str) -> Iterator[tuple[int, str]]:
-    """Yield the version and folder of our group, and of each ancestor in sight: all bind."""
+    """Yield the version and folder of our cgroup and its ancestors, whose limits apply too."""
     groups = _own_groups(root)
     for mount in _mounts(root) or _USUAL_MOUNTS:
         for version, hierarchy in (1, controller), (2, _UNIFIED):
             if hierarchy not in mount.controllers or hierarchy not in groups:
                 continue
-            top, ours = _names(mount.group), _names(groups[hierarchy])
+            top = _names(mount.group)
+            ours = _names(groups[hierarchy])
             below = ours[len(top) :]
             if ours[: len(top)] == top and ".." not in below:
                 for depth in range(len(below) + 1):
@@ -71,17 +73,28 @@ def _folders(controller: str, root: str) -> Iterator[tuple[int, str]]:
 
 def _own_groups(root: str) -> dict[str, str]:
     """Map each controller to our group, from lines such as "4:cpu,cpuacct:/job"."""
-    rows = (line.split(":", 2) for line in optional_file_lines(f"{root}/proc/self/cgroup"))
-    return {name: row[2] for row in rows if len(row) == 3 for name in row[1].split(",")}
+    groups = {}
+    for line in optional_file_lines(f"{root}/proc/self/cgroup"):
+        fields = line.split(":", 2)
+        if len(fields) == 3:
+            _, controllers, group = fields
+            groups.update(dict.fromkeys(controllers.split(","), group))
+    return groups
 
 
 def _mounts(root: str) -> list[_Mount]:
     mounts = []
     for line in optional_file_lines(f"{root}/proc/self/mountinfo"):
         # ID PARENT DEVICE GROUP POINT ... - TYPE SOURCE OPTIONS
-        if found := re.fullmatch(r"(?:\S+ ){3}(\S+) (\S+) .*- cgroup(2?) \S* (\S+)", line):
-            controllers = [_UNIFIED] if found[3] else found[4].split(",")
-            mounts.append(_Mount(controllers, _unescape(found[1]), _unescape(found[2])))
+        found = re.fullmatch(r"(?:\S+ ){3}(\S+) (\S+) .*- (cgroup2?) \S* (\S+)", line)
+        if not found:
+            continue
+        group, point, filesystem, options = found.groups()
+        if filesystem == "cgroup2":
+            controllers = [_UNIFIED]
+        else:
+            controllers = options.split(",")
+        mounts.append(_Mount(controllers, _unescape(group), _unescape(point)))
     return mounts
 
 
@@ -95,5 +108,9 @@ def _names(group: str) -> list[str]:
 
 def _numbers(*paths: str, key: str = "") -> list[int]:
     """Return the positive integers on those lines of the files that start with `key`."""
-    lines = (line for path in paths for line in optional_file_lines(path) if line.startswith(key))
-    return [int(word) for line in lines for word in line.split() if word.isdecimal() and int(word)]
+    words = []
+    for path in paths:
+        for line in optional_file_lines(path):
+            if line.startswith(key):
+                words += line.split()
+    return [int(word) for word in words if word.isdecimal() and int(word) > 0]

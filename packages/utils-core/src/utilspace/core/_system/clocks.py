@@ -1,7 +1,7 @@
 """Measuring time, and waiting for something to happen."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 
 class StopWatch:
@@ -46,14 +46,25 @@ def wait_for(condition: Callable[[], object], description: str, timeout: float =
         Traceback (most recent call last):
         TimeoutError: timed out waiting for rank 0
     """
-    deadline = time.monotonic() + timeout
-    pause = 0.001
-    while True:
-        # Read first: an answer that took long to come may already be out of date.
-        in_time = time.monotonic() < deadline
+    for _ in backoff(timeout, longest_pause=0.1):
         if condition():
             return
-        if not in_time:
-            raise TimeoutError(f"timed out {description}")
-        time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
-        pause = min(2 * pause, 0.1)
+    raise TimeoutError(f"timed out {description}")
+
+
+def backoff(timeout: float, *, longest_pause: float) -> Iterator[float]:
+    """Pace a retry loop: yield the seconds waited so far, once for each attempt.
+
+    The first attempt comes at once, and the pauses double from a millisecond. The last attempt
+    starts after the timeout, since the answer of a slow one may already be out of date.
+    """
+    start = time.monotonic()
+    pause = 0.001
+    while True:
+        waited = time.monotonic() - start
+        yield waited
+        if not waited < timeout:
+            return
+        time_left = start + timeout - time.monotonic()
+        time.sleep(max(0.0, min(pause, time_left)))
+        pause = min(2 * pause, longest_pause)

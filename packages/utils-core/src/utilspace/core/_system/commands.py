@@ -43,12 +43,12 @@ def query(argv: Sequence[StrPath], *, timeout: float, env: Mapping[str, str] | N
         start_new_session=True,
     )
     try:
-        output, complaints = process.communicate(timeout=timeout)
+        output, errors = process.communicate(timeout=timeout)
     except BaseException:
-        _abandon(process)
+        _kill_group(process)
         raise
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, argv, output, complaints)
+        raise subprocess.CalledProcessError(process.returncode, argv, output, errors)
     return output
 
 
@@ -103,7 +103,9 @@ def sys_exec_out(*args: StrPath, **kwargs: Any) -> str:
     if any(kwargs.get(option) for option in ("text", "universal_newlines", "errors")):
         kwargs["encoding"] = kwargs.get("encoding") or "utf-8"
     output = run_command(_command(args, kwargs), stdout=subprocess.PIPE, **kwargs).stdout
-    return output if isinstance(output, str) else str(output, "utf-8")
+    if isinstance(output, str):
+        return output
+    return str(output, "utf-8")
 
 
 def sys_exec_ret_code(*args: StrPath, valid: Container[int] | None = (0, 1), **kwargs: Any) -> int:
@@ -140,21 +142,28 @@ def which(program: StrPath) -> str | None:
 
 def find_program(program: StrPath, folders: Sequence[str]) -> str | None:
     """Return the first executable regular file of that name in the folders, or None."""
-    hits = (shutil.which(os.fspath(program), path=folder or os.curdir) for folder in folders)
-    return next((hit for hit in hits if hit and os.path.isfile(hit)), None)
+    for folder in folders:
+        path = shutil.which(os.fspath(program), path=folder or os.curdir)
+        if path and os.path.isfile(path):
+            return path
+    return None
 
 
-def _command(args: Sequence[StrPath], options: Mapping[str, Any]) -> str | Sequence[StrPath]:
+def _command(args: Sequence[StrPath], options: Mapping[str, object]) -> str | Sequence[StrPath]:
     if not args:
         raise TypeError("expected a program and its arguments, found no positional argument")
-    return os.fspath(args[0]) if options.get("shell") and len(args) == 1 else args
+    if options.get("shell") and len(args) == 1:
+        return os.fspath(args[0])
+    return args
 
 
 def _readable(output: str | bytes | None) -> str | None:
-    return output.decode("utf-8", "replace") if isinstance(output, bytes) else output
+    if isinstance(output, bytes):
+        return output.decode("utf-8", "replace")
+    return output
 
 
-def _abandon(process: subprocess.Popen[str]) -> None:
+def _kill_group(process: subprocess.Popen[str]) -> None:
     with contextlib.suppress(OSError):
         if sys.platform == "win32":  # pragma: no cover
             process.kill()

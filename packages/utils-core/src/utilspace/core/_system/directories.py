@@ -39,9 +39,18 @@ def get_temp_dir(*, with_username: bool = True) -> str:
         ...     get_temp_dir(with_username=False)
         '/scratch'
     """
-    default = "/var/tmp" if os.path.exists("/var/tmp") else "/tmp"
-    folder = next(filter(None, map(os.environ.get, TEMP_VARIABLES)), default)
-    return os.path.join(folder, get_login_username()) if with_username else folder
+    if with_username:
+        return os.path.join(_shared_temp_dir(), get_login_username())
+    return _shared_temp_dir()
+
+
+def _shared_temp_dir() -> str:
+    for variable in TEMP_VARIABLES:
+        if os.environ.get(variable):
+            return os.environ[variable]
+    if os.path.exists("/var/tmp"):
+        return "/var/tmp"
+    return "/tmp"
 
 
 def get_cache_dir() -> str:
@@ -50,7 +59,7 @@ def get_cache_dir() -> str:
 
 
 def maybe_make_dirs(dirname: StrPath) -> None:
-    """Create a directory and its parents, unless it exists or another process is quicker.
+    """Create a directory and its parents, unless it exists or another process creates it first.
 
     This is `os.makedirs(dirname, exist_ok=True)`.
 

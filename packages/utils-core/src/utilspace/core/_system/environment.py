@@ -19,7 +19,9 @@ _Words = str | Sequence[str | Callable[[], str]]
 def count_in_env(name: str) -> int:
     """Return the positive integer in a variable (the first, of a list), or 0 if there is none."""
     text = os.environ.get(name, "").partition(",")[0].strip()
-    return int(text) if text.isdecimal() else 0
+    if not text.isdecimal():
+        return 0
+    return int(text)
 
 
 def set_env_var(name: str, value: str, override: bool = False, secret: bool = False) -> None:
@@ -39,7 +41,10 @@ def set_env_var(name: str, value: str, override: bool = False, secret: bool = Fa
     old = os.environ.get(name)
     if old is None or override:
         os.environ[name] = value
-    before, after = ("****", "****") if secret else (repr(old), repr(value))
+    if secret:
+        before = after = "****"
+    else:
+        before, after = repr(old), repr(value)
     if old is None:
         level, text = logging.INFO, f"Set {name} to {after}"
     elif old == value:
@@ -98,7 +103,7 @@ def cleanup_env_var_path(env_var: str, path_prefix: StrPath) -> None:
         '/opt/ab'
     """
     if not os.fspath(path_prefix):
-        raise ValueError(f"path_prefix must name the directory to remove from {env_var}, not ''")
+        raise ValueError(f"expected path_prefix, a directory to remove from {env_var}, found ''")
     if env_var not in os.environ:
         return
     kept = []
@@ -121,7 +126,9 @@ def eval_shell_env(token: str) -> str:
         ('r7', 'out-$RUN')
     """
     name = _variable_in(token)
-    return os.environ.get(name, "") if name else token
+    if not name:
+        return token
+    return os.environ.get(name, "")
 
 
 def eval_shell_str(s: _Words | Callable[[], _Words]) -> list[str]:
@@ -143,10 +150,11 @@ def eval_shell_str(s: _Words | Callable[[], _Words]) -> list[str]:
         ...     eval_shell_str("cc $FLAGS --out=$FLAGS")
         ['cc', '-O2', '-I', 'my dir', '--out=$FLAGS']
     """
-    words = s() if callable(s) else s
-    if not isinstance(words, str | list | tuple):
-        raise TypeError(f"expected a string, a list or a tuple, found {type(words).__name__}")
-    return list(_arguments(words, within=()))
+    if callable(s):
+        s = s()
+    if not isinstance(s, str | list | tuple):
+        raise TypeError(f"expected a string, a list or a tuple, found {type(s).__name__}")
+    return list(_arguments(s, within=()))
 
 
 def expand_env_vars(s: str) -> str:
@@ -168,16 +176,23 @@ def expand_env_vars(s: str) -> str:
 
 def _variable_in(token: str) -> str | None:
     """Return the name that a whole token refers to. One such as `my-var` counts if it is set."""
-    if found := _VARIABLE.fullmatch(token):
+    found = _VARIABLE.fullmatch(token)
+    if found:
         return found[1] or found[2]
-    return token[1:] if token.startswith("$") and token[1:] in os.environ else None
+    if token.startswith("$") and token[1:] in os.environ:
+        return token[1:]
+    return None
 
 
 def _arguments(words: _Words, within: tuple[str, ...]) -> Iterator[str]:
-    for item in _split(words, within) if isinstance(words, str) else words:
-        word = item() if callable(item) else item
+    """Yield the expanded arguments. `within` holds the variables that are being expanded."""
+    if isinstance(words, str):
+        words = _split(words, within)
+    for word in words:
+        if callable(word):
+            word = word()
         if not isinstance(word, str):
-            raise TypeError(f"an argument must be a string, found {word!r}")
+            raise TypeError(f"expected each argument to be a string, found {word!r}")
         if not _variable_in(word):
             yield word
         elif word in within:
@@ -190,8 +205,9 @@ def _split(text: str, within: tuple[str, ...]) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
-        where = f"the value of {within[-1]}" if within else repr(text)
-        raise ValueError(f"cannot split {where}: {error}") from None
+        if within:
+            raise ValueError(f"cannot split the value of {within[-1]}: {error}") from None
+        raise ValueError(f"cannot split {text!r}: {error}") from None
 
 
 def _value(found: re.Match[str]) -> str:

@@ -27,7 +27,7 @@ def git_commit_rev(
     if not length:
         return _resolve(commit, git_dir, "--short")
     if length < 0:
-        raise ValueError(f"length must be a positive number of digits, not {length}")
+        raise ValueError(f"expected length to be a positive number of digits, found {length}")
     return _resolve(commit, git_dir)[:length]
 
 
@@ -64,14 +64,18 @@ def git_describe_head_version(git_dir: StrPath = ".") -> str:
         subprocess.CalledProcessError: There is no repository, or it has no commit.
     """
     version = f"{git_commit_date(git_dir=git_dir)}--git-{git_commit_rev(git_dir=git_dir)}"
-    return f"{version}-dirty" if git_is_dirty(git_dir) else version
+    if git_is_dirty(git_dir):
+        version += "-dirty"
+    return version
 
 
 def _resolve(commit: str | None, git_dir: StrPath, *options: str) -> str:
-    commit = "HEAD" if commit is None else commit
+    if commit is None:
+        commit = "HEAD"
     # ":/text" searches commit messages, and would take the suffix for part of the text.
-    peeled = commit if commit.startswith(":/") else f"{commit}^{{commit}}"
-    return _git(git_dir, "rev-parse", "--verify", *options, peeled)
+    if not commit.startswith(":/"):
+        commit += "^{commit}"  # a tag's commit rather than the tag object
+    return _git(git_dir, "rev-parse", "--verify", *options, commit)
 
 
 def _git(git_dir: StrPath, *args: str) -> str:

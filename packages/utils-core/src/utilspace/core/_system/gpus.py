@@ -23,7 +23,9 @@ class Gpu(NamedTuple):
 def installed_gpus() -> list[Gpu]:
     """Return all cards of the machine, hidden ones too."""
     program = which("nvidia-smi")
-    return _listing(program) if program else []
+    if program is None:
+        return []
+    return _listing(program)
 
 
 def visible_names(gpus: list[Gpu]) -> list[str]:
@@ -43,21 +45,28 @@ def visible_names(gpus: list[Gpu]) -> list[str]:
 def _device(item: str, gpus: list[Gpu]) -> tuple[str, str]:
     """Return the UUID and name of the one device that an item stands for, else empty texts."""
     if item.startswith("MIG-"):
-        cards = (gpu.name for gpu in gpus if any(uuid.startswith(item) for uuid in gpu.slices))
-        return item, next(cards, "MIG device")
+        for gpu in gpus:
+            if any(uuid.startswith(item) for uuid in gpu.slices):
+                return item, gpu.name
+        return item, "MIG device"
     if item.isdecimal():
         matches = [gpu for gpu in gpus if gpu.number == int(item)]
     else:
         matches = [gpu for gpu in gpus if item.startswith("GPU-") and gpu.uuid.startswith(item)]
-    return (matches[0].uuid, matches[0].name) if len(matches) == 1 else ("", "")
+    if len(matches) != 1:
+        return "", ""
+    return matches[0].uuid, matches[0].name
 
 
 @functools.cache
 def _listing(program: str) -> list[Gpu]:
     gpus: list[Gpu] = []
-    for line in (try_query([program, "-L"], timeout=_TIMEOUT) or "").splitlines():
-        if card := re.match(r"GPU (\d+): (.*) \(UUID: (.*)\)", line):
+    output = try_query([program, "-L"], timeout=_TIMEOUT) or ""
+    for line in output.splitlines():
+        card = re.match(r"GPU (\d+): (.*) \(UUID: (.*)\)", line)
+        instance = re.match(r"\s+MIG .*\(UUID: (.*)\)", line)
+        if card:
             gpus.append(Gpu(int(card[1]), card[2], card[3], []))
-        elif gpus and (part := re.match(r"\s+MIG .*\(UUID: (.*)\)", line)):
-            gpus[-1].slices.append(part[1])
+        elif instance and gpus:
+            gpus[-1].slices.append(instance[1])
     return gpus

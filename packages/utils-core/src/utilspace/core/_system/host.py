@@ -3,6 +3,7 @@
 import platform
 import socket
 import sys
+from contextlib import suppress
 
 from .system_files import optional_file_lines, system_file_lines
 
@@ -41,22 +42,29 @@ def get_lsb_release() -> dict[str, str]:
     Raises:
         FileNotFoundError: There is no such file.
     """
-    rows = (line.strip().partition("=") for line in system_file_lines(_LSB_RELEASE))
-    return {
-        key.strip(): value.strip().strip('"')
-        for key, equals, value in rows
-        if equals and not key.startswith("#")
-    }
+    entries = {}
+    for line in system_file_lines(_LSB_RELEASE):
+        key, equals, value = line.strip().partition("=")
+        if equals and not key.startswith("#"):
+            entries[key.strip()] = value.strip().strip('"')
+    return entries
 
 
 def get_ubuntu_major_version() -> int | None:
     """Return 22 on Ubuntu 22.04, and so on; None on any other system, derived ones included."""
-    try:
-        facts, name, version = get_lsb_release(), "DISTRIB_ID", "DISTRIB_RELEASE"
-    except OSError:
-        try:
-            facts, name, version = platform.freedesktop_os_release(), "ID", "VERSION_ID"
-        except OSError:
-            return None
-    major = facts.get(version, "").partition(".")[0]
-    return int(major) if facts.get(name, "").lower() == "ubuntu" and major.isdecimal() else None
+    name, version = _distribution()
+    major = version.partition(".")[0]
+    if name.lower() == "ubuntu" and major.isdecimal():
+        return int(major)
+    return None
+
+
+def _distribution() -> tuple[str, str]:
+    """Return the name and version of the Linux distribution, or empty texts."""
+    with suppress(OSError):
+        release = get_lsb_release()
+        return release.get("DISTRIB_ID", ""), release.get("DISTRIB_RELEASE", "")
+    with suppress(OSError):
+        release = platform.freedesktop_os_release()
+        return release.get("ID", ""), release.get("VERSION_ID", "")
+    return "", ""

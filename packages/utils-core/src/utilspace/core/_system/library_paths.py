@@ -42,8 +42,10 @@ def get_ld_paths() -> list[str]:
     They are those of `LD_LIBRARY_PATH` (where an empty item means "."), those of
     /etc/ld.so.conf, then /lib, /usr/lib, /lib64 and /usr/lib64.
     """
+    paths = []
     variable = os.environ.get("LD_LIBRARY_PATH")
-    paths = [item or "." for item in variable.split(":")] if variable else []
+    if variable:
+        paths += [item or "." for item in variable.split(":")]
     with suppress(OSError):
         paths += parse_ld_conf_file(_LD_CONF)
     return [*paths, "/lib", "/usr/lib", "/lib64", "/usr/lib64"]
@@ -58,8 +60,11 @@ def find_lib(lib_name: str) -> str | None:
         >>> find_lib("no-such-library") is None
         True
     """
-    candidates = (os.path.join(folder, make_dll_name(lib_name)) for folder in get_ld_paths())
-    return next(filter(os.path.isfile, candidates), None)
+    for folder in get_ld_paths():
+        path = os.path.join(folder, make_dll_name(lib_name))
+        if os.path.isfile(path):
+            return path
+    return None
 
 
 def _configured(path: str, within: frozenset[str]) -> Iterator[str]:

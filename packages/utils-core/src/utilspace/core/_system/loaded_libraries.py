@@ -19,10 +19,12 @@ def collect_proc_maps_exec_files() -> list[str]:
     Raises:
         FileNotFoundError: The system has no /proc.
     """
-    # ADDRESSES PERMISSIONS OFFSET DEVICE INODE [PATH]
-    rows = (line.split(maxsplit=5) for line in system_file_lines(_MAPS))
-    paths = dict.fromkeys(row[5] for row in rows if len(row) == 6 and "x" in row[1])
-    return [path for path in paths if os.path.isabs(path) and os.path.isfile(path)]
+    paths = []
+    for line in system_file_lines(_MAPS):
+        match line.split(maxsplit=5):
+            case [_addresses, permissions, _offset, _device, _inode, path] if "x" in permissions:
+                paths.append(path)
+    return [path for path in dict.fromkeys(paths) if os.path.isabs(path) and os.path.isfile(path)]
 
 
 def find_sym_in_exec(fn: StrPath, sym: str) -> str | None:
@@ -37,7 +39,9 @@ def find_sym_in_exec(fn: StrPath, sym: str) -> str | None:
     table = try_query(["objdump", "-T", os.path.abspath(fn)], timeout=120) or ""
     # ADDRESS FLAGS SECTION <tab> SIZE [VERSION] NAME
     lines = re.findall(rf"^.* \.text\t.* {re.escape(sym)}$", table, re.MULTILINE)
-    return "\n".join([f"Found '{sym}' in '{os.fspath(fn)}':", *lines]) if lines else None
+    if not lines:
+        return None
+    return "\n".join([f"Found '{sym}' in '{os.fspath(fn)}':", *lines])
 
 
 def dummy_numpy_gemm_call() -> None:
@@ -62,7 +66,9 @@ def find_sgemm_libs_from_runtime() -> list[str] | None:
 
 def find_libcudart_from_runtime() -> str | None:
     """Return the path of the CUDA runtime that this process has loaded, or None."""
-    for path in collect_proc_maps_exec_files() if os.path.exists(_MAPS) else []:
+    if not os.path.exists(_MAPS):
+        return None
+    for path in collect_proc_maps_exec_files():
         if re.fullmatch(r"libcudart\.so(\.\d+)*", os.path.basename(path)):
             return path
     return None

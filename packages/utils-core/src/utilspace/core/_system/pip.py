@@ -19,7 +19,9 @@ def which_pip() -> str | None:
     """
     folder, name = os.path.split(sys.executable or "")
     beside = os.path.join(folder, "pip" + name.removeprefix("python"))
-    return beside if name.startswith("python") and os.path.isfile(beside) else which("pip")
+    if name.startswith("python") and os.path.isfile(beside):
+        return beside
+    return which("pip")
 
 
 def pip_install(*pkg_names: StrPath) -> None:
@@ -37,7 +39,9 @@ def pip_install(*pkg_names: StrPath) -> None:
         subprocess.CalledProcessError: pip failed or is not installed.
     """
     for_user = sys.prefix == sys.base_prefix
-    argv = [sys.executable, "-m", "pip", "install", *(["--user"] if for_user else [])]
+    argv = [sys.executable, "-m", "pip", "install"]
+    if for_user:
+        argv.append("--user")
     argv += [os.fspath(name) for name in pkg_names]
     print("$", shlex.join(argv), flush=True)
     run_command(argv, cwd=os.path.abspath(os.sep))

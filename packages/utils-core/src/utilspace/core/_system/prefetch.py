@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Generator, Iterable
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -33,59 +33,80 @@ def threaded_generator(
         >>> list(threaded_generator((n * n for n in range(4)), maxsize=2))
         [0, 1, 4, 9]
     """
-    # Two SimpleQueues are faster than one bounded Queue, which locks in Python.
-    items: SimpleQueue[Any] = SimpleQueue()
-    free_slots: SimpleQueue[None] = SimpleQueue()
-    bounded = maxsize > 0
-    abandoned = False
-    source: object = None
-    failure: BaseException | None = None
-    first_to_leave = threading.Lock()
-
-    def leave() -> None:
-        """The thread calls this, and so does a consumer that stops early; the later one closes."""
-        if not first_to_leave.acquire(blocking=False) and hasattr(source, "close"):
-            source.close()
-
-    def fetch() -> None:
-        nonlocal source, failure
-        unused_slots = maxsize
-        try:
-            source = iter(g)
-            for item in source:
-                if unused_slots > 0:
-                    unused_slots -= 1
-                elif bounded:
-                    free_slots.get()
-                items.put(item)
-                if abandoned:
-                    break
-        except BaseException as error:
-            failure = error
-        items.put(_END)
-        leave()
-
-    name = repr(g) if thread_name is None else thread_name
-    thread = threading.Thread(target=fetch, name=name, daemon=True)
+    if thread_name is None:
+        thread_name = repr(g)
+    producer = _Producer(g, maxsize, thread_name)
     try:
-        thread.start()
+        producer.start()
         while True:
-            # Asked twice, since the thread may put its last item and end in between.
-            if items.empty() and not thread.is_alive() and items.empty():
-                raise RuntimeError(f"the thread {name!r} did not survive a fork of the process")
-            item = items.get()
+            item = producer.get()
             if item is _END:
                 break
-            if bounded:
-                free_slots.put(None)
             yield item
     except BaseException:
-        abandoned = True
-        free_slots.put(None)
-        leave()
+        producer.cancel()
         raise
-    thread.join()
+    producer.join()
+    failure = producer.failure
     if failure is not None:
         raise RuntimeError(
-            f"the source failed in the thread {name}: {type(failure).__name__}: {failure}"
+            f"the source failed in the thread {thread_name}: {type(failure).__name__}: {failure}"
         ) from failure
+
+
+class _Producer(threading.Thread, Generic[T]):
+    """The thread that fills the queue with the items of an iterable, and then with `_END`."""
+
+    def __init__(self, iterable: Iterable[T], maxsize: int, name: str) -> None:
+        super().__init__(name=name, daemon=True)
+        self.failure: BaseException | None = None
+        self._iterable = iterable
+        self._iterator: object = None
+        self._maxsize = maxsize
+        self._is_bounded = maxsize > 0
+        # Unlike `Queue`, this holds no lock that a fork or the garbage collector could meet.
+        self._queue: SimpleQueue[Any] = SimpleQueue()
+        self._wake_up = threading.Lock()  # a binary semaphore, which the consumer releases
+        self._cancelled = False
+        self._first_to_leave = threading.Lock()
+
+    def run(self) -> None:
+        try:
+            self._iterator = iterator = iter(self._iterable)
+            for item in iterator:
+                while self._is_full() and not self._cancelled:
+                    self._wake_up.acquire()
+                if self._cancelled:
+                    break
+                self._queue.put(item)
+        except BaseException as error:
+            self.failure = error
+        self._queue.put(_END)
+        self._leave()
+
+    def get(self) -> Any:
+        # Asked twice, since the thread may put its last item and end in between.
+        if self._queue.empty() and not self.is_alive() and self._queue.empty():
+            raise RuntimeError(f"the thread {self.name!r} did not survive a fork of the process")
+        item = self._queue.get()
+        self._notify()
+        return item
+
+    def cancel(self) -> None:
+        """Make the thread end after the item that it is fetching."""
+        self._cancelled = True
+        self._notify()
+        self._leave()
+
+    def _is_full(self) -> bool:
+        return self._is_bounded and self._queue.qsize() >= self._maxsize
+
+    def _notify(self) -> None:
+        if self._wake_up.locked():
+            self._wake_up.release()
+
+    def _leave(self) -> None:
+        """Close the iterator once the thread is done with it and the consumer has cancelled."""
+        is_second = not self._first_to_leave.acquire(blocking=False)
+        if is_second and hasattr(self._iterator, "close"):
+            self._iterator.close()

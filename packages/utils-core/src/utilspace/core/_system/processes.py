@@ -57,7 +57,8 @@ def restart_returnn() -> NoReturn:
 
 def exec_same_command(env: Mapping[str, str]) -> NoReturn:
     """Flush logging and the standard streams, then exec the original command line."""
-    if logging := sys.modules.get("logging"):
+    logging = sys.modules.get("logging")
+    if logging is not None:
         logging.shutdown()
     for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
         with suppress(OSError, ValueError):
@@ -67,6 +68,10 @@ def exec_same_command(env: Mapping[str, str]) -> NoReturn:
 
 def _descriptors() -> Iterable[int]:
     """Return numbers that include all open descriptors, even those above a lowered limit."""
-    with suppress(OSError):
-        return map(int, os.listdir("/dev/fd" if sys.platform == "darwin" else "/proc/self/fd"))
-    return range(2**16)
+    folder = "/proc/self/fd"
+    if sys.platform == "darwin":
+        folder = "/dev/fd"
+    try:
+        return [int(name) for name in os.listdir(folder)]
+    except OSError:
+        return range(2**16)

@@ -29,20 +29,27 @@ def progress_bar(
         suffix: Text to the right of the bar.
         file: By default the current `sys.stdout`.
     """
-    file = sys.stdout if file is None else file
+    if file is None:
+        file = sys.stdout
     width = terminal_size(file)[0]
     if width <= 0:
         return
     if complete == 1.0:
         redraw_line(" " * width + "\r", file)
         return
-    left = f"{prefix} [" if prefix else "["
-    right = f"] {suffix}" if suffix else "]"
+    left, right = "[", "]"
+    if prefix:
+        left = f"{prefix} ["
+    if suffix:
+        right = f"] {suffix}"
     label = f" {complete * 100:.2f}% "
     length = max(0, width - _cells(left + label + right))
-    bar = ("|" * int(min(max(0.0, complete), 1.0) * length)).ljust(length)
+    share = min(max(0.0, complete), 1.0)
+    bar = ("|" * int(share * length)).ljust(length)
     line = left + bar[: length // 2] + label + bar[length // 2 :] + right
-    redraw_line(line if length else _cut(line, width), file)
+    if length == 0:
+        line = _cut(line, width)
+    redraw_line(line, file)
 
 
 class _Estimate:
@@ -57,7 +64,9 @@ class _Estimate:
         if not complete >= self.complete:
             self.start = now
         self.complete = complete
-        return (now - self.start) * max(0.0, 1 - complete) / complete if complete > 0 else None
+        if not complete > 0:
+            return None
+        return (now - self.start) * max(0.0, 1 - complete) / complete
 
 
 _estimate = _Estimate()
@@ -76,17 +85,24 @@ def progress_bar_with_time(complete: float = 1.0, prefix: str = "", **kwargs: An
     """
     seconds = _estimate.seconds_left(complete)
     if seconds is not None:
-        prefix = f"{prefix}, {hms(seconds)}" if prefix else hms(seconds)
+        if prefix:
+            prefix = f"{prefix}, {hms(seconds)}"
+        else:
+            prefix = hms(seconds)
     progress_bar(complete, prefix, **kwargs)
 
 
 def _cells(text: str) -> int:
     """Count terminal cells: East Asian characters take two, combining marks none."""
-    return sum(
-        2 if unicodedata.east_asian_width(char) in ("W", "F") else 1
-        for char in text
-        if not unicodedata.combining(char)
-    )
+    cells = 0
+    for char in text:
+        if unicodedata.combining(char):
+            continue
+        if unicodedata.east_asian_width(char) in ("W", "F"):
+            cells += 2
+        else:
+            cells += 1
+    return cells
 
 
 def _cut(line: str, width: int) -> str:

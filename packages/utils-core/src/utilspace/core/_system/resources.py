@@ -13,10 +13,12 @@ from .schedulers import read_sge_num_procs, slurm_cpu_limit, slurm_memory_limit
 
 def cpu_limits() -> dict[str, int]:
     """Return each bound on the number of CPUs, by its source, from the machine inwards."""
-    affinity = getattr(os, "sched_getaffinity", None)
+    affinity = None
+    if hasattr(os, "sched_getaffinity"):
+        affinity = len(os.sched_getaffinity(0))
     return _known(
         machine=os.cpu_count(),
-        affinity=len(affinity(0)) if affinity else None,
+        affinity=affinity,
         cgroup=cgroups.cpu_limit(),
         slurm=slurm_cpu_limit(),
     )
@@ -110,19 +112,23 @@ def get_default_thread_count() -> int:
     try:
         return int(text)
     except ValueError:
-        raise ValueError(f"OLMO_NUM_THREADS must be an integer, not {text!r}") from None
+        raise ValueError(f"expected an integer in OLMO_NUM_THREADS, found {text!r}") from None
 
 
 def _requests() -> Iterator[tuple[str, int | str]]:
     """Yield each source that is set, with its number or with what is wrong with it."""
     try:
-        if slots := read_sge_num_procs():
+        slots = read_sge_num_procs()
+        if slots:
             yield "SGE", slots
     except (OSError, SubprocessError, ValueError) as error:
         yield "SGE", str(error)
     for name in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"):
-        if text := os.environ.get(name):
-            yield name, count_in_env(name) or f"{text!r} is not a positive integer"
+        count = count_in_env(name)
+        if count:
+            yield name, count
+        elif os.environ.get(name):
+            yield name, f"{os.environ[name]!r} is not a positive integer"
 
 
 def _note(file: IO[str] | None, line: str) -> None:

@@ -38,10 +38,12 @@ def slurm_time_left_sec() -> int | None:
         job = f"{array}_{task}"
     output = try_query(["squeue", "-h", "-j", job, "-O", "TimeLeft"], timeout=_TIMEOUT) or ""
     times = re.findall(r"^\s*(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)\s*$", output, re.MULTILINE)
-    seconds = (
-        ((int(d or 0) * 24 + int(h or 0)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in times
-    )
-    return min(seconds, default=None)  # a heterogeneous job has a line for each part
+    # A heterogeneous job has a line for each part.
+    return min((_in_seconds(*time) for time in times), default=None)
+
+
+def _in_seconds(days: str, hours: str, minutes: str, seconds: str) -> int:
+    return int(days or 0) * 86400 + int(hours or 0) * 3600 + int(minutes) * 60 + int(seconds)
 
 
 def read_sge_num_procs(job_id: int | str | None = None) -> int | None:
@@ -64,17 +66,19 @@ def read_sge_num_procs(job_id: int | str | None = None) -> int | None:
         return None
     output = query(["qstat", "-j", str(job_id)], timeout=_TIMEOUT)
     line = re.search(r"^[ \t]*hard resource_list:(.*)", output, re.MULTILINE)
-    number = line and re.search(r"(?:^|,)\s*num_proc=(\d+)\s*(?:,|$)", line[1])
+    expected = f"qstat -j {job_id}: expected num_proc=<number>"
+    if not line:
+        raise ValueError(f"{expected}, found no 'hard resource_list:' line")
+    number = re.search(r"(?:^|,)\s*num_proc=(\d+)\s*(?:,|$)", line[1])
     if not number:
-        found = repr(line[0]) if line else "no 'hard resource_list:' line"
-        raise ValueError(f"qstat -j {job_id}: expected num_proc=<number>, found {found}")
+        raise ValueError(f"{expected}, found {line[0]!r}")
     return int(number[1])
 
 
 def slurm_cpu_limit() -> int | None:
     """Return the CPUs of this task; if the job does not say, those it has on this node."""
-    counts = map(count_in_env, ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"))
-    return min(filter(None, counts), default=None)
+    counts = [count_in_env("SLURM_CPUS_PER_TASK"), count_in_env("SLURM_CPUS_ON_NODE")]
+    return min((count for count in counts if count > 0), default=None)
 
 
 def slurm_memory_limit() -> int | None:

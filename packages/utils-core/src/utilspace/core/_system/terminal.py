@@ -2,12 +2,12 @@
 
 import os
 import sys
-from typing import IO, Any
+from typing import IO
 
 from .environment import count_in_env
 
 
-def terminal_size(file: IO[Any] | None = None) -> tuple[int, int]:
+def terminal_size(file: IO[str] | IO[bytes] | None = None) -> tuple[int, int]:
     """Return the columns and lines of the terminal behind a file, or (-1, -1) if it is none.
 
     Where the terminal does not know its size, `COLUMNS` and `LINES` stand in, else 80 and 25.
@@ -20,8 +20,10 @@ def terminal_size(file: IO[Any] | None = None) -> tuple[int, int]:
         >>> terminal_size(io.StringIO())
         (-1, -1)
     """
+    if file is None:
+        file = sys.stdout
     try:
-        descriptor = (sys.stdout if file is None else file).fileno()
+        descriptor = file.fileno()
         if not os.isatty(descriptor):
             return -1, -1
     except (AttributeError, OSError, TypeError, ValueError):
@@ -30,10 +32,12 @@ def terminal_size(file: IO[Any] | None = None) -> tuple[int, int]:
         columns, lines = os.get_terminal_size(descriptor)
     except OSError:
         columns = lines = 0
-    return columns or count_in_env("COLUMNS") or 80, lines or count_in_env("LINES") or 25
+    columns = columns or count_in_env("COLUMNS") or 80
+    lines = lines or count_in_env("LINES") or 25
+    return columns, lines
 
 
-def is_tty(file: IO[Any] | None = None) -> bool:
+def is_tty(file: IO[str] | IO[bytes] | None = None) -> bool:
     """Tell whether a file, by default the current `sys.stdout`, is a terminal.
 
     Closed files and objects without a descriptor are not.

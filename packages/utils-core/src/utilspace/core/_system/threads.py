@@ -4,14 +4,14 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
 
 _quitting = threading.RLock()  # reentrant, since a signal handler may ask to quit as well
 
 
-def start_daemon_thread(target: Callable[..., object], args: Iterable[Any] = ()) -> None:
+def start_daemon_thread(target: Callable[..., object], args: Iterable[object] = ()) -> None:
     """Run `target(*args)` in a new thread that does not keep the program alive."""
     threading.Thread(target=target, args=args, daemon=True).start()
 
@@ -83,6 +83,8 @@ class AsyncThreadRun(threading.Thread, Generic[T]):
         >>> AsyncThreadRun("adder", lambda: 1 + 2).get()
         3
     """
+
+    __module__ = "utilspace.core"
 
     def __init__(self, name: str, func: Callable[[], T]) -> None:
         super().__init__(name=name, target=self.main, daemon=True)
