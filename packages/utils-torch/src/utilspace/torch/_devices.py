@@ -63,12 +63,14 @@ def move_to_device(o: T, device: torch.device | str, non_blocking: bool | None =
         {'ids': [tensor(..., device='meta', size=(2,))], 'split': 'dev'}
     """
     target = torch.device(device)
+    to_cpu = target.type == "cpu"
     if non_blocking is None:
         non_blocking = target.type not in ("cpu", "mps")
 
     def move(leaf: Any) -> object:
         if isinstance(leaf, Tensor):
-            if _is_on(leaf, target):
+            # Asking is much cheaper than a `to` that finds nothing to do.
+            if (to_cpu and leaf.is_cpu) or leaf.device == target:
                 return leaf
         elif not isinstance(leaf, PackedSequence):
             return leaf
@@ -76,13 +78,6 @@ def move_to_device(o: T, device: torch.device | str, non_blocking: bool | None =
 
     moved: T = map_leaves(move, o, is_leaf=_stays_whole)
     return moved
-
-
-def _is_on(tensor: Tensor, device: torch.device) -> bool:
-    """Asking is much cheaper than a `to` that finds nothing to do."""
-    if device.type == "cpu":
-        return tensor.is_cpu
-    return tensor.device == device
 
 
 def _stays_whole(node: object) -> bool:

@@ -90,10 +90,9 @@ def _mounts(root: str) -> list[_Mount]:
         if not found:
             continue
         group, point, filesystem, options = found.groups()
+        controllers = options.split(",")
         if filesystem == "cgroup2":
             controllers = [_UNIFIED]
-        else:
-            controllers = options.split(",")
         mounts.append(_Mount(controllers, _unescape(group), _unescape(point)))
     return mounts
 

@@ -84,11 +84,10 @@ def progress_bar_with_time(complete: float = 1.0, prefix: str = "", **kwargs: An
         **kwargs: `suffix` and `file`, as for `progress_bar`.
     """
     seconds = _estimate.seconds_left(complete)
-    if seconds is not None:
-        if prefix:
-            prefix = f"{prefix}, {hms(seconds)}"
-        else:
-            prefix = hms(seconds)
+    if seconds is not None and prefix:
+        prefix = f"{prefix}, {hms(seconds)}"
+    elif seconds is not None:
+        prefix = hms(seconds)
     progress_bar(complete, prefix, **kwargs)
 
 
