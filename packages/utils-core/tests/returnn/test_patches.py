@@ -1,14 +1,7 @@
 import sys
-import threading
 from types import SimpleNamespace
 
 from utilspace import core
-
-
-def test_joins_are_left_alone():
-    before = threading.Thread.join, threading.Condition.wait
-    core.init_thread_join_hack()
-    assert (threading.Thread.join, threading.Condition.wait) == before
 
 
 def test_absent_packages_are_passed_over(monkeypatch, capsys):

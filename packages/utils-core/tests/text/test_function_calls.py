@@ -108,7 +108,7 @@ def test_any_text_is_refused_or_loses_nothing(body):
         ("f({}x", ")", ")", False),
     ],
 )
-def test_long_runs_take_linear_time(template, opening, closing, parses):
+def test_long_runs_do_not_blow_up(template, opening, closing, parses):
     text = template.format(opening * 10**5 + closing * 10**5)
     start = time.process_time()
     with contextlib.nullcontext() if parses else pytest.raises(RuntimeError):

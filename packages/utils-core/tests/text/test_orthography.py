@@ -99,7 +99,7 @@ def test_an_unknown_option_is_refused():
     ("opening", "closing", "count"),
     [("a", "a", 1), ("[", "]", 1), ("[[]", "", 1), ("[]", "", 10**6)],
 )
-def test_huge_words_and_deep_brackets_take_linear_time(opening, closing, count):
+def test_huge_words_and_deep_brackets_do_not_blow_up(opening, closing, count):
     start = time.process_time()
     symbols = parse_orthography(opening * 10**6 + closing * 10**6, postfix=(), word_based=True)
     assert time.process_time() - start < 10  # growing a word by characters takes far longer

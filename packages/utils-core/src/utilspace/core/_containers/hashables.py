@@ -130,7 +130,9 @@ class DictRefKeys(MutableMapping[K, V]):
         self, items: Mapping[K, V] | Iterable[tuple[K, V]] | None = None, /, **kwargs: V
     ) -> None:
         self._entries: dict[RefIdEq[K], V] = {}
-        self.update(() if items is None else items, **kwargs)
+        if items is None:
+            items = ()
+        self.update(items, **kwargs)
 
     def __repr__(self) -> str:
         entries = ", ".join(f"{key!r}: {value!r}" for key, value in self.items())

@@ -92,7 +92,7 @@ def dict_zip(keys: Iterable[K], values: Iterable[V]) -> dict[K, V]:
     """
     keys, values = list(keys), list(values)
     if len(keys) != len(values):
-        raise ValueError(f"expected one value per key, got {len(values)} for {len(keys)} keys")
+        raise ValueError(f"expected one value per key, found {len(values)} for {len(keys)} keys")
     return dict(zip(keys, values, strict=True))
 
 

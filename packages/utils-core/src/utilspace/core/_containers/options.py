@@ -28,8 +28,10 @@ class CollectionReadCheckCovered:
     __module__ = "utilspace.core"
 
     def __init__(self, collection: dict[str, Any], truth_value: bool | None = None) -> None:
+        if truth_value is None:
+            truth_value = bool(collection)
         self.collection = collection
-        self.truth_value = bool(collection) if truth_value is None else truth_value
+        self.truth_value = truth_value
         self.got_items: set[str] = set()
 
     @classmethod
@@ -47,7 +49,7 @@ class CollectionReadCheckCovered:
             return cls({}, truth_value=value)
         if isinstance(value, dict):
             return cls(value)
-        raise TypeError(f"expected a bool or a dict, got {type(value).__name__}")
+        raise TypeError(f"expected a bool or a dict, found {type(value).__name__}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.collection!r}, truth_value={self.truth_value!r})"
@@ -82,5 +84,6 @@ class CollectionReadCheckCovered:
         Raises:
             AssertionError: Naming the keys that have not.
         """
-        if unread := [key for key in self.collection if key not in self.got_items]:
+        unread = [key for key in self.collection if key not in self.got_items]
+        if unread:
             raise AssertionError(f"the keys {unread} were never read from {self.collection!r}")

@@ -24,7 +24,7 @@ def find_ranges(ls: Iterable[int]) -> list[tuple[int, int]]:
     for position, item in enumerate(ls):
         number = int(item)  # NumPy's integers could overflow
         if number != item:
-            raise TypeError(f"expected integers, got {item!r} at position {position}")
+            raise TypeError(f"expected integers, found {item!r} at position {position}")
         if not ranges or number > ranges[-1][1]:
             ranges.append((number, number + 1))
         elif number == ranges[-1][1]:
@@ -86,7 +86,10 @@ def binary_search_any(cmp: Callable[[int], float], low: int, high: int) -> int:
         side = cmp(middle)
         if side == 0:
             return middle
-        low, high = (middle + 1, high) if side < 0 else (low, middle)
+        if side < 0:
+            low = middle + 1
+        else:
+            high = middle
     return low
 
 
@@ -117,8 +120,10 @@ def make_seq_of_type(cls: type[T], seq: Iterable[Any]) -> T:
     """
     build: Callable[..., T] = cls
     if not (isinstance(cls, type) and issubclass(cls, list | tuple)):
-        raise TypeError(f"cls must be list, tuple or a subclass of either, got {cls!r}")
-    return build(*seq) if is_namedtuple(cls) else build(seq)
+        raise TypeError(f"expected list, tuple or a subclass of either, found {cls!r}")
+    if is_namedtuple(cls):
+        return build(*seq)
+    return build(seq)
 
 
 def ensure_list_of_type(ls: list[Any], type_: type[T]) -> list[T]:

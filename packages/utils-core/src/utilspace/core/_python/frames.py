@@ -17,8 +17,10 @@ def try_get_stack_frame(depth: int = 1) -> FrameType | None:
         >>> step()
         'step'
     """
+    if depth < 0:
+        return None
     try:
-        return sys._getframe(depth + 1) if depth >= 0 else None
+        return sys._getframe(depth + 1)
     except (ValueError, OverflowError):
         return None
 
@@ -37,8 +39,12 @@ def try_get_caller_name(depth: int = 1, fallback: str | None = None) -> str | No
         >>> Trainer().step()
         ('Trainer.step', '<module>')
     """
-    frame = try_get_stack_frame(depth + 1) if depth >= 0 else None
-    return frame.f_code.co_qualname if frame else fallback
+    if depth < 0:
+        return fallback
+    frame = try_get_stack_frame(depth + 1)
+    if frame is None:
+        return fallback
+    return frame.f_code.co_qualname
 
 
 def traceback_clear_frames(tb: TracebackType | None) -> None:

@@ -3,19 +3,39 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar, overload
 
 T = TypeVar("T")
+U = TypeVar("U")
+_Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 
 
+@overload
 def try_run(
     func: Callable[..., T],
-    args: Iterable[Any] = (),
+    args: Iterable[object] = (),
     *,
-    kwargs: Mapping[str, Any] | None = None,
-    catch_exc: type[BaseException] | tuple[type[BaseException], ...] = Exception,
-    default: Any = None,
-) -> T | Any:
+    kwargs: Mapping[str, object] | None = None,
+    catch_exc: _Exceptions = Exception,
+    default: None = None,
+) -> T | None: ...
+@overload
+def try_run(
+    func: Callable[..., T],
+    args: Iterable[object] = (),
+    *,
+    kwargs: Mapping[str, object] | None = None,
+    catch_exc: _Exceptions = Exception,
+    default: U,
+) -> T | U: ...
+def try_run(
+    func: Callable[..., T],
+    args: Iterable[object] = (),
+    *,
+    kwargs: Mapping[str, object] | None = None,
+    catch_exc: _Exceptions = Exception,
+    default: U | None = None,
+) -> T | U | None:
     """Return `func(*args, **kwargs)`, or silently `default` if it raises `catch_exc`.
 
     Examples:

@@ -1,11 +1,11 @@
 """Asking classes and functions about their parameters and attributes."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 if TYPE_CHECKING:
-    from inspect import FullArgSpec, Parameter
+    from inspect import Parameter
 
 
 def named_parameters(method: Any) -> "list[Parameter]":
@@ -88,18 +88,6 @@ def help_on_type_error_wrong_args(cls: type, kwargs: Collection[str]) -> None:
         print(f"Args mismatch? Missing are {missing}, unknowns are {unknown}. Kwargs {kwargs}.")
 
 
-def getargspec(func: Callable[..., Any]) -> "FullArgSpec":
-    """Return `inspect.getfullargspec(func)`; new code is better served by `inspect.signature`.
-
-    Examples:
-        >>> getargspec(lambda a, b=1: None).args
-        ['a', 'b']
-    """
-    import inspect
-
-    return inspect.getfullargspec(func)
-
-
 def get_fwd_compat_kwargs() -> dict[str, Any]:
     """Return one keyword argument of random name, to force a callback to take `**kwargs`.
 
@@ -157,4 +145,6 @@ def attr_chain(base: object, attribs: str | Iterable[str]) -> Any:
         >>> attr_chain(3 + 4j, ["imag", "real"]), attr_chain(5, [])
         (4.0, 5)
     """
-    return functools.reduce(getattr, [attribs] if isinstance(attribs, str) else attribs, base)
+    if isinstance(attribs, str):
+        return getattr(base, attribs)
+    return functools.reduce(getattr, attribs, base)

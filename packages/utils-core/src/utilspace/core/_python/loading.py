@@ -60,7 +60,7 @@ def generic_import_module(filename: str | os.PathLike[str]) -> ModuleType:
         return importlib.import_module(given)
     if not is_source and not os.path.isdir(given):
         os.stat(given)  # raises if it is missing
-        raise ValueError(f"expected a .py file or a directory, got {given!r}")
+        raise ValueError(f"expected a .py file or a directory, found {given!r}")
     path = os.path.abspath(given)
     if os.path.basename(path) == "__init__.py":
         path = os.path.dirname(path)
@@ -77,7 +77,9 @@ def _import_path(path: str) -> str:
         package = ""
         if directory not in sys.path:
             sys.path.append(directory)
-    stem = base_name if os.path.isdir(path) else base_name.removesuffix(".py")
+    stem = base_name
+    if not os.path.isdir(path):
+        stem = base_name.removesuffix(".py")
     if "." not in stem and _leads_to(package + stem, path):
         importlib.import_module(package + stem)
         return package + stem
@@ -94,13 +96,19 @@ def _leads_to(name: str, path: str) -> bool:
         spec = importlib.util.find_spec(name)
     except ValueError:  # the name is taken by a module that has no spec, such as __main__
         return False
-    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    if spec is None:
+        return False
+    places = [spec.origin, *(spec.submodule_search_locations or ())]
     return os.path.realpath(path) in [os.path.realpath(place) for place in places if place]
 
 
 def _load_as(name: str, path: str) -> None:
-    source = os.path.join(path, "__init__.py") if os.path.isdir(path) else path
-    spec = importlib.util.spec_from_file_location(name, source) if os.path.isfile(source) else None
+    source = path
+    if os.path.isdir(path):
+        source = os.path.join(path, "__init__.py")
+    spec = None
+    if os.path.isfile(source):
+        spec = importlib.util.spec_from_file_location(name, source)
     if spec is None:  # a namespace package
         spec = importlib.machinery.ModuleSpec(name, loader=None)
         spec.submodule_search_locations = [path]

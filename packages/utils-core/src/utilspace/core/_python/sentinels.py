@@ -31,7 +31,9 @@ class NotSpecified:
             >>> NotSpecified.resolve(NotSpecified, 3), NotSpecified.resolve(None, 3)
             (3, None)
         """
-        return default if value is NotSpecified else value  # type: ignore[return-value]
+        if value is NotSpecified:
+            return default
+        return value  # type: ignore[return-value]
 
 
 class OptionalNotImplementedError(NotImplementedError):
@@ -58,7 +60,7 @@ class Entity:
     __module__ = "utilspace.core"
 
     def __init__(
-        self, name: str | None = None, *, global_base: Any = None, global_name: str | None = None
+        self, name: str | None = None, *, global_base: object = None, global_name: str | None = None
     ) -> None:
         if global_name and global_base is None:
             global_base = _creating_module(self)

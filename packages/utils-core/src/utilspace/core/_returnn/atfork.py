@@ -80,11 +80,14 @@ def maybe_restart_returnn_with_atfork_patch() -> None:
 
 
 def _append(env: dict[str, str], variable: str, item: str) -> None:
-    env[variable] = f"{env[variable]}:{item}" if env.get(variable) else item
+    if env.get(variable):
+        env[variable] += f":{item}"
+    else:
+        env[variable] = item
 
 
 def _private_directory() -> str:
-    """Return a directory of our own: the cache is in a place where anyone may have made one."""
+    """Return a directory that only this user can write to; the cache may be in a shared /tmp."""
     user, cache = os.geteuid(), os.path.abspath(get_cache_dir())
     folder = os.path.join(cache, f"utilspace-atfork-{user}")
     os.makedirs(cache, mode=0o755, exist_ok=True)
@@ -101,7 +104,9 @@ def _private_directory() -> str:
 
 def _compiler() -> list[str]:
     chosen = shlex.split(os.environ.get("CC", ""))
-    candidates = [chosen] if chosen else [["cc"], ["clang"], ["gcc"]]
+    candidates = [["cc"], ["clang"], ["gcc"]]
+    if chosen:
+        candidates = [chosen]
     for command in candidates:
         if which(command[0]):
             return command

@@ -29,6 +29,8 @@ class BehaviorVersion:
         >>> BehaviorVersion._reset()
     """
 
+    __module__ = "utilspace.core"
+
     class RequirementNotSatisfied(Exception):
         """The experiment does something that its behaviour version no longer allows."""
 
@@ -72,7 +74,9 @@ class BehaviorVersion:
     @classmethod
     def get(cls) -> int:
         """Return the version that was set, else the minimum, which starts at 0."""
-        return cls._min_behavior_version if cls._behavior_version is None else cls._behavior_version
+        if cls._behavior_version is None:
+            return cls._min_behavior_version
+        return cls._behavior_version
 
     @classmethod
     def get_if_set(cls) -> int | None:

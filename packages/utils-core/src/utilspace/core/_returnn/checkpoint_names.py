@@ -54,12 +54,15 @@ def model_epoch_from_filename(filename: StrPath) -> int | None:
         True
     """
     path = os.fspath(filename)
-    stored = next(filter(os.path.exists, (path + ".meta", path + ".pt")), None)
-    if stored and os.path.islink(stored):
-        path = os.path.realpath(stored)
+    for stored in (path + ".meta", path + ".pt"):
+        if os.path.exists(stored):
+            if os.path.islink(stored):
+                path = os.path.realpath(stored)
+            break
     numbers = re.findall(r"\.([0-9]+)", os.path.basename(path))
     if not numbers:
         return None
-    if not int(numbers[-1]):
+    epoch = int(numbers[-1])
+    if epoch == 0:
         raise ValueError(f"{path!r} names epoch 0, but epochs count from 1")
-    return int(numbers[-1])
+    return epoch

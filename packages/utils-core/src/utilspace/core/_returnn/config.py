@@ -1,13 +1,18 @@
 """The global config, and reading a key from a mapping or from a RETURNN `Config`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-_global_config: Any = None
+# A mapping, RETURNN's `Config` (which cannot be imported here), or None.
+Config: TypeAlias = Any
+
+_global_config: Config = None
 
 
 def _as_list(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str) else list(value)
+    if isinstance(value, str):
+        return [value]
+    return list(value)
 
 
 # How a mapping's entry is converted to what the `Config` method of this name would return.
@@ -22,7 +27,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def read_config(
-    config: Any,
+    config: Config,
     method: Literal["typed_value", "value", "bool", "is_true", "float", "list"],
     key: str,
     default: Any = None,
@@ -40,18 +45,20 @@ def read_config(
     if not isinstance(config, Mapping):
         if not hasattr(config, method):
             raise TypeError(
-                f"a config must be a mapping or have a method {method}(), "
-                f"got {type(config).__name__}"
+                f"expected a config that is a mapping or has a method {method}(), "
+                f"found {type(config).__name__}"
             )
         return getattr(config, method)(key, default)
     value = config.get(key)
+    if value is None:
+        return default
     try:
-        return default if value is None else _CONVERSIONS[method](value)
+        return _CONVERSIONS[method](value)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"config key {key!r}: expected a {method}, got {value!r}") from error
+        raise ValueError(f"config key {key!r}: expected a {method}, found {value!r}") from error
 
 
-def set_global_config(config: Any) -> None:
+def set_global_config(config: Config) -> None:
     """Set the config that `BackendEngine`, the GPU functions and the other global queries read.
 
     Args:
@@ -68,7 +75,7 @@ def set_global_config(config: Any) -> None:
     _global_config = config
 
 
-def get_global_config() -> Any:
+def get_global_config() -> Config:
     """Return the config given to `set_global_config`, or None if there is none.
 
     Examples:

@@ -1,8 +1,8 @@
 """Which framework the experiment uses."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from .config import get_global_config, read_config
+from .config import Config, get_global_config, read_config
 
 
 class BackendEngine:
@@ -18,6 +18,8 @@ class BackendEngine:
         >>> BackendEngine.selected_engine = None
     """
 
+    __module__ = "utilspace.core"
+
     TensorFlowNetDict: ClassVar[int] = 1
     TensorFlow: ClassVar[int] = 2
     Torch: ClassVar[int] = 3
@@ -31,7 +33,7 @@ class BackendEngine:
         *,
         engine: int | None = None,
         default_fallback_engine: int | None = None,
-        config: Any = None,
+        config: Config = None,
         _select_rf_backend: bool = True,
     ) -> None:
         """Choose the framework, in place of any earlier choice.
@@ -48,8 +50,10 @@ class BackendEngine:
             RuntimeError: Nothing names a framework.
             ValueError: The name or number is unknown.
         """
+        if config is None:
+            config = get_global_config()
         if engine is None:
-            engine = _configured(get_global_config() if config is None else config)
+            engine = _configured(config)
         if engine is None:
             engine = default_fallback_engine
         if engine is None:
@@ -97,8 +101,9 @@ _ENGINES = {
 }
 
 
-def _configured(config: Any) -> int | None:
-    if name := read_config(config, "value", "backend"):
+def _configured(config: Config) -> int | None:
+    name = read_config(config, "value", "backend")
+    if name:
         if name not in _ENGINES:
             raise ValueError(f"unknown backend {name!r}: expected one of {', '.join(_ENGINES)}")
         return _ENGINES[name]

@@ -31,9 +31,11 @@ class _PrefixedExec:
     def by_path(self, path: StrPath, argv: Sequence[StrPath], env: _Env = None) -> NoReturn:
         program, command = os.fsdecode(path), [os.fsdecode(arg) for arg in argv]
         if command[: len(self.prefix)] != self.prefix:
-            # The wrapper may search PATH for a bare name, which execv would not.
-            located = program if os.path.dirname(program) else os.path.join(os.curdir, program)
-            program, command = _find(self.prefix[0]), [*self.prefix, located, *command[1:]]
+            if not os.path.dirname(program):
+                # The wrapper may search PATH for a bare name, which execv would not.
+                program = os.path.join(os.curdir, program)
+            command = [*self.prefix, program, *command[1:]]
+            program = _find(self.prefix[0])
         print("$", shlex.join(command), file=sys.stderr, flush=True)
         if env is None:
             self.execv(program, command)
@@ -87,6 +89,7 @@ def _as_command(args: Sequence[StrPath]) -> list[str]:
 
 
 def _find(name: str, env: _Env = None) -> str:
-    if path := find_program(name, os.get_exec_path(env)):
-        return path
-    raise FileNotFoundError(errno.ENOENT, "No such program", name)
+    path = find_program(name, os.get_exec_path(env))
+    if not path:
+        raise FileNotFoundError(errno.ENOENT, "No such program", name)
+    return path

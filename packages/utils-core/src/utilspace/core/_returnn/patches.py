@@ -18,7 +18,8 @@ def monkeyfix_glib() -> None:
     This matters only where audioread decodes through GStreamer; reading audio with soundfile
     avoids that. Without PyGObject, nothing happens.
     """
-    if glib := _optional("gi.repository.GLib"):
+    glib = _optional("gi.repository.GLib")
+    if glib:
         glib.MainLoop.__init__ = lambda *args, **kwargs: None
 
 

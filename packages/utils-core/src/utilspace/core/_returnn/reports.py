@@ -1,12 +1,11 @@
 """Recording how a run was started, and deciding which process writes."""
 
-import codecs
 import errno
+import json
 import os
 import sys
 import time
 from collections.abc import Mapping
-from typing import Any
 
 from .._files.atomic import atomic_write
 from .._files.paths import StrPath
@@ -14,10 +13,8 @@ from .._python.start import START_TIME
 from .._ranks.lookup import get_rank
 from .._system.environment import count_in_env
 from .._system.host import get_hostname
-from .config import read_config
+from .config import Config, read_config
 from .versions import describe_returnn_version, describe_tensorflow_version
-
-_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def get_utc_start_time_filename_part() -> str:
@@ -25,7 +22,7 @@ def get_utc_start_time_filename_part() -> str:
     return time.strftime("%Y-%m-%d-%H-%M-%S", time.gmtime(START_TIME))
 
 
-def log_runtime_info_to_dir(path: StrPath, config: Any) -> None:
+def log_runtime_info_to_dir(path: StrPath, config: Config) -> None:
     """Record in a directory how this process was started, with copies of its config files.
 
     `returnn.<start time>.<host>.<pid>.log` gets the time, command line, working directory, host,
@@ -41,25 +38,25 @@ def log_runtime_info_to_dir(path: StrPath, config: Any) -> None:
         OSError: A file cannot be read or written. An exceeded disk quota is only noted on
             stdout, since the run can go on without this record.
     """
-    sources = () if isinstance(config, Mapping) else getattr(config, "files", None) or ()
-    files = [os.fspath(source) for source in sources]
+    files = _config_files(config)
     facts = _facts(files)
     log = f"returnn.{get_utc_start_time_filename_part()}.{get_hostname()}.{os.getpid()}.log"
     try:
         os.makedirs(path, exist_ok=True)
-        for name, source in [(log, None), *((os.path.basename(file), file) for file in files)]:
-            target = os.path.join(path, name)
+        target = os.path.join(path, log)
+        if not os.path.lexists(target):
+            _write(target, _joined(["Run record", *facts]).encode())
+        for source in files:
+            target = os.path.join(path, os.path.basename(source))
             if not os.path.lexists(target):
-                content = _annotated(source, facts) if source else _encode(["Run record", *facts])
-                with atomic_write(target, "wb") as file:
-                    file.write(content)
+                _write(target, _with_comments(source, facts))
     except OSError as error:
         if error.errno != errno.EDQUOT:
             raise
         print(f"Could not record the run in {os.fspath(path)}: {error}")
 
 
-def should_write_to_disk(config: Any) -> bool:
+def should_write_to_disk(config: Config) -> bool:
     """Tell whether this process is the one to save checkpoints and results.
 
     It is not in a `dry_run`; under `torch_profile`, unless that is a dict whose
@@ -80,9 +77,11 @@ def should_write_to_disk(config: Any) -> bool:
         profile = read_config(config, "typed_value", "torch_profile")
         if not isinstance(profile, Mapping) or profile.get("exit_after_profile", True):
             return False
-    if read_config(config, "typed_value", "torch_distributed") is not None and get_rank():
+    if read_config(config, "typed_value", "torch_distributed") is not None and get_rank() != 0:
         return False
-    return not (read_config(config, "is_true", "use_horovod", False) and _horovod_rank())
+    if read_config(config, "is_true", "use_horovod", False):
+        return _horovod_rank() == 0
+    return True
 
 
 def _horovod_rank() -> int:
@@ -90,8 +89,17 @@ def _horovod_rank() -> int:
         horovod = sys.modules.get(f"horovod.{framework}")
         if horovod and horovod.is_initialized():
             return int(horovod.rank())
-    names = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
-    return next((count_in_env(name) for name in names if os.environ.get(name)), 0)
+    for variable in ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"):
+        if os.environ.get(variable):
+            return count_in_env(variable)
+    return 0
+
+
+def _config_files(config: Config) -> list[str]:
+    if isinstance(config, Mapping):
+        return []
+    files = getattr(config, "files", None) or []
+    return [os.fspath(file) for file in files]
 
 
 def _facts(files: list[str]) -> list[str]:
@@ -109,15 +117,25 @@ def _facts(files: list[str]) -> list[str]:
     return [" ".join(f"{label}: {value}".splitlines()) for label, value in facts.items()]
 
 
-def _annotated(source: str, facts: list[str]) -> bytes:
-    """Return the file's own bytes, followed by the facts as comments in its encoding."""
+def _with_comments(source: str, facts: list[str]) -> bytes:
+    """Return a config file, followed by the facts as comments in its language and encoding."""
     with open(source, "rb") as file:
         content = file.read()
-    encoding = _UTF16.get(content[:2], "utf-8")
-    is_json = content.decode(encoding, "replace").removeprefix("\ufeff").startswith("{")
-    comments = [f"{'//' if is_json else '#'} {fact}" for fact in facts]
-    return content + _encode(["", "", "", *comments], encoding)
+    encoding = json.detect_encoding(content)
+    text = content.decode(encoding, "surrogateescape")  # which keeps the bytes of Latin-1
+    mark = "#"
+    if text.startswith("{"):
+        mark = "//"
+    text += "\n\n\n" + _joined([f"{mark} {fact}" for fact in facts])
+    return text.encode(encoding, "surrogateescape")
 
 
-def _encode(lines: list[str], encoding: str = "utf-8") -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode(encoding, "backslashreplace")
+def _joined(lines: list[str]) -> str:
+    """Join lines, and escape the undecodable bytes that a path or an argument may have."""
+    text = "".join(f"{line}\n" for line in lines)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _write(path: str, content: bytes) -> None:
+    with atomic_write(path, "wb") as file:
+        file.write(content)

@@ -76,6 +76,8 @@ class ReportImportedDevModules:
         Nothing changed: no new path entry, and no new module under git.
     """
 
+    __module__ = "utilspace.core"
+
     def __init__(self, *, description: str) -> None:
         self.description = description
 
@@ -93,8 +95,9 @@ class ReportImportedDevModules:
                 folder = _folder(module)
                 if folder and _has_git(folder, levels=3):
                     lines.append(f"New module: {name} ({_git_state(folder)} in {folder})")
-        nothing = "Nothing changed: no new path entry, and no new module under git."
-        print(f"Imports of {self.description}:", *lines or [nothing], sep="\n")
+        if not lines:
+            lines.append("Nothing changed: no new path entry, and no new module under git.")
+        print(f"Imports of {self.description}:", *lines, sep="\n")
 
 
 def _describe(package: object, git_version: object) -> str:
@@ -115,7 +118,8 @@ def _describe(package: object, git_version: object) -> str:
 def _folder(module: object) -> str | None:
     # Through __dict__, since a lazy module may answer getattr by importing something.
     attributes = getattr(module, "__dict__", {})
-    if file := attributes.get("__file__"):
+    file = attributes.get("__file__")
+    if file:
         return os.path.dirname(os.path.abspath(str(file)))
     return next(iter(attributes.get("__path__") or ()), None)  # a namespace package has no file
 

@@ -1,6 +1,6 @@
 """Where two nested objects differ, in words."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 from .._containers.hashables import RefIdEq
@@ -69,31 +69,41 @@ def _diff(a: Any, b: Any, path: str, renaming: "_Renaming") -> list[str]:
     return [f"{path}self: {a!r} != other: {b!r}"]
 
 
-def _diff_sequences(a: Any, b: Any, path: str, renaming: "_Renaming") -> list[str]:
+def _diff_sequences(
+    a: Sequence[object], b: Sequence[object], path: str, renaming: "_Renaming"
+) -> list[str]:
     if len(a) != len(b):
         return [f"{path}list diff len: len self: {len(a)}, len other: {len(b)}"]
     lines = []
     for index, (x, y) in enumerate(zip(a, b, strict=True)):
         lines += _diff(x, y, f"{path}[{index}] ", renaming)
-    return [f"{path}list diff:", *lines] if lines else []
+    return _under(f"{path}list diff:", lines)
 
 
-def _diff_sets(a: Any, b: Any, path: str, renaming: "_Renaming") -> list[str]:
+def _diff_sets(a: set[object], b: set[object], path: str, renaming: "_Renaming") -> list[str]:
     _, only_a, only_b = renaming.match(a, b)
     if len(only_a) == len(only_b) == 1:
         lines = _diff(only_a[0], only_b[0], "", renaming)
         if len(lines) == 1:
             return [f"{path}set diff value: {lines[0]}"]
     lines = _missing(only_a, only_b, f"{path}  ")
-    return [f"{path}set diff:", *lines] if lines else []
+    return _under(f"{path}set diff:", lines)
 
 
-def _diff_dicts(a: Any, b: Any, path: str, renaming: "_Renaming") -> list[str]:
+def _diff_dicts(
+    a: dict[object, object], b: dict[object, object], path: str, renaming: "_Renaming"
+) -> list[str]:
     partners, only_a, only_b = renaming.match(a, b)
     lines = _missing(only_a, only_b, f"{path}  key ")
     for key in sorted_any(partners):
         lines += _diff(a[key], b[partners[key]], f"{path}[{key!r}] ", renaming)
-    return [f"{path}dict diff:", *lines] if lines else []
+    return _under(f"{path}dict diff:", lines)
+
+
+def _under(heading: str, lines: list[str]) -> list[str]:
+    if not lines:
+        return []
+    return [heading, *lines]
 
 
 def _missing(only_a: list[Any], only_b: list[Any], prefix: str) -> list[str]:
@@ -135,8 +145,10 @@ class _Renaming:
         partners = {}
         only_b = dict.fromkeys(b)
         # Renamed keys choose first: one of them may have been renamed to another's old name.
-        renamed = [(key, new) for key in a if (new := self._rename(key)) is not key]
-        for key, partner in [*renamed, *zip(a, a, strict=True)]:
+        new_names = [(key, self._rename(key)) for key in a]
+        renamed = [(key, new) for key, new in new_names if new is not key]
+        unchanged = [(key, key) for key in a]
+        for key, partner in renamed + unchanged:
             if partner in only_b and key not in partners:
                 partners[key] = partner
                 del only_b[partner]
@@ -145,10 +157,13 @@ class _Renaming:
     def _rename(self, key: Any) -> Any:
         if not self._partners:
             return key
-        if (handle := _handle(key)) in self._partners:
+        handle = _handle(key)
+        if handle in self._partners:
             return self._partners[handle]
-        if isinstance(key, tuple) and (new := tuple(map(self._rename, key))) != key:
-            return new
+        if isinstance(key, tuple):
+            new = tuple(map(self._rename, key))
+            if new != key:
+                return new
         return key
 
     def learn(self, a: object, b: object, allowed: AllowedMapping) -> None:
@@ -166,8 +181,9 @@ class _Renaming:
         if type(a) is not type(b):
             return
         if isinstance(a, list | tuple):
-            for x, y in zip(a, b, strict=True) if len(a) == len(b) else ():
-                yield from self._candidates(x, y)
+            if len(a) == len(b):
+                for x, y in zip(a, b, strict=True):
+                    yield from self._candidates(x, y)
         elif isinstance(a, set | dict):
             partners, only_a, only_b = self.match(a, b)
             if len(only_a) == len(only_b) == 1 and type(only_a[0]) is type(only_b[0]):
@@ -181,7 +197,7 @@ class _Renaming:
 
 
 def _handle(value: object) -> Hashable:
-    """Stand for a value in a dict, keeping 1 apart from True and allowing unhashable ones."""
+    """Return a dict key for any value, unhashable ones too, that keeps 1 apart from True."""
     try:
         hash(value)
     except TypeError:

@@ -45,8 +45,11 @@ class FunctionCall:
 
     def get_value(self, key: str) -> str:
         """Return the value for `key`, else the lone positional value, else `""`."""
-        positional = self.arguments.get("", "") if len(self.arguments) == 1 else ""
-        return self.arguments.get(key, positional)
+        if key in self.arguments:
+            return self.arguments[key]
+        if len(self.arguments) == 1:
+            return self.arguments.get("", "")
+        return ""
 
     def as_scalar(self, key: str, default_value: float | None = None) -> float:
         """Return `get_value(key)` as a float, or the default if that is empty.
@@ -55,7 +58,8 @@ class FunctionCall:
             RuntimeError: There is no value, and the default is None.
             ValueError: The value is no number.
         """
-        if (value := self.get_value(key)) == "":
+        value = self.get_value(key)
+        if value == "":
             if default_value is None:
                 raise _missing(key)
             return default_value
@@ -73,7 +77,8 @@ class FunctionCall:
             RuntimeError: There is no value, and the default is omitted or None. An explicit
                 `""` is a default like any other.
         """
-        if (value := self.get_value(key)) != "":
+        value = self.get_value(key)
+        if value != "":
             return value
         if default_value is None or default_value is _OMITTED:
             raise _missing(key)
@@ -103,16 +108,19 @@ def parse_function_call(text: str) -> FunctionCall:
     if not isinstance(text, str):
         raise TypeError(f"expected the function call as a str, found {type(text).__name__}")
     text = text.strip()
+    call = _CALL.fullmatch(text)
     try:
-        if not (call := _CALL.fullmatch(text)):
+        if not call:
             raise ValueError("expected NAME or NAME(...), and nothing after it")
         name, body = call.groups("")
-        return FunctionCall(name, _parse_arguments(body) if body.strip() else {})
+        return FunctionCall(name, _parse_arguments(body))
     except ValueError as reason:
         raise RuntimeError(f'Could not parse function call "{text}"') from reason
 
 
 def _parse_arguments(body: str) -> dict[str, str]:
+    if not body.strip():
+        return {}
     arguments: dict[str, str] = {}
     key = None
     for piece, separator in _split(body):
@@ -135,7 +143,10 @@ def _split(body: str) -> Iterator[tuple[str, str]]:
     awaited = []
     quote_ends = _QUOTE_ENDS.copy()
     start = position = 0
-    while found := _MARK.search(body, position):
+    while True:
+        found = _MARK.search(body, position)
+        if not found:
+            break
         mark, position = found[0], found.end()
         if mark in _CLOSERS:
             awaited.append(_CLOSERS[mark])
@@ -143,7 +154,8 @@ def _split(body: str) -> Iterator[tuple[str, str]]:
             if not awaited or awaited.pop() != mark:
                 raise ValueError(f"{mark!r} closes no bracket of its kind")
         elif mark in quote_ends:
-            if end := quote_ends[mark].search(body, position):
+            end = quote_ends[mark].search(body, position)
+            if end:
                 position = end.end()
             else:
                 del quote_ends[mark]  # searching in vain for each later one would be quadratic

@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
-def sorted_any(items: Iterable[Any]) -> list[Any]:
+def sorted_any(items: Iterable[T]) -> list[T]:
     """Sort distinct items naturally if they allow it; the result never depends on their order."""
-    ordered = list(items)
+    ordered: list[Any] = list(items)
     with contextlib.suppress(TypeError, ValueError):
         ordered.sort()
         if all(a < b for a, b in pairwise(ordered)):  # NaN and frozensets only seem to sort
@@ -16,7 +18,7 @@ def sorted_any(items: Iterable[Any]) -> list[Any]:
     return sorted(ordered, key=_rank)
 
 
-def _rank(item: Any) -> tuple[Any, ...]:
+def _rank(item: object) -> tuple[Any, ...]:
     if isinstance(item, int | float) and item == item:
         return 0, item
     if isinstance(item, tuple):

@@ -1,7 +1,6 @@
 """Transcriptions as lists of characters or words, with special symbols in square brackets."""
 
 from collections.abc import Iterable
-from typing import Any
 
 
 def parse_orthography_into_symbols(
@@ -33,15 +32,20 @@ def parse_orthography_into_symbols(
     """
     if not isinstance(orthography, str):
         raise _not_text(orthography)
-    if not square_brackets_for_specials or "[" not in orthography:
-        return orthography.split() if word_based else [*orthography]
     start = orthography.find("[")
-    symbols: list[str] = orthography[:start].split() if word_based else [*orthography[:start]]
+    if start < 0 or not square_brackets_for_specials:
+        return _split(orthography, word_based)
+    symbols = _split(orthography[:start], word_based)
     while start >= 0:
         end = _end_of_special(orthography, start)
-        special = orthography[start:end].upper() if upper_case_special else orthography[start:end]
+        special = orthography[start:end]
+        if upper_case_special:
+            special = special.upper()
         start = orthography.find("[", end)
-        text = orthography[end:] if start < 0 else orthography[end:start]
+        if start < 0:
+            text = orthography[end:]
+        else:
+            text = orthography[end:start]
         if word_based:
             attached, *words = f"]{text}".split()  # what touches the bracket stays with it
             symbols += [special + attached[1:], *words]
@@ -58,7 +62,7 @@ def parse_orthography(
     remove_chars: Iterable[str] = "(){}",
     collapse_spaces: bool = True,
     final_strip: bool = True,
-    **kwargs: Any,
+    **kwargs: bool,
 ) -> list[str]:
     """Clean a transcription, split it into symbols, and put a prefix and a postfix around them.
 
@@ -83,33 +87,31 @@ def parse_orthography(
     if not isinstance(orthography, str):
         raise _not_text(orthography)
     for char in remove_chars:
-        if char in orthography:
-            orthography = orthography.replace(char, "")
-    # The space is the only white space that is printable, so most lines need no splitting.
-    if collapse_spaces and ("  " in orthography or not orthography.isprintable()):
+        orthography = orthography.replace(char, "")
+    if collapse_spaces:
         orthography = " ".join(orthography.split())
-    elif collapse_spaces or final_strip:
+    elif final_strip:
         orthography = orthography.strip()
-    if kwargs:
-        symbols = parse_orthography_into_symbols(orthography, **kwargs)
-    elif "[" in orthography:  # even passing empty options is slow beside parsing one line
-        symbols = parse_orthography_into_symbols(orthography)
-    else:
-        symbols = [*orthography]
-    symbols[:0] = prefix
-    symbols.extend(postfix)
-    return symbols
+    return [*prefix, *parse_orthography_into_symbols(orthography, **kwargs), *postfix]
+
+
+def _split(text: str, word_based: bool) -> list[str]:
+    if word_based:
+        return text.split()
+    return list(text)
 
 
 def _end_of_special(text: str, start: int) -> int:
     """Return the position after the `]` that matches the `[` at `start`, or the text's length."""
     depth = 0
-    while end := text.find("]", start) + 1:
-        depth += text.count("[", start, end) - 1
-        if not depth:
-            return end
-        start = end
-    return len(text)
+    while True:
+        closing = text.find("]", start)
+        if closing < 0:
+            return len(text)
+        depth += text.count("[", start, closing) - 1
+        start = closing + 1
+        if depth == 0:
+            return start
 
 
 def _not_text(found: object) -> TypeError:

@@ -39,11 +39,14 @@ def better_repr(o: object) -> str:
     if isinstance(o, deque):
         return f"deque({better_repr(list(o))})"
     if isinstance(o, tuple):
-        return f"({', '.join(map(better_repr, o))}{',' * (len(o) == 1)})"
+        if len(o) == 1:
+            return f"({better_repr(o[0])},)"
+        return f"({', '.join(map(better_repr, o))})"
     if isinstance(o, dict):
         entries = [f"{better_repr(key)}: {better_repr(o[key])}" for key in sorted_any(o)]
-        is_short = sum(map(len, entries)) < 40
-        return "{" + (", ".join(entries) if is_short else _one_per_line(entries)) + "}"
+        if sum(map(len, entries)) < 40:
+            return "{" + ", ".join(entries) + "}"
+        return "{" + _one_per_line(entries) + "}"
     return _scalar_repr(o)
 
 
@@ -53,7 +56,9 @@ def _one_per_line(items: Iterable[str]) -> str:
 
 def _scalar_repr(value: Any) -> str:
     is_float = isinstance(value, float) or _is_numpy(value, "floating")
-    return f"float('{float(value)}')" if is_float and not math.isfinite(value) else repr(value)
+    if is_float and not math.isfinite(value):
+        return f"float('{float(value)}')"
+    return repr(value)
 
 
 def _is_numpy(value: object, type_name: str) -> bool:
@@ -100,13 +105,19 @@ def pretty_print(obj: object, limit: float | None = None) -> str:
         >>> pretty_print([[0] * 7] * 6, limit=12)
         '[[0, 0, 0..., len = 6, _[0]: {len = 7}'
     """
-    limit = _default_limit if limit is None else _checked_limit(limit)
-    has_bytes = _arrays_as_bytes and _is_numpy(obj, "ndarray")
-    text = _array_expression(obj) if has_bytes else repr(obj)
+    if limit is None:
+        limit = _default_limit
+    _check_limit(limit)
+    if _arrays_as_bytes and _is_numpy(obj, "ndarray"):
+        text = _array_expression(obj)
+    else:
+        text = repr(obj)
     if len(text) > limit:
         text = text[: max(int(limit) - 3, 0)] + "..."[: int(limit)]
     sizes = _describe_sizes(obj, levels=3)
-    return f"{text}, {sizes}" if sizes else text
+    if sizes:
+        text += f", {sizes}"
+    return text
 
 
 def set_pretty_print_default_limit(limit: float) -> None:
@@ -122,7 +133,8 @@ def set_pretty_print_default_limit(limit: float) -> None:
         >>> set_pretty_print_default_limit(300)
     """
     global _default_limit
-    _default_limit = _checked_limit(limit)
+    _check_limit(limit)
+    _default_limit = limit
 
 
 def set_pretty_print_as_bytes(as_bytes: bool) -> None:
@@ -142,10 +154,9 @@ def set_pretty_print_as_bytes(as_bytes: bool) -> None:
     _arrays_as_bytes = as_bytes
 
 
-def _checked_limit(limit: float) -> float:
-    if not limit >= 0:
-        raise ValueError(f"limit must be 0 or more, got {limit}")
-    return limit
+def _check_limit(limit: float) -> None:
+    if not limit >= 0:  # true for NaN too
+        raise ValueError(f"expected a limit of 0 or more, found {limit}")
 
 
 def _array_expression(array: Any) -> str:
@@ -155,7 +166,10 @@ def _array_expression(array: Any) -> str:
     if array.dtype.hasobject:  # its bytes are addresses
         return repr(array)
     packed = base64.b64encode(gzip.compress(array.tobytes(), mtime=0))
-    dtype = f"numpy.{array.dtype!r}" if array.dtype.kind == "V" else repr(str(array.dtype))
+    if array.dtype.kind == "V":  # a structured dtype has no name to rebuild it from
+        dtype = f"numpy.{array.dtype!r}"
+    else:
+        dtype = repr(str(array.dtype))
     data = f"gzip.decompress(base64.decodebytes({packed!r}))"
     return f"numpy.frombuffer({data}, dtype={dtype}).reshape({array.shape})"
 
@@ -169,8 +183,10 @@ def _describe_sizes(obj: Any, levels: int) -> str:
         if type(obj) not in (str, list, tuple, dict) or len(obj) > 5:
             parts.append(f"len = {len(obj)}")
     with contextlib.suppress(Exception):
-        if levels and _may_have_first(obj) and (first := _describe_sizes(obj[0], levels - 1)):
-            parts.append(f"_[0]: {{{first}}}")
+        if levels and _may_have_first(obj):
+            first = _describe_sizes(obj[0], levels - 1)
+            if first:
+                parts.append(f"_[0]: {{{first}}}")
     return ", ".join(parts)
 
 

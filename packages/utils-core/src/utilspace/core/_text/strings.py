@@ -26,7 +26,7 @@ def as_str(s: str | bytes) -> str:
         return s
     if isinstance(s, bytes):
         return s.decode("utf-8")
-    raise TypeError(f"expected str or bytes, got {type(s).__name__}")
+    raise TypeError(f"expected str or bytes, found {type(s).__name__}")
 
 
 def unicode_to_str(s: str | bytes) -> str:
@@ -56,13 +56,15 @@ def to_bool(v: float | str | bytes) -> bool:
     """
     if isinstance(v, str | bytes):
         word = as_str(v).lower()
+        if word in _TRUTH_OF_WORD:
+            return _TRUTH_OF_WORD[word]
         try:
-            return _TRUTH_OF_WORD[word] if word in _TRUTH_OF_WORD else bool(int(word))
+            return bool(int(word))
         except ValueError:
             words = ", ".join(_TRUTH_OF_WORD)
-            raise ValueError(f"expected an integer or one of {words}; got {v!r}") from None
+            raise ValueError(f"expected an integer or one of {words}, found {v!r}") from None
     if not hasattr(type(v), "__float__"):
-        raise TypeError(f"expected a number or a string, got {type(v).__name__}")
+        raise TypeError(f"expected a number or a string, found {type(v).__name__}")
     if v != v:
         raise ValueError("NaN is neither true nor false")
     return bool(v)

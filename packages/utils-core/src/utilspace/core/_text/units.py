@@ -1,10 +1,7 @@
 """Durations, sizes and counts as text."""
 
 import math
-
-TYPE_CHECKING = False  # importing `typing` would cost several times what this module does
-if TYPE_CHECKING:
-    from datetime import timedelta
+from datetime import timedelta
 
 
 def hms(s: float) -> str:
@@ -19,7 +16,9 @@ def hms(s: float) -> str:
     """
     _require_finite(s)
     seconds = int(s)
-    return "-" * (seconds < 0) + _clock(abs(seconds))
+    if seconds < 0:
+        return "-" + _clock(-seconds)
+    return _clock(seconds)
 
 
 def hms_fraction(s: float, decimals: int = 4) -> str:
@@ -34,22 +33,25 @@ def hms_fraction(s: float, decimals: int = 4) -> str:
     """
     _require_finite(s)
     if decimals < 0:
-        raise ValueError(f"decimals must be 0 or more, got {decimals}")
+        raise ValueError(f"expected 0 or more decimals, found {decimals}")
     # Rounding comes first, so that it can carry into the minutes. "z" avoids "-0.0".
     whole, dot, fraction = f"{float(s):z.{decimals}f}".partition(".")
-    return "-" * whole.startswith("-") + _clock(abs(int(whole))) + dot + fraction
+    text = _clock(abs(int(whole))) + dot + fraction
+    if whole.startswith("-"):
+        return "-" + text
+    return text
 
 
 def _require_finite(seconds: float) -> None:
     if not math.isfinite(seconds):
-        raise ValueError(f"expected a finite number of seconds, got {seconds}")
+        raise ValueError(f"expected a finite number of seconds, found {seconds}")
 
 
 def _clock(seconds: int) -> str:
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
-def format_timedelta(td: "timedelta") -> str:
+def format_timedelta(td: timedelta) -> str:
     """Format a duration in days, hours, minutes and whole seconds, leaving out the zeros.
 
     Raises:
@@ -60,14 +62,16 @@ def format_timedelta(td: "timedelta") -> str:
         >>> [format_timedelta(timedelta(seconds=s)) for s in (90005, 0.5, -61)]
         ['1d, 1h, 5s', '0s', '-1m, 1s']
     """
-    from datetime import timedelta
-
     if not isinstance(td, timedelta):
-        raise TypeError(f"td must be a datetime.timedelta, got {type(td).__name__}")
+        raise TypeError(f"expected a datetime.timedelta, found {type(td).__name__}")
     days, seconds = abs(td).days, abs(td).seconds
     amounts = {"d": days, "h": seconds // 3600, "m": seconds // 60 % 60, "s": seconds % 60}
     text = ", ".join(f"{amount}{unit}" for unit, amount in amounts.items() if amount)
-    return "-" * (td.days < 0) + text if text else "0s"
+    if not text:
+        return "0s"
+    if td.days < 0:
+        return "-" + text
+    return text
 
 
 def human_size(n: float, factor: int = 1000, frac: float = 0.8, prec: int = 1) -> str:
@@ -112,7 +116,9 @@ def format_int(count: int) -> str:
     size = abs(float(count))
     if size < 1000:
         return str(count)
-    power = next((p for p in (1, 2, 3) if round(size / 1000**p, 1) < 1000), 4)
+    power = 1
+    while power < 4 and not round(size / 1000**power, 1) < 1000:
+        power += 1
     return f"{float(count) / 1000**power:.1f}".removesuffix(".0") + "KMBT"[power - 1]
 
 
@@ -135,8 +141,16 @@ def format_float(value: float) -> str:
     for scale, unit in (1e18, "E"), (1e15, "P"), (1e12, "T"), (1e9, "B"):
         if size >= scale:
             return f"{value / scale:,.{_decimals(size / scale)}f}{unit}"
-    return f"{int(value):,}" if size >= 1000 else f"{value:.{_decimals(size)}f}"
+    if size >= 1000:
+        return f"{int(value):,}"
+    return f"{value:.{_decimals(size)}f}"
 
 
 def _decimals(size: float) -> int:
-    return 1 if size > 100 else 2 if size > 10 else 3 if size > 1 else 4
+    if size > 100:
+        return 1
+    if size > 10:
+        return 2
+    if size > 1:
+        return 3
+    return 4

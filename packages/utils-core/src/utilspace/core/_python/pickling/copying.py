@@ -128,11 +128,16 @@ class _Copier(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         reducer = rebinding.reducer_for(obj) or copyreg.dispatch_table.get(type(obj))
-        recipe = reducer(obj) if reducer else obj.__reduce_ex__(4)
+        if reducer:
+            recipe = reducer(obj)
+        else:
+            recipe = obj.__reduce_ex__(4)
         if isinstance(recipe, str):  # a singleton, which pickle would try to import
             recipe = _identity, (Shared(obj),)
         # An object's arguments and state are to be copied even if tuple or dict is a stop type.
-        self._recipe_parts.update({id(p): p for p in recipe[1:3] if type(p) in (tuple, dict)})
+        for part in recipe[1:3]:
+            if type(part) in (tuple, dict):
+                self._recipe_parts[id(part)] = part
         return recipe
 
 
@@ -152,7 +157,7 @@ def _identity(obj: T) -> T:
 def _belongs_to_module(namespace: dict[Any, Any]) -> bool:
     if "__loader__" not in namespace:
         return False
+    if module_name_of(namespace) is not None:
+        return True
     # A module that was loaded by hand may be missing from `sys.modules`.
-    return module_name_of(namespace) is not None or any(
-        isinstance(owner, types.ModuleType) for owner in gc.get_referrers(namespace)
-    )
+    return any(isinstance(owner, types.ModuleType) for owner in gc.get_referrers(namespace))

@@ -4,30 +4,28 @@ Modules travel by name, and so do their dicts, as the persistent id `("module_di
 Arrays arrive writable. Code that a peer could not import is left to cloudpickle.
 """
 
-import functools
 import importlib
 import importlib.util
 import io
 import pickle
 import sys
-import weakref
 from types import FunctionType, MethodType, ModuleType
 from typing import IO, Any
 
 from ..extras import import_extra
+from . import cloudpickle_internals
 from .importables import is_importable, module_name_of
-from .rebinding import CACHE_TYPES, Recipe, reads_from, reduce_cache
+from .rebinding import CACHE_TYPES, reads_from, reduce_cache
 
 _PROTOCOL = 5  # fixed, so that a peer on an older Python can read it
 _MODULE_DICT = "module_dict"
 _OLD_ARRAY = ("returnn.util.task_system", "make_numpy_ndarray_fromstring")
 
-_sent_classes: weakref.WeakSet[type] = weakref.WeakSet()
-
 
 def dumps(obj: object) -> bytes:
-    """Return the pickle of `obj`, using cloudpickle only if it takes that."""
-    pickler = _Pickler(stream := io.BytesIO(), _PROTOCOL)
+    """Return the pickle of `obj`, using cloudpickle only where the standard pickler fails."""
+    stream = io.BytesIO()
+    pickler = _Pickler(stream, _PROTOCOL)
     try:
         pickler.dump(obj)
     except (pickle.PicklingError, AttributeError, TypeError) as refusal:
@@ -48,8 +46,12 @@ def load(stream: IO[bytes]) -> Any:
 
 
 def _module_dict_id(obj: object) -> tuple[str, str] | None:
-    name = module_name_of(obj) if type(obj) is dict else None
-    return (_MODULE_DICT, name) if name else None
+    if type(obj) is not dict:
+        return None
+    name = module_name_of(obj)
+    if not name:
+        return None
+    return _MODULE_DICT, name
 
 
 def _is_in_script(code: object) -> bool:
@@ -99,31 +101,29 @@ def _dumps_by_value(obj: object, cloudpickle: Any) -> bytes:
 
         def reducer_override(self, obj: Any) -> Any:
             if isinstance(obj, FunctionType) and obj.__module__ is None:
-                return self._dynamic_function_reduce(obj)  # without searching every module
+                return cloudpickle_internals.reduce_function(self, obj)
             if isinstance(obj, CACHE_TYPES) and (_is_in_script(obj) or not is_importable(obj)):
                 return reduce_cache(obj)
-            if (recipe := _reduce_special(obj)) is NotImplemented:
+            recipe = _reduce_special(obj)
+            if recipe is NotImplemented:
                 recipe = super().reducer_override(obj)
             if isinstance(obj, type):
-                _sent_classes.add(obj)
+                cloudpickle_internals.sent_classes.add(obj)
                 if reads_from(obj, namespaces):
-                    return _untracked(recipe)
+                    return cloudpickle_internals.without_tracking_id(recipe)
             return recipe
 
-    pickler = Pickler(stream := io.BytesIO(), _PROTOCOL)
+    stream = io.BytesIO()
+    pickler = Pickler(stream, _PROTOCOL)
     pickler.dump(obj)
-    if namespaces.keys() & pickler.globals_ref.keys():
-        # A namespace travels with its functions, to which cloudpickle gave globals of their own.
-        pickler = Pickler(stream := io.BytesIO(), _PROTOCOL)
-        pickler.globals_ref.update(namespaces)
+    if namespaces.keys() & cloudpickle_internals.globals_by_id(pickler).keys():
+        # `obj` holds a namespace together with its functions, and cloudpickle gave those new
+        # globals. Pickle again, with the namespace as their globals.
+        stream = io.BytesIO()
+        pickler = Pickler(stream, _PROTOCOL)
+        cloudpickle_internals.globals_by_id(pickler).update(namespaces)
         pickler.dump(obj)
     return stream.getvalue()
-
-
-def _untracked(recipe: Recipe) -> Recipe:
-    """Drop the id by which cloudpickle merges arrivals of a class: each namespace needs its own."""
-    build, (*description, _tracking_id, extra), *state = recipe
-    return build, (*description, None, extra), *state
 
 
 class _Unpickler(pickle.Unpickler):
@@ -138,16 +138,13 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if (module, name) == _OLD_ARRAY:
             return _old_array
+        if module.startswith("utilspace.core._"):
+            # An earlier release may name an export by a private module that has since moved.
+            for public in ("utilspace.core", "utilspace.core.backend"):
+                if name.partition(".")[0] in importlib.import_module(public).__all__:
+                    return super().find_class(public, name)
         found = super().find_class(module, name)
-        if module.startswith("cloudpickle") and name == "_class_setstate":
-            return functools.partial(_fill_class, found)
-        return found
-
-
-def _fill_class(set_state: Any, cls: type, state: object) -> None:
-    """Spare a class that has come home: its methods would be cut off from their globals."""
-    if cls not in _sent_classes:
-        set_state(cls, state)
+        return cloudpickle_internals.keeping_sent_classes(module, name, found)
 
 
 def _old_array(data: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
@@ -155,5 +152,7 @@ def _old_array(data: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
 
     import numpy as np
 
-    description = ast.literal_eval(dtype) if dtype.startswith(("[", "{")) else dtype  # records
+    description = dtype
+    if dtype.startswith(("[", "{")):  # a structured dtype
+        description = ast.literal_eval(dtype)
     return np.frombuffer(data, description).reshape(shape).copy()

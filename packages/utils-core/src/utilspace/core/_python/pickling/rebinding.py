@@ -24,7 +24,9 @@ class Shared:
 
 def reducer_for(obj: object) -> Callable[[Any], Recipe] | None:
     """Return what takes apart a function, a class or a piece of one; None for anything else."""
-    return _reduce_class if isinstance(obj, type) else _REDUCERS.get(type(obj))
+    if isinstance(obj, type):
+        return _reduce_class
+    return _REDUCERS.get(type(obj))
 
 
 def reads_from(cls: type, namespaces: Collection[int]) -> bool:
@@ -77,11 +79,14 @@ def _reduce_class(cls: type) -> Recipe:
         for name, value in vars(cls).items()
         if name in ("__module__", "__doc__", "__slots__", "__orig_bases__")
     }
-    attributes: dict[str, object] = {
-        name: value if isinstance(value, (*_METHOD_TYPES, type)) else Shared(value)
-        for name, value in vars(cls).items()
-        if name != "_abc_impl" and not isinstance(value, made_with_class)
-    }
+    attributes: dict[str, object] = {}
+    for name, value in vars(cls).items():
+        if name == "_abc_impl" or isinstance(value, made_with_class):
+            continue
+        if isinstance(value, (*_METHOD_TYPES, type)):
+            attributes[name] = value
+        else:
+            attributes[name] = Shared(value)
     attributes["__qualname__"] = cls.__qualname__
     return _built_then_filled(type(cls), (cls.__name__, cls.__bases__, Shared(body)), attributes)
 

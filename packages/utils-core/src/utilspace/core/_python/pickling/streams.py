@@ -12,7 +12,7 @@ _MAX_LENGTH = 2**31 - 1
 _PIECE = 4 * 2**20  # a read reserves all that it asks for, and the claimed length may be false
 
 
-def serialize_object(obj: Any) -> bytes:
+def serialize_object(obj: object) -> bytes:
     """Return one frame that holds `obj`, for `deserialize_object` or `read_pickled_object`.
 
     Frames are pickles, and so for trusted peers only. Modules and their dicts travel by name,
@@ -55,7 +55,7 @@ def deserialize_object(data: bytes) -> Any:
     return read_pickled_object(io.BytesIO(data))
 
 
-def write_pickled_object(p: IO[bytes], obj: Any) -> None:
+def write_pickled_object(p: IO[bytes], obj: object) -> None:
     """Write `obj` to a binary stream as one frame, and flush. For trusted peers only.
 
     Short writes are continued until the whole frame is out. If `obj` cannot be pickled, nothing
@@ -100,7 +100,9 @@ def read_pickled_object(p: IO[bytes]) -> Any:
     """
     (length,) = _LENGTH.unpack(read_bytes_to_new_buffer(p, _LENGTH.size).getvalue())
     if length < 1:
-        raise ValueError(f"not a pickle stream: expected a frame length of 1 or more, got {length}")
+        raise ValueError(
+            f"not a pickle stream: expected a frame length of 1 or more, found {length}"
+        )
     return picklers.load(read_bytes_to_new_buffer(p, length))
 
 
@@ -119,10 +121,10 @@ def read_bytes_to_new_buffer(p: IO[bytes], size: int) -> io.BytesIO:
         b'header'
     """
     if size < 0:
-        raise ValueError(f"size must be 0 or more, got {size}")
+        raise ValueError(f"expected a size of 0 or more, found {size}")
     buffer = io.BytesIO()
-    while (missing := size - buffer.tell()) > 0:
-        piece: bytes | None = p.read(min(missing, _PIECE))
+    while buffer.tell() < size:
+        piece: bytes | None = p.read(min(size - buffer.tell(), _PIECE))
         if piece is None:
             _wait_until_ready(p, selectors.EVENT_READ)
         elif piece:

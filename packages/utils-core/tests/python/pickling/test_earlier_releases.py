@@ -1,0 +1,44 @@
+"""Pickles of utils-core 1.0 name some exports by private modules, which have since moved."""
+
+import operator
+import struct
+
+import pytest
+
+from utilspace import core
+from utilspace.core import backend
+
+
+def reference(module, name):
+    return f"\x80\x04cutilspace.core.{module}\n{name}\n.".encode("latin-1")
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "home"),
+    [
+        ("_run.engine", "BackendEngine", core),
+        ("_metrics.bleu.scores", "BleuStats.merge", core),
+        ("_storage.lock", "LockFile.unlock", core),
+        ("_containers.branches", "Branch", backend),
+        ("_storage.npz.dtypes", "StoredArray", backend),
+    ],
+)
+def test_frames(module, name, home):
+    payload = reference(module, name)
+    found = core.deserialize_object(struct.pack("<i", len(payload)) + payload)
+    assert found is operator.attrgetter(name)(home)
+
+
+def test_plain_pickles_in_a_new_process(run_python):
+    pickles = [
+        reference("_run.engine", "BackendEngine"),
+        reference("_run.behavior_version", "BehaviorVersion"),
+        reference("_run.versions", "ReportImportedDevModules"),
+    ]
+    source = f"""
+        import pickle
+        found = [pickle.loads(data) for data in {pickles}]
+        import utilspace.core
+        print([cls is getattr(utilspace.core, cls.__name__) for cls in found])
+    """
+    assert run_python(source) == "[True, True, True]\n"
