@@ -36,7 +36,7 @@ def test_dict_joined_is_new_and_later_wins():
 
 def test_dict_zip():
     assert core.dict_zip("ab", iter([1, 2])) == {"a": 1, "b": 2}
-    with pytest.raises(ValueError, match="got 1 for 2 keys"):
+    with pytest.raises(ValueError, match="found 1 for 2 keys"):
         core.dict_zip("ab", [1])
 
 

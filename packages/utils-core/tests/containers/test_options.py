@@ -36,5 +36,5 @@ def test_from_bool_or_dict(value, truth, collection):
 
 
 def test_from_bool_or_dict_refuses_the_rest():
-    with pytest.raises(TypeError, match="got int"):
+    with pytest.raises(TypeError, match="found int"):
         CollectionReadCheckCovered.from_bool_or_dict(1)

@@ -72,7 +72,7 @@ def test_sequence_types():
         result = core.make_seq_of_type(cls, iter([1, 2]))
         assert (type(result), list(result)) == (cls, [1, 2])
     for cls in set, "list":
-        with pytest.raises(TypeError, match="must be list, tuple"):
+        with pytest.raises(TypeError, match="expected list, tuple"):
             core.make_seq_of_type(cls, [1])
 
 

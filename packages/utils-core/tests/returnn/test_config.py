@@ -52,5 +52,5 @@ def test_bad_configs_are_explained():
     with pytest.raises(ValueError, match=r"'inf_value'.*float.*'big'"):
         core.get_global_inf_value()
     core.set_global_config("train.config")
-    with pytest.raises(TypeError, match=r"mapping or have a method bool\(\), got str"):
+    with pytest.raises(TypeError, match=r"mapping or has a method bool\(\), found str"):
         core.is_onnx_export_global()

@@ -15,7 +15,7 @@ from utilspace import core
 @pytest.mark.parametrize("function", [core.as_str, core.unicode_to_str])
 def test_as_str(function):
     assert function("é") == function("é".encode()) == "é"
-    with pytest.raises(TypeError, match="got NoneType"):
+    with pytest.raises(TypeError, match="found NoneType"):
         function(None)
 
 

@@ -58,7 +58,7 @@ def test_durations_must_be_finite(function, seconds):
 def test_other_bad_input():
     with pytest.raises(ValueError, match="decimals"):
         core.hms_fraction(1, -1)
-    with pytest.raises(TypeError, match="timedelta, got int"):
+    with pytest.raises(TypeError, match="timedelta, found int"):
         core.format_timedelta(5)
     with pytest.raises(ZeroDivisionError):
         core.ensure_multiple_of(np.int64(5), 0)

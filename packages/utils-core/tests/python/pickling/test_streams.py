@@ -107,7 +107,7 @@ def test_writers_that_do_not_count_or_do_not_advance():
 
 @pytest.mark.parametrize("length", [0, -1, -(2**31)])
 def test_a_length_below_one(length):
-    with pytest.raises(ValueError, match=f"got {length}"):
+    with pytest.raises(ValueError, match=f"found {length}"):
         core.deserialize_object(struct.pack("<i", length) + b"N.")
 
 

@@ -64,5 +64,5 @@ def _fill_unless_sent(fill: Callable[[type, object], object], cls: type, state: 
 def _changed(what: str) -> pickle.PicklingError:
     return pickle.PicklingError(
         f"cloudpickle {installed_version('cloudpickle')} has changed its {what}: "
-        "upgrade utils-core, or install cloudpickle 3.1"
+        "upgrade utilspace, or install cloudpickle 3.1"
     )

@@ -132,7 +132,7 @@ class _Unpickler(pickle.Unpickler):
             case (kind, name) if kind == _MODULE_DICT:
                 return vars(importlib.import_module(name))
         raise pickle.UnpicklingError(
-            f"unknown persistent id {pid!r}: written by another pickler or a newer utils-core"
+            f"unknown persistent id {pid!r}: written by another pickler or a newer utilspace"
         )
 
     def find_class(self, module: str, name: str, /) -> Any:
