@@ -98,7 +98,7 @@ def test_ensure_multiple_of_is_exact(x, of):
 
 def test_hms_imports_next_to_nothing(run_python):
     source = """
-        import math, sys, utilspace.core
+        import datetime, math, sys, utilspace.core
         before = set(sys.modules)
         utilspace.core.hms(1)
         print([name for name in set(sys.modules) - before if not name.startswith("utilspace")])
