@@ -291,7 +291,6 @@ from ._python.introspection import (
     collect_class_init_kwargs as collect_class_init_kwargs,
     collect_mandatory_class_init_kwargs as collect_mandatory_class_init_kwargs,
     get_fwd_compat_kwargs as get_fwd_compat_kwargs,
-    getargspec as getargspec,
     help_on_type_error_wrong_args as help_on_type_error_wrong_args,
     next_type_attrib_in_mro_chain as next_type_attrib_in_mro_chain,
     type_attrib_mro_chain as type_attrib_mro_chain,
@@ -311,6 +310,7 @@ from ._python.loading import (
     custom_exec as custom_exec,
     generic_import_module as generic_import_module,
 )
+from ._returnn.argspec import getargspec as getargspec
 
 # Kept for old callers
 from ._returnn.aliases import long as long, unicode as unicode
