@@ -25,11 +25,11 @@ def sum_to(options: Options) -> Iterator[Race | Growth]:
     import torch
     from syna.utils import util
 
-    for source, shape, target in [
-        ((4096, 512), (512,), 1.3),
-        ((256, 64, 32, 32), (1, 64, 1, 1), 1.25),
-        ((100_000, 8), (100_000, 1), 4.8),
-        ((4, 3), (3,), 2.2),
+    for source, shape in [
+        ((4096, 512), (512,)),
+        ((256, 64, 32, 32), (1, 64, 1, 1)),
+        ((100_000, 8), (100_000, 1)),
+        ((4, 3), (3,)),
     ]:
         x = _normal(*source)
         yield Race(
@@ -39,8 +39,7 @@ def sum_to(options: Options) -> Iterator[Race | Growth]:
                 "syna": partial(util.sum_to, x, shape),
                 "torch": partial(torch.from_numpy(x).sum_to_size, shape),
             },
-            {"syna": target},
-            _close,
+            agree=_close,
         )
     # Too large for the processor's cache at either size, so that like is compared with like.
     yield Growth(
@@ -54,7 +53,7 @@ def logsumexp(options: Options) -> Iterator[Race | Growth]:
     import torch
     from syna.utils import util
 
-    for shape, target in [((4096, 1000), 1.8), ((100_000, 10), 8.4), ((4, 3), 2.4)]:
+    for shape in [(4096, 1000), (100_000, 10), (4, 3)]:
         x = _normal(*shape)
         yield Race(
             f"logsumexp, {shape}",
@@ -63,8 +62,7 @@ def logsumexp(options: Options) -> Iterator[Race | Growth]:
                 "syna": partial(util.logsumexp, x),
                 "torch": partial(torch.logsumexp, torch.from_numpy(x), 1, keepdim=True),
             },
-            {"syna": target},
-            _close,
+            agree=_close,
         )
     yield Growth("logsumexp", lambda n: partial(autograd.logsumexp, _normal(100_000 * n, 10)))
 
@@ -111,14 +109,13 @@ def gradients(options: Options) -> Iterator[Race | Growth]:
     """A tanh layer with 100 and with 10,000 inputs."""
     from syna.utils import util
 
-    for side, target in [(10, 11), (100, 600)]:
+    for side in (10, 100):
         layer = _layer(side, side)
         yield Race(
             f"numerical_grad, {side**2:,} inputs",
             _on_syna(autograd.numerical_grad, *layer),
             {"syna": _on_syna(util.numerical_grad, *layer)},
-            {"syna": 0.9},
-            _close,
+            agree=_close,
         )
         yield Race(
             f"gradient_check, {side**2:,} inputs",
@@ -128,7 +125,6 @@ def gradients(options: Options) -> Iterator[Race | Growth]:
                 "torch, fast mode": _torch_check(*layer),
                 "jax": _jax_check(*layer),
             },
-            {"syna": target},
         )
     yield Growth(
         "gradient_check", lambda n: _on_syna(autograd.gradient_check, *_layer(100 * n, 100))

@@ -2,23 +2,42 @@
 
 import math
 import sys
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from utilspace.core.backend import array_kind, as_numpy
 
+from .._types import Array
 from .shapes import Axes, normalize_axes
 from .sums import sum_to
 
-_TINY = 16  # elements; `logaddexp` saves NumPy calls, but rounds once for each
+_TINY = 16  # elements
 _BLOCK = 2**16  # elements that stay in cache
 _FAST_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
-_fold: Any = np.logaddexp.reduce
 
 
-def logsumexp(x: Any, axis: Axes = 1) -> Any:
+class _TorchTensor(Protocol):
+    def is_floating_point(self) -> bool: ...
+
+
+class _JaxArray(Protocol):
+    @property
+    def sharding(self) -> object: ...
+
+
+FloatT = TypeVar("FloatT", bound=np.floating[Any])
+TensorT = TypeVar("TensorT", bound=_TorchTensor | _JaxArray)
+
+
+@overload
+def logsumexp(x: NDArray[FloatT], axis: Axes = 1) -> NDArray[FloatT]: ...
+@overload
+def logsumexp(x: TensorT, axis: Axes = 1) -> TensorT: ...
+@overload
+def logsumexp(x: object, axis: Axes = 1) -> NDArray[np.floating[Any]]: ...
+def logsumexp(x: Array, axis: Axes = 1) -> Array:
     """Compute `log(sum(exp(x)))` along some axes, which are kept with length 1.
 
     Nothing overflows or warns. Float dtypes are kept and integers give floats. NaN spreads;
@@ -39,20 +58,12 @@ def logsumexp(x: Any, axis: Axes = 1) -> Any:
     if type(x) is not np.ndarray:
         kind = array_kind(x)
         if kind == "torch":
-            axes = normalize_axes(axis, x.ndim)
-            # torch takes no axes to mean all of them.
-            return x.logsumexp(axes, keepdim=True) if axes else x[None].logsumexp(0)
+            return _of_torch(x, normalize_axes(axis, x.ndim))
         if kind == "jax":
             return sys.modules["jax"].nn.logsumexp(x, normalize_axes(axis, x.ndim), keepdims=True)
         x = as_numpy(x)
-    if (
-        x.size <= _TINY
-        and x.dtype in _FAST_DTYPES
-        and type(axis) is int
-        and math.hypot(*x.ravel().tolist()) < 1e30  # NaN and overflow would make it warn
-        and x.ndim
-    ):
-        return _fold(x, axis, None, None, True)
+    if type(axis) is int and _is_tiny_and_finite(x):
+        return np.logaddexp.reduce(x, axis, keepdims=True)
     axes = normalize_axes(axis, x.ndim)
     if x.dtype in _FAST_DTYPES and x.size and axes == (x.ndim - 1,):
         return _by_blocks(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], 1)
@@ -63,8 +74,24 @@ def logsumexp(x: Any, axis: Axes = 1) -> Any:
     return _shifted(x, axes)
 
 
+def _of_torch(x: Array, axes: tuple[int, ...]) -> Array:
+    if axes:
+        return x.logsumexp(axes, keepdim=True)
+    return x[None].logsumexp(0)  # torch takes no axes to mean all of them
+
+
+def _is_tiny_and_finite(x: NDArray[Any]) -> bool:
+    """Tell whether one call of `logaddexp` will do, which saves the overhead of five others.
+
+    It rounds once for each element, and warns of NaN and overflow.
+    """
+    if x.size > _TINY or x.ndim == 0 or x.dtype not in _FAST_DTYPES:
+        return False
+    return math.hypot(*x.ravel().tolist()) < 1e30
+
+
 def _shifted(x: NDArray[Any], axes: tuple[int, ...]) -> NDArray[Any]:
-    """The plain way: take the maximum out first."""
+    """Subtract the maximum before exponentiating, so that nothing overflows."""
     top = x.max(axis=axes, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(top), top, 0).astype(x.dtype, copy=False)
     with np.errstate(all="ignore"):

@@ -1,11 +1,16 @@
 """Shape arithmetic for the backward passes of reductions and convolutions."""
 
 import operator
-from collections.abc import Iterable
-from typing import Any, SupportsIndex, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, SupportsIndex, TypeVar
 
 ArrayT = TypeVar("ArrayT")
 Axes = SupportsIndex | Iterable[SupportsIndex] | None
+
+
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> Sequence[int]: ...
 
 
 def reshape_sum_backward(
@@ -37,7 +42,7 @@ def reshape_sum_backward(
     return result
 
 
-def max_backward_shape(x: Any, axis: Axes) -> list[int]:
+def max_backward_shape(x: _Shaped, axis: Axes) -> list[int]:
     """List the lengths that `x.max(axis, keepdims=True)` would have, without computing it.
 
     Raises:
@@ -48,8 +53,10 @@ def max_backward_shape(x: Any, axis: Axes) -> list[int]:
         >>> max_backward_shape(np.ones((2, 3, 4)), -1)
         [2, 3, 1]
     """
-    axes = normalize_axes(axis, len(x.shape))
-    return [1 if i in axes else length for i, length in enumerate(x.shape)]
+    shape = list(x.shape)
+    for reduced in normalize_axes(axis, len(shape)):
+        shape[reduced] = 1
+    return shape
 
 
 def pair(x: SupportsIndex | tuple[int, int]) -> tuple[int, int]:

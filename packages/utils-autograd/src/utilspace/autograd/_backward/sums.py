@@ -1,22 +1,15 @@
 """The reverse of broadcasting."""
 
 import functools
-import itertools
-import math
 import operator
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._types import Array
 from .shapes import ArrayT
 
-Reduction = Callable[[NDArray[Any]], NDArray[Any]]
-
-# BLAS keeps running sums, whose error grows with their length, so long axes are summed in runs.
-_ROW_RUN = 128  # as in NumPy's pairwise sum along rows
-_COLUMN_RUN = 1024  # down columns, NumPy keeps one running sum however long
+_SHORT_ROW = 128  # up to this length NumPy keeps one running sum too, so BLAS is as accurate
+_MANY_ELEMENTS = 1024
 
 
 def sum_to(x: ArrayT, shape: tuple[int, ...]) -> ArrayT:
@@ -34,87 +27,42 @@ def sum_to(x: ArrayT, shape: tuple[int, ...]) -> ArrayT:
         >>> sum_to(x, (3,)).tolist(), sum_to(x, (2, 1)).tolist()
         ([3, 5, 7], [[3], [12]])
     """
-    array: Any = x
-    if type(array) is np.ndarray and type(shape) is tuple and array.flags.c_contiguous:
-        reduction = _plan(array.shape, shape, array.dtype)
-        if reduction is not None:
-            return reduction(array)  # type: ignore[return-value]
+    array: Array = x
     if not hasattr(array, "shape"):
         array = np.asarray(array)
-    shape = tuple(map(operator.index, shape))
-    axes = _summed_axes(tuple(array.shape), shape)
-    if isinstance(array, np.ndarray):
-        array = np.asanyarray(array.sum(axis=axes, keepdims=True))  # not a scalar, if it is 0-d
+    shape = tuple(shape)
+    axes = _summed_axes(array.shape, shape)
+    if type(array) is np.ndarray:
+        array = _sum_numpy(array, axes)
+    elif isinstance(array, np.ndarray):  # a subclass, such as a masked array
+        array = np.asanyarray(array.sum(axis=axes, keepdims=True))
     elif axes:  # torch takes no axes to mean all of them
         array = array.sum(axis=axes, keepdims=True)
     result: ArrayT = array.reshape(shape)
     return result
 
 
+@functools.lru_cache(maxsize=256)
 def _summed_axes(source: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, ...]:
+    source, target = tuple(source), tuple(map(operator.index, target))
     lead = len(source) - len(target)
     if lead < 0 or any(t not in (1, s) for s, t in zip(source[lead:], target, strict=True)):
         raise ValueError(f"expected a shape that broadcasts to {source}, found {target}")
     return (*range(lead), *(lead + i for i, length in enumerate(target) if length == 1))
 
 
-@functools.lru_cache(maxsize=256)
-def _plan(source: tuple[int, ...], target: tuple[int, ...], dtype: Any) -> Reduction | None:
-    """Express the sum as products with vectors of ones, which are exact, at the speed of BLAS."""
-    axes = _summed_axes(source, target)
-    if dtype not in (np.float32, np.float64) or 0 in source:
-        return None
-    long_axes = (axis for axis, length in enumerate(source) if length > 1)
-    runs = [
-        (summed, math.prod(source[axis] for axis in run))
-        for summed, run in itertools.groupby(long_axes, axes.__contains__)
-    ]
-    steps = []
-    before, after = 1, math.prod(source)
-    for summed, length in runs:
-        after //= length
-        if not summed:
-            before *= length
-        elif after == 1:
-            steps.append(_row_sums(before, length, dtype))
-        else:
-            steps.append(_column_sums(before, length, after, dtype))
-    if not steps:
-        return None
-    if len(source) == 2 and source[1:] == target and source[0] <= _ROW_RUN:
-        return np.ones(source[0], dtype).dot  # a bias gradient: no reshaping needed
-
-    def reduction(x: NDArray[Any]) -> NDArray[Any]:
-        for step in steps:
-            x = step(x)
-        return x.reshape(target)
-
-    return reduction
+def _sum_numpy(x: Array, axes: tuple[int, ...]) -> Array:
+    if x.size >= _MANY_ELEMENTS and _sums_short_rows(x, axes):
+        # NumPy pays a fixed cost for each row. A product with ones is exact and ten times as fast.
+        width = x.shape[-1]
+        return x.reshape(-1, width).dot(np.ones(width, x.dtype))
+    return np.asarray(np.add.reduce(x, axes))  # not a scalar, if no axis is left
 
 
-def _row_sums(count: int, length: int, dtype: Any) -> Reduction:
-    """Return what sums the last axis of an array seen as `(count, length)`."""
-    run = next(n for n in range(min(length, _ROW_RUN), 0, -1) if length % n == 0)
-    ones = np.ones(run, dtype)
-    if run == length:
-        return lambda x: x.reshape(count, length).dot(ones)
-    if run < _ROW_RUN // 4:
-        return lambda x: x.reshape(count, length).sum(axis=1)
-    parts = _row_sums(count, length // run, dtype)
-    return lambda x: parts(x.reshape(-1, run).dot(ones))
-
-
-def _column_sums(before: int, length: int, after: int, dtype: Any) -> Reduction:
-    """Return what sums the middle axis of an array seen as `(before, length, after)`."""
-    ones = np.ones(min(length, _COLUMN_RUN), dtype)
-    if length <= _COLUMN_RUN:
-        return lambda x: ones @ x.reshape(before, length, after)
-    whole = length - length % _COLUMN_RUN
-
-    def in_runs(x: NDArray[Any]) -> NDArray[Any]:
-        x = x.reshape(before, length, after)
-        sums = ones @ x[:, :whole].reshape(before, -1, _COLUMN_RUN, after)
-        total: NDArray[Any] = sums.sum(axis=1) + ones[: length - whole] @ x[:, whole:]
-        return total
-
-    return in_runs
+def _sums_short_rows(x: Array, axes: tuple[int, ...]) -> bool:
+    return (
+        axes == (x.ndim - 1,)
+        and x.shape[-1] <= _SHORT_ROW
+        and x.dtype in (np.float32, np.float64)
+        and x.flags.c_contiguous
+    )

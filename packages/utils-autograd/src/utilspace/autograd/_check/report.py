@@ -53,23 +53,33 @@ class GradientReport:
         return self.reason is None
 
     def __str__(self) -> str:
-        title = "Gradient check" if self.order == 1 else "Second-order gradient check"
+        title = "Gradient check"
+        if self.order != 1:
+            title = "Second-order gradient check"
         if self:
             return f"{title} passed"
         details = {
             "input:": _place(self.input, self.path, self.index),
             "output:": _place(None, self.output_path, self.output_index),
-            "analytic:": "" if self.analytic is None else f"{self.analytic:z.7g}",
-            "numerical:": "" if self.numerical is None else f"{self.numerical:z.7g}",
+            "analytic:": _number(self.analytic),
+            "numerical:": _number(self.numerical),
         }
         lines = (f"  {label:11}{text}" for label, text in details.items() if text)
         return "\n".join([f"{title} FAILED: {self.reason}", *lines])
 
 
-def _place(number: int | None, path: str | None, index: tuple[int, ...] | None) -> str:
-    parts = [
-        "" if number is None else str(number),
-        "" if path in (None, "<root>") else f"path {path}",
-        f"index {index}" if index else "",
-    ]
-    return ", ".join(filter(None, parts))
+def _place(position: int | None, path: str | None, index: tuple[int, ...] | None) -> str:
+    parts = []
+    if position is not None:
+        parts.append(str(position))
+    if path not in (None, "<root>"):
+        parts.append(f"path {path}")
+    if index:
+        parts.append(f"index {index}")
+    return ", ".join(parts)
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:z.7g}"

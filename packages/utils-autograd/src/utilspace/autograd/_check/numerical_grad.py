@@ -1,6 +1,5 @@
 """The gradient by central differences."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,15 +10,15 @@ from numpy.typing import NDArray
 
 from utilspace.core.backend import array_kind, as_numpy
 
-from .adapters import Adapter, Floats
-from .arguments import framework_adapter, promote, real_values, require_real
-from .flat import EPSILON
-from .randomness import RandomStates, signed_sizes
+from .._types import Array, Floats
+from .adapters.base import Adapter
+from .engine.random_weights import random_weights
+from .engine.step_sizes import EPSILON, LONGEST_STEP, central_steps
+from .problem import framework_adapter, promote, real_values, require_real
+from .random_states import RandomStates
 
-_LONGEST_STEP = 0.1
 
-
-def numerical_grad(f: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Floats:
+def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any) -> Floats:
     """Differentiate `f(x, *args, **kwargs).sum()` with respect to `x`, by central differences.
 
     Each element costs two calls of `f`, which is always handed float64. No step is shorter than
@@ -27,7 +26,7 @@ def numerical_grad(f: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> 
     Even if `f` raises, `x` and the global random generators are put back.
 
     `f` may ignore its argument and read `x` from its model, if that is a syna-style tensor or a
-    writable float array: both show the shifted values meanwhile. A float32 array then limits
+    writable float array: both hold the shifted values meanwhile. A float32 array then limits
     the accuracy to about 1 %, with a warning if its rounding may have swallowed a gradient whole.
 
     Args:
@@ -55,32 +54,23 @@ def numerical_grad(f: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> 
     with RandomStates() as states, adapter.session([x]), _mirror(x, point) as mirror:
         rest, options = promote(args, kwargs, kind)
 
-        def call() -> Any:
-            if draws:
-                states.rewind()
+        def call() -> Array:
             return f(adapter.new(point.copy(), x), *rest, **options)  # f may overwrite the copy
 
-        def evaluate() -> Any:
-            y = call()
-            return y.data if type(y) is tensor_class else as_numpy(y)
-
-        # What one call shows spares all the others two questions, each a good part of a cheap f.
-        draws = False
-        first = call()
-        draws = states.drawn_from()
-        tensor_class = type(first) if array_kind(first) == "syna" else None
-        gradient = _differences(evaluate, _checked_values(first), point, mirror)
+        value = _checked_values(call())
+        evaluate = states.repeatable(lambda: as_numpy(call()))
+        gradient = _differences(evaluate, value, point, mirror)
         if kind == "torch" and not gradient.any():
             # The pullback raises if these zeros come from f reading x instead of its argument.
             y = call()
-            _, pullback = adapter.linearize(lambda _: [y], [adapter.show(point, x)])
+            _, pullback = adapter.linearize(lambda _: {(): y}, [adapter.substitute(point, x)])
             pullback([adapter.new(np.ones(as_numpy(y).shape), y)])
         return gradient
 
 
 @contextmanager
-def _mirror(x: Any, point: Floats) -> Iterator[NDArray[Any]]:
-    """Yield the array through which `f` might read `x` behind our back, and restore `x`."""
+def _mirror(x: Array, point: Floats) -> Iterator[NDArray[Any]]:
+    """Yield the array that `f` sees if it reads `x` from its model, and restore `x` on exit."""
     if array_kind(x) == "syna":
         data, x.data = x.data, point.copy()
         try:
@@ -97,7 +87,7 @@ def _mirror(x: Any, point: Floats) -> Iterator[NDArray[Any]]:
         yield point
 
 
-def _checked_values(result: Any) -> NDArray[Any]:
+def _checked_values(result: Array) -> NDArray[Any]:
     """Return a copy of what `f` returned, unless differences of it could only be wrong."""
     dtype = str(getattr(result, "dtype", ""))  # its own, since conversion may widen it
     if "bfloat16" in dtype or "float8" in dtype:
@@ -121,13 +111,13 @@ def _differences(
         elements[i] = mirrored[i] = high
         change = np.array(evaluate(), np.float64, ndmin=1)  # a copy: it may view the mirror
         elements[i] = mirrored[i] = low
-        change -= evaluate()  # before the sum, so that outputs at rest add no rounding error
+        change -= evaluate()  # before the sum, so that unchanged outputs add no rounding error
         elements[i] = mirrored[i] = centre
         changes.append(np.add.reduce(change, None))
     # An infinite element, such as a masked logit, has not moved, so its gradient is 0.
     widths = np.subtract(ahead, behind, out=np.ones(point.size), where=~np.isinf(elements))
     gradient: Floats = (np.array(changes) / widths).reshape(point.shape)
-    if value.itemsize < 8 and not gradient.all() and _rounding(value) > _LONGEST_STEP / 100:
+    if value.itemsize < 8 and not gradient.all() and _rounding(value) > LONGEST_STEP / 100:
         warnings.warn(
             f"f returns {value.dtype} values too large to show small changes, so zeros in the "
             "gradient may be rounding; compute it in float64",
@@ -143,28 +133,15 @@ def _ends(
     """Return the two places at which to evaluate each element."""
     rounding, sizes = _rounding(value), np.nan_to_num(np.abs(point), posinf=0)
     if mirror.itemsize < 8:
-        steps = _coarse_steps(sizes, _epsilon(mirror), rounding)
-        mirror[...] = point + steps * signed_sizes(1, point.size).reshape(point.shape)
+        steps = central_steps(sizes, _epsilon(mirror), rounding)
+        mirror[...] = point + steps * random_weights(1, point.size).reshape(point.shape)
         reads_mirror = evaluate().tobytes() != value.tobytes()
         mirror[...] = point
         if reads_mirror:
             ahead, behind = np.array([point + steps, point - steps], mirror.dtype).astype(float)
             return ahead, behind
-    if _epsilon(value) > EPSILON:
-        steps = _coarse_steps(sizes, _epsilon(value), rounding)
-    else:
-        # The cube root balances rounding in the outputs against curvature. Large inputs need
-        # long steps only where the outputs are large too: their square does, their sine not.
-        scales = np.maximum(1, np.minimum(sizes, rounding / EPSILON) / 1000)
-        steps = np.maximum(min(rounding ** (1 / 3), 1e-4) * scales, 1e-10 * sizes)
+    steps = central_steps(sizes, _epsilon(value), rounding)
     return np.asarray(point + steps), np.asarray(point - steps)
-
-
-def _coarse_steps(sizes: Floats, epsilon: float, rounding: float) -> Floats:
-    """Steps that stand out from the rounding of narrow inputs, and from that of the outputs."""
-    shortest = min(3 * math.sqrt(rounding), _LONGEST_STEP)
-    steps: Floats = np.maximum(shortest, 3 * math.sqrt(epsilon) * np.maximum(1, sizes))
-    return steps
 
 
 def _rounding(value: NDArray[Any]) -> float:
@@ -173,4 +150,6 @@ def _rounding(value: NDArray[Any]) -> float:
 
 
 def _epsilon(array: NDArray[Any]) -> float:
-    return max(float(np.finfo(array.dtype).eps), EPSILON) if array.dtype.kind == "f" else EPSILON
+    if array.dtype.kind != "f":
+        return EPSILON
+    return max(float(np.finfo(array.dtype).eps), EPSILON)

@@ -7,18 +7,19 @@ from typing import Any
 
 from utilspace.core.backend import array_kind
 
-from .adapters import Adapter, Floats, LeafFunction
+from ..._types import Array, Floats, Leaves
+from .base import Adapter, Forward, Pullback
 
 
 class SynaAdapter(Adapter):
-    """Shows values in the caller's own tensors, so that `f` may read them from its model."""
+    """Puts the values into the caller's own tensors, so that `f` may read them from its model."""
 
-    def __init__(self, tensor_class: type, bystanders: Iterable[Any] = ()) -> None:
+    def __init__(self, tensor_class: type, constants: Iterable[Array] = ()) -> None:
         self._class = tensor_class
-        self._bystanders = [x for x in bystanders if array_kind(x) == "syna"]
+        self._constants = [x for x in constants if array_kind(x) == "syna"]
 
     @contextmanager
-    def session(self, leaves: Sequence[Any]) -> Iterator[None]:
+    def session(self, leaves: Sequence[Array]) -> Iterator[None]:
         tensors = [leaf for leaf in leaves if array_kind(leaf) == "syna"]
         saved = [(x, name, getattr(x, name)) for x in tensors for name in ("data", "grad")]
         for x in tensors:
@@ -31,51 +32,57 @@ class SynaAdapter(Adapter):
             for x, name, value in saved:
                 setattr(x, name, value)
 
-    def new(self, values: Floats, like: Any) -> Any:
+    def new(self, values: Floats, like: Array) -> Array:
         return self._class(values)
 
-    def read(self, tensor: Any) -> Any:
-        ours = type(tensor) is self._class
-        return tensor.data if ours else super().read(tensor)
+    def read(self, tensor: Array) -> Array:
+        if type(tensor) is self._class:
+            return tensor.data
+        return super().read(tensor)
 
-    def show(self, values: Floats, leaf: Any) -> Any:
+    def substitute(self, values: Floats, leaf: Array) -> Array:
         if not hasattr(leaf, "backward"):
             return self._class(values)
         leaf.data = values
         return leaf
 
     def linearize(
-        self, f: LeafFunction, tensors: Sequence[Any], *, nested: bool = False
-    ) -> tuple[list[Any], LeafFunction]:
-        outputs = f(tensors)
+        self, f: Forward, tensors: Sequence[Array], *, nested: bool = False
+    ) -> tuple[Leaves, Pullback]:
+        results = f(tensors)
 
-        def pullback(upstream: Sequence[Any]) -> list[Any]:
-            # One backward pass a graph: a second could add to gradients that we cannot reach.
-            graphs = [outputs, *(f(tensors) for _ in outputs[1:])]
-            roots = [graph[i] for i, graph in enumerate(graphs[: len(outputs)])]
-            with _cleared_gradients([*roots, *tensors, *self._bystanders]):
+        def pullback(upstream: Sequence[Array]) -> list[Array]:
+            # Each output gets a graph of its own: a second backward pass through one graph
+            # would add to intermediate gradients, which not every framework lets us clear.
+            roots = list(results.values())[:1]
+            roots += [f(tensors)[path] for path in list(results)[1:]]
+            with _cleared_gradients([*roots, *tensors, *self._constants]):
                 for root, seed in zip(roots, upstream, strict=True):
                     self._backward(root, seed, nested)
                 return [x.grad for x in tensors]
 
-        return outputs, pullback
+        return results, pullback
 
-    def _backward(self, root: Any, seed: Any, nested: bool) -> None:
+    def _backward(self, root: Array, seed: Array, nested: bool) -> None:
         if not hasattr(root, "backward"):
             return
         if root.grad is not None:  # an input, handed back as it is, that already has a gradient
-            seed = seed + root.grad if nested else self._class(seed.data + root.grad.data)
+            if nested:
+                seed = seed + root.grad
+            else:
+                seed = self._class(seed.data + root.grad.data)
         root.grad = seed
-        if not nested:
-            if getattr(root, "creator", True) is not None:
-                root.backward()
-        elif not _takes(root.backward, "create_graph"):
+        if nested and not _takes(root.backward, "create_graph"):
             raise ValueError(f"order=2 needs {type(root).__name__}.backward(create_graph=True)")
-        elif getattr(root, "creator", True) is not None:
+        if getattr(root, "creator", True) is None:  # a leaf
+            return
+        if nested:
             root.backward(create_graph=True)
+        else:
+            root.backward()
 
 
-def find_tensor_class(call: Callable[[], Iterable[Any]], remedy: str) -> type:
+def find_tensor_class(call: Callable[[], Iterable[Array]], remedy: str) -> type:
     """Learn which class to wrap plain arrays in, from what a function makes of them.
 
     Args:
@@ -84,8 +91,9 @@ def find_tensor_class(call: Callable[[], Iterable[Any]], remedy: str) -> type:
     """
     fallback: type | None = getattr(sys.modules.get("syna"), "Tensor", None)
     problem = TypeError(f"a plain array has no backward pass to check; {remedy}")
-    # With a fallback any failure will do: one that is the function's own comes again.
-    refusals = Exception if fallback else (TypeError, AttributeError, AssertionError)
+    refusals: tuple[type[Exception], ...] = (TypeError, AttributeError, AssertionError)
+    if fallback is not None:
+        refusals = (Exception,)  # an error that is not about plain arrays will be raised again
     try:
         results = {array_kind(leaf): type(leaf) for leaf in call()}
     except refusals as error:
@@ -97,7 +105,7 @@ def find_tensor_class(call: Callable[[], Iterable[Any]], remedy: str) -> type:
 
 
 @contextmanager
-def _cleared_gradients(tensors: list[Any]) -> Iterator[None]:
+def _cleared_gradients(tensors: list[Array]) -> Iterator[None]:
     """Set `.grad` aside on these tensors and all that they came from."""
     saved = {}
     while tensors:

@@ -2,41 +2,26 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from utilspace.core.backend import leaves_with_paths
+from .._types import Array, Floats, Keys, Leaves
+from .adapters.base import GradientShapeError, Pullback
+from .engine.step_sizes import EPSILON
+from .problem import Problem
 
-from .adapters import Adapter, Floats, GradientShapeError, LeafFunction, is_float
-
-Keys = tuple[Hashable, ...]
-Leaves = dict[Keys, Any]
-"""Leaves by their paths. That of an input begins with the number of the argument."""
-
-EPSILON = 2.0**-52
 NEARBY = 1e-5
-"""Up to this distance an exception is the caller's business. Beyond it, it is ours."""
-
-
-class Problem(NamedTuple):
-    """A function to check, which takes a flat list of tensors, and where to check it."""
-
-    adapter: Adapter
-    f: Callable[[Sequence[Any]], Leaves]
-    inputs: Leaves
-    arity: int
-    """How many arguments the caller's function takes."""
-    vjp: Callable[[Sequence[Any], Sequence[Any]], list[Any]] | None = None
-    """A hand-written backward pass, from inputs and upstream gradients."""
+"""An exception at a point this near the inputs is passed on. Further off it marks a domain edge."""
 
 
 class Layout:
     """Where the elements of each leaf lie in a vector."""
 
-    def __init__(self, paths: Sequence[Keys], arrays: Sequence[Any]) -> None:
+    def __init__(self, paths: Sequence[Keys], arrays: Sequence[NDArray[Any]]) -> None:
         self.paths = paths
         self.shapes = [array.shape for array in arrays]
         self._starts = [0, *accumulate(map(math.prod, self.shapes))]
@@ -44,8 +29,6 @@ class Layout:
 
     def split(self, vector: Floats) -> list[Floats]:
         """Return a view for each leaf."""
-        if len(self.shapes) == 1:
-            return [vector.reshape(self.shapes[0])]
         return [vector[start:stop].reshape(shape) for start, stop, shape in self._pieces]
 
     def locate(self, position: int) -> tuple[Keys, tuple[int, ...]]:
@@ -63,22 +46,22 @@ class FlatFunction:
     Attributes:
         point: The inputs at which gradients are taken.
         value: The outputs there.
-        precision: The relative rounding error of the narrowest output dtype.
+        precision: The machine epsilon of the narrowest output dtype.
     """
 
     def __init__(self, problem: Problem) -> None:
         self._adapter, self._f, self._vjp = problem.adapter, problem.f, problem.vjp
         self._leaves = list(problem.inputs.values())
-        self._output_paths: list[Keys] = []
         arrays = [self._adapter.read(leaf) for leaf in self._leaves]
         self.inputs = Layout(list(problem.inputs), arrays)
         self._original = _join(arrays)
         self.point, self._infinite_inputs = _without_infinities(self._original)
 
-        self._results, pullback = self._linearize()
-        self._pullback: LeafFunction | None = pullback
+        results, pullback = self._linearize()
+        self._results = list(results.values())
+        self._pullback: Pullback | None = pullback
         arrays = [self._adapter.read(result) for result in self._results]
-        self.outputs = Layout(self._output_paths, arrays)
+        self.outputs = Layout(list(results), arrays)
         self.value, self._infinite_outputs = _without_infinities(_join(arrays))
         self.precision = max(map(_precision, self._results, arrays), default=EPSILON)
 
@@ -86,10 +69,12 @@ class FlatFunction:
         """Return the outputs at another point, which `f` may overwrite."""
         if self._infinite_inputs is not None:
             point = np.where(self._infinite_inputs, self._original, point)
-        value = _join(list(map(self._adapter.read, self._f(self._show(point)).values())))
+        results = self._f(self._substitute(point))
+        value = _join([self._adapter.read(result) for result in results.values()])
         if len(value) != len(self.value):
             raise ValueError(
-                f"f returned {len(self.value)} numbers, but {len(value)} at a point nearby"
+                f"expected f to return {len(self.value)} numbers, "
+                f"found {len(value)} at a point nearby"
             )
         if self._infinite_outputs is not None:
             value[self._infinite_outputs] = 0
@@ -108,68 +93,71 @@ class FlatFunction:
         return self._infinite_outputs is not None and bool(self._infinite_outputs.all())
 
     def backward(self, upstream: Floats) -> Floats:
-        """Return the gradient of the inputs for a gradient of the outputs."""
-        pullback = self._pullback or self._linearize()[1]
-        self._pullback = pullback if self._adapter.reusable else None
+        """Return the vector-Jacobian product: the inputs' gradient for one of the outputs."""
+        pullback = self._pullback
+        if pullback is None:
+            _, pullback = self._linearize()
+        if not self._adapter.reusable:
+            self._pullback = None
         gradients = pullback(self.seeds(upstream))
         arrays = []
         for path, shape, g in zip(self.inputs.paths, self.inputs.shapes, gradients, strict=True):
-            arrays.append(np.zeros(shape) if g is None else self._adapter.read(g))
-            if (found := arrays[-1].shape) != shape:
-                raise GradientShapeError(f"a gradient has the shape {found}, not {shape}", path)
+            if g is None:
+                array = np.zeros(shape)
+            else:
+                array = self._adapter.read(g)
+            if array.shape != shape:
+                reason = f"a gradient has the shape {array.shape}, not {shape}"
+                raise GradientShapeError(reason, path)
+            arrays.append(array)
         gradient = _join(arrays)
         if self._infinite_inputs is not None:
             gradient[self._infinite_inputs] = 0
         return gradient
 
-    def seeds(self, upstream: Floats) -> list[Any]:
+    def seeds(self, upstream: Floats) -> list[Array]:
         """Turn a gradient of the outputs into one tensor for each."""
         upstream = upstream.copy()
         if self._infinite_outputs is not None:
             upstream[self._infinite_outputs] = 0
         return list(map(self._adapter.new, self.outputs.split(upstream), self._results))
 
-    def tensors(self) -> list[Any]:
+    def tensors(self) -> list[Array]:
         """Return the inputs as `f` gets them."""
-        return self._show(self._original.copy())
+        return self._substitute(self._original.copy())
 
-    def _show(self, point: Floats) -> list[Any]:
-        return list(map(self._adapter.show, self.inputs.split(point), self._leaves))
+    def _substitute(self, point: Floats) -> list[Array]:
+        return list(map(self._adapter.substitute, self.inputs.split(point), self._leaves))
 
-    def _linearize(self) -> tuple[list[Any], LeafFunction]:
-        def results(tensors: Sequence[Any]) -> list[Any]:
-            leaves = self._f(tensors)
-            self._output_paths = list(leaves)
-            return list(leaves.values())
-
-        if vjp := self._vjp:  # with inputs of its own, since f may overwrite those it gets
-            return results(self.tensors()), lambda upstream: vjp(self.tensors(), upstream)
-        return self._adapter.linearize(results, self.tensors())
+    def _linearize(self) -> tuple[Leaves, Pullback]:
+        vjp = self._vjp
+        if vjp is None:
+            return self._adapter.linearize(self._f, self.tensors())
+        # Each gets inputs of its own, since f may overwrite those it gets.
+        return self._f(self.tensors()), lambda upstream: vjp(self.tensors(), upstream)
 
 
-def float_leaves(tree: Any) -> Leaves:
-    """Return the leaves of a tree that can have a gradient."""
-    if is_float(tree):
-        return {(): tree}
-    return {path: leaf for path, leaf in leaves_with_paths(tree) if is_float(leaf)}
+def _join(arrays: Sequence[NDArray[Any]]) -> Floats:
+    if not arrays:
+        return np.zeros(0)
+    return np.concatenate([np.asarray(array, np.float64).ravel() for array in arrays])
 
 
-def _join(arrays: Sequence[Any]) -> Floats:
-    if len(arrays) == 1:
-        return np.array(arrays[0], np.float64, order="C").ravel()
-    return np.concatenate([np.zeros(0), *(np.asarray(a, np.float64).ravel() for a in arrays)])
-
-
-def _without_infinities(vector: Floats) -> tuple[Floats, Any]:
+def _without_infinities(vector: Floats) -> tuple[Floats, NDArray[np.bool_] | None]:
+    """Return the vector with zeros for its infinities, and where they were, if anywhere."""
     infinite = np.isinf(vector)
-    return (np.where(infinite, 0, vector), infinite) if infinite.any() else (vector, None)
+    if infinite.any():
+        return np.where(infinite, 0, vector), infinite
+    return vector, None
 
 
-def _precision(result: Any, array: Any) -> float:
+def _precision(result: Array, array: NDArray[Any]) -> float:
     bits = 8 * getattr(result, "itemsize", array.itemsize)  # torch's bfloat16 may arrive widened
     if bits < 32:
         raise TypeError(
             f"f returned {bits}-bit floats, too coarse for finite differences; "
             "keep the dtype of its float64 arguments"
         )
-    return 2.0**-23 if bits == 32 else EPSILON
+    if bits == 32:
+        return 2.0**-23
+    return EPSILON

@@ -1,4 +1,4 @@
-"""The engine: finds an entry of the Jacobian on which backward pass and function disagree."""
+"""Finds an entry of the Jacobian on which backward pass and function disagree."""
 
 import math
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .adapters import Floats
-from .flat import FlatFunction
-from .randomness import signed_sizes
-from .screening import suspects
-from .slopes import Slopes
+from ..._types import Floats
+from ..flat_function import FlatFunction
+from .finite_differences import FiniteDifferences
+from .random_directions import suspects
+from .random_weights import upstream_gradients
 
 _BLOCK_ENTRIES = 2**20  # how much of the Jacobian is held at once
 _Indices = NDArray[np.intp]
@@ -28,12 +28,6 @@ class Fault(NamedTuple):
     numerical: float | None = None
 
 
-def upstream_gradients(size: int) -> Floats:
-    """Return two gradients for the outputs, such that each output meets both signs."""
-    first, second = signed_sizes(2, size)
-    return np.array([first, np.copysign(second, -first)])
-
-
 def find_fault(function: FlatFunction, rtol: float, atol: float, exhaustive: bool) -> Fault | None:
     """Return the first fault found, or None if the backward pass is right."""
     if function.overflows or np.isnan(function.value).any():
@@ -42,36 +36,46 @@ def find_fault(function: FlatFunction, rtol: float, atol: float, exhaustive: boo
     gradients = [function.backward(u) for u in upstream]
     if not (function.point.size and function.value.size):
         return None
-    columns = iter(range(len(function.point)))
-    if not exhaustive:
+    if exhaustive:
+        columns = iter(range(len(function.point)))
+    else:
         columns = suspects(function, upstream, gradients, rtol, atol)
 
-    slopes = None
+    differences = None
     for batch in _batches(columns, len(function.value), exhaustive):
-        if slopes is None:
-            if fault := _unsteady(function):
+        if differences is None:
+            fault = _nondeterminism(function)
+            if fault:
                 return fault
-            slopes = Slopes(function, atol)
-        block = _Block(function, slopes, batch, rtol, atol)
-        if exhaustive and (fault := block.check_every_row(upstream[0])):
-            return fault
+            differences = FiniteDifferences(function)
+        block = _Block(function, differences, batch, rtol, atol)
+        if exhaustive:
+            fault = block.check_every_row(upstream[0])
+            if fault:
+                return fault
         for u, gradient in zip(upstream, gradients, strict=True):
-            if fault := block.search(u, slice(0, len(u)), np.arange(len(batch)), gradient[batch]):
+            fault = block.search(u, slice(0, len(u)), np.arange(len(batch)), gradient[batch])
+            if fault:
                 return fault
     return None
 
 
 def _batches(columns: Iterator[int], rows: int, exhaustive: bool) -> Iterator[_Indices]:
-    """Columns share their backward passes. Starting with few finds a first fault sooner."""
+    """Group columns, which share their backward passes. Small groups first find a fault sooner."""
     largest = max(1, _BLOCK_ENTRIES // rows)
-    size = largest if exhaustive else 4
-    while batch := list(islice(columns, min(size, largest))):
+    size = 4
+    if exhaustive:
+        size = largest
+    while True:
+        batch = list(islice(columns, min(size, largest)))
+        if not batch:
+            return
         yield np.array(batch)
         size *= 4
 
 
-def _unsteady(function: FlatFunction) -> Fault | None:
-    """A function that differs from call to call would look like noise, and so pass."""
+def _nondeterminism(function: FlatFunction) -> Fault | None:
+    """A function that differs from call to call would look like rounding noise, and so pass."""
     change = np.abs(function(function.point.copy()) - function.value)
     if change.max() <= 1000 * function.precision * np.abs(function.value).max():
         return None
@@ -83,11 +87,11 @@ class _Block:
     """Some columns of the Jacobian, from finite differences. `which` selects among them."""
 
     def __init__(
-        self, function: FlatFunction, slopes: Slopes, columns: _Indices, rtol: float, atol: float
+        self, function: FlatFunction, differences: FiniteDifferences, columns: _Indices, rtol: float, atol: float
     ) -> None:
-        self._function, self._slopes, self._columns = function, slopes, columns
+        self._function, self._differences, self._columns = function, differences, columns
         self._rtol, self._atol = rtol, atol
-        self._guesses = np.array([slopes.guess(column) for column in columns.tolist()])
+        self._estimates = np.array([differences.central(column) for column in columns.tolist()])
         self._bounds: dict[int, tuple[Floats, Floats]] = {}
 
     def check_every_row(self, upstream: Floats) -> Fault | None:
@@ -95,44 +99,49 @@ class _Block:
         which = np.arange(len(self._columns))
         for row, weight in enumerate(upstream):
             gradient = self._backward(upstream, slice(row, row + 1), which)
-            if fault := self._judge(row, which, gradient / weight):
+            fault = self._judge(row, which, gradient / weight)
+            if fault:
                 return fault
         return None
 
     def search(
         self, upstream: Floats, rows: slice, which: _Indices, gradient: Floats
     ) -> Fault | None:
-        """Halve the rows whose weighted sum, `gradient`, is off, down to single entries."""
+        """Bisect the rows whose weighted sum, `gradient`, is off, down to single entries."""
         if rows.stop - rows.start == 1:
             return self._judge(rows.start, which, gradient / upstream[rows.start])
-        guesses = self._guesses[which, rows]
-        expected, tolerances = guesses @ upstream[rows], self._tolerance(guesses)
+        estimates = self._estimates[which, rows]
+        expected, tolerances = estimates @ upstream[rows], self._tolerance(estimates)
         off = ~(np.abs(gradient - expected) <= tolerances.min(axis=1) / 2)
         if not off.any():
             return None
         which, gradient, expected = which[off], gradient[off], expected[off]
         allowed = 2 * np.nan_to_num(tolerances[off], nan=np.inf).sum(axis=1)
-        del guesses, tolerances
+        del estimates, tolerances
 
         middle = (rows.start + rows.stop) // 2
         total = np.zeros(len(which))
         for half in slice(rows.start, middle), slice(middle, rows.stop):
             part = self._backward(upstream, half, which)
-            if fault := self.search(upstream, half, which, part):
+            fault = self.search(upstream, half, which, part)
+            if fault:
                 return fault
             total += part
-        for i in np.flatnonzero(~(np.abs(gradient - total) <= allowed)):
-            reason = "the backward pass is not linear in the upstream gradient"
-            column = int(self._columns[which[i]])
-            return Fault(reason, column, None, float(gradient[i]), float(expected[i]))
-        return None
+        # Both halves are right, so the whole is wrong only if it is not their sum.
+        adds_up = np.abs(gradient - total) <= allowed
+        if adds_up.all():
+            return None
+        first = adds_up.argmin()
+        reason = "the backward pass is not linear in the upstream gradient"
+        column = int(self._columns[which[first]])
+        return Fault(reason, column, None, float(gradient[first]), float(expected[first]))
 
     def _judge(self, row: int, which: _Indices, analytic: Floats) -> Fault | None:
-        guesses = self._guesses[which, row]
-        close = np.isfinite(guesses) & (np.abs(analytic - guesses) <= self._tolerance(guesses))
+        estimates = self._estimates[which, row]
+        close = np.isfinite(estimates) & (np.abs(analytic - estimates) <= self._tolerance(estimates))
         for column, value in zip(self._columns[which[~close]], analytic[~close], strict=True):
             if column not in self._bounds:
-                self._bounds[column] = self._slopes.bounds(column)
+                self._bounds[column] = self._differences.bounds(column)
             low, high = (float(bound[row]) for bound in self._bounds[column])
             nearest = min(max(low, value), high)
             if not (math.isfinite(value) and abs(value - nearest) <= self._tolerance(nearest)):

@@ -1,7 +1,7 @@
 """Turns what a caller passed into a `Problem`: picks the adapter and the leaves to vary."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,24 +12,38 @@ from utilspace.core.backend import (
     map_leaves,
 )
 
-from .adapters import Adapter, Floats, JaxAdapter, TorchAdapter, is_float
-from .flat import Keys, Leaves, Problem, float_leaves
-from .randomness import RandomStates
-from .syna_style import SynaAdapter, find_tensor_class
-from .vjp import call_vjp
+from .._types import Array, Floats, Keys, Kind, Leaves, Tree
+from .adapters.base import Adapter, Forward, float_leaves, is_float
+from .adapters.jax_arrays import JaxAdapter
+from .adapters.syna_tensors import SynaAdapter, find_tensor_class
+from .adapters.torch_tensors import TorchAdapter
+from .handwritten_vjp import call_vjp
+from .random_states import RandomStates
 
 Function = Callable[..., Any]
 
 
+class Problem(NamedTuple):
+    """A function to check, which takes a flat list of tensors, and where to check it."""
+
+    adapter: Adapter
+    f: Forward
+    inputs: Leaves
+    arity: int
+    """How many arguments the caller's function takes."""
+    vjp: Callable[[Sequence[Array], Sequence[Array]], list[Array]] | None = None
+    """A hand-written backward pass, from inputs and upstream gradients."""
+
+
 def of_one_input(
-    f: Function, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any], states: RandomStates
+    f: Function, x: Array, args: Sequence[Any], kwargs: Mapping[str, Any], states: RandomStates
 ) -> Problem:
     """Pose `f(x, *args, **kwargs)` as a function of `x`."""
     kind = array_kind(x)
     require_real(as_numpy(x), "x to hold")
     args, kwargs = promote(args, kwargs, kind)
 
-    def call(x: Any) -> Any:
+    def call(x: Array) -> Any:
         states.rewind()
         return f(x, *args, **kwargs)
 
@@ -43,17 +57,18 @@ def of_one_input(
             tensor_class = find_tensor_class(lambda: [call(x.copy())], remedy)
         adapter = SynaAdapter(tensor_class, [*args, *kwargs.values()])
 
-    def outputs(tensors: Sequence[Any]) -> Leaves:
+    def outputs(tensors: Sequence[Array]) -> Leaves:
         result = call(tensors[0])
-        if not (leaves := float_leaves(result)):
-            require_real(as_numpy(result), "f to return")  # integers are constants; None is a slip
+        leaves = float_leaves(result)
+        if not leaves:
+            require_real(as_numpy(result), "f to return")  # integers may be returned, None not
         return leaves
 
     return Problem(adapter, outputs, {(0,): x}, 1)
 
 
 def of_trees(
-    f: Function, inputs: tuple[Any, ...], vjp: Function | None, states: RandomStates
+    f: Function, inputs: tuple[Tree, ...], vjp: Function | None, states: RandomStates
 ) -> Problem:
     """Pose `f(*inputs)` as a function of the floats in `inputs`."""
     trees = _Trees(f, inputs, vjp, states)
@@ -64,16 +79,22 @@ def of_trees(
         arrays = [real_values(leaf) for leaf in trees.varied.values()]
         remedy = "pass vjp, or tensors as inputs"
         adapter = SynaAdapter(find_tensor_class(lambda: trees.call(arrays).values(), remedy))
-    backward = None if vjp is None else trees.backward
-    return Problem(adapter or Adapter(), trees.call, trees.varied, len(inputs), backward)
+    problem = Problem(adapter or Adapter(), trees.call, trees.varied, len(inputs))
+    if vjp is None:
+        return problem
+    return problem._replace(vjp=trees.backward)
 
 
-def framework_adapter(kind: str | None) -> Adapter | None:
+def framework_adapter(kind: Kind | None) -> Adapter | None:
     """Return the adapter for torch or JAX, and None for the kinds that hold NumPy arrays."""
-    return TorchAdapter() if kind == "torch" else JaxAdapter() if kind == "jax" else None
+    if kind == "torch":
+        return TorchAdapter()
+    if kind == "jax":
+        return JaxAdapter()
+    return None
 
 
-def real_values(x: Any) -> Floats:
+def real_values(x: Array) -> Floats:
     """Return a float64 copy of anything that holds real numbers."""
     values = as_numpy(x)
     require_real(values, "x to hold")
@@ -87,7 +108,7 @@ def require_real(values: Any, subject: str) -> None:
 
 
 def promote(
-    args: Sequence[Any], kwargs: Mapping[str, Any], kind: str | None
+    args: Sequence[Any], kwargs: Mapping[str, Any], kind: Kind | None
 ) -> tuple[list[Any], dict[str, Any]]:
     """Return the fixed arguments of a function in dtypes that mix with a float64 `kind`."""
 
@@ -108,7 +129,7 @@ class _Trees:
     """Calls a function of trees with other tensors in place of the `varied` leaves."""
 
     def __init__(
-        self, f: Function, inputs: tuple[Any, ...], vjp: Any, states: RandomStates
+        self, f: Function, inputs: tuple[Tree, ...], vjp: Any, states: RandomStates
     ) -> None:
         self._f, self._inputs, self._vjp, self._states = f, inputs, vjp, states
         self._result: Any = None
@@ -121,41 +142,57 @@ class _Trees:
             kind = array_kind(leaf)
             if self.kind in (None, kind) or (self.kind, kind) == ("jax", "numpy"):
                 # A syna-style tensor is varied in place, so one that occurs twice is one input.
-                identity = id(leaf) if kind == "syna" else path
+                identity: object = path
+                if kind == "syna":
+                    identity = id(leaf)
                 if identity not in known:
                     known[identity] = len(self.varied)
                     self.varied[path] = leaf
                 self._slots[path] = known[identity]
         self._paths = [path for path, _ in leaves_with_paths(inputs)]
 
-    def call(self, tensors: Sequence[Any]) -> Leaves:
+    def call(self, tensors: Sequence[Array]) -> Leaves:
         """Return the floats in the function's result."""
         self._states.rewind()
         self._result = self._f(*self._arguments(tensors))
-        if outputs := float_leaves(self._result):
-            return outputs
-        raise ValueError(f"expected floats in the result of f, found {self._result!r:.80}")
+        outputs = float_leaves(self._result)
+        if not outputs:
+            raise ValueError(f"expected floats in the result of f, found {self._result!r:.80}")
+        return outputs
 
-    def backward(self, tensors: Sequence[Any], upstream: Sequence[Any]) -> list[Any]:
+    def backward(self, tensors: Sequence[Array], upstream: Sequence[Array]) -> list[Array]:
         """Return the gradient that the hand-written backward pass gives each varied leaf."""
         seeds = iter(upstream)
-        tree = map_leaves(lambda leaf: next(seeds) if is_float(leaf) else None, self._result)
+
+        def seed_for(output: Array) -> Array:
+            if is_float(output):
+                return next(seeds)
+            return None
+
+        tree = map_leaves(seed_for, self._result)
         self._states.rewind()  # for a backward pass that draws the mask of dropout again
         found = call_vjp(self._vjp, self._arguments(tensors), tree)
         return [found.get(path) for path in self.varied]
 
-    def _arguments(self, tensors: Sequence[Any]) -> Any:
-        slots = map(self._slots.get, self._paths)
-        return map_leaves(
-            lambda leaf: leaf if (slot := next(slots)) is None else tensors[slot], self._inputs
-        )
+    def _arguments(self, tensors: Sequence[Array]) -> Tree:
+        paths = iter(self._paths)
+
+        def replace(leaf: Array) -> Array:
+            slot = self._slots.get(next(paths))
+            if slot is None:
+                return leaf
+            return tensors[slot]
+
+        return map_leaves(replace, self._inputs)
 
 
-def _framework(leaves: Iterable[Any]) -> str | None:
+def _framework(leaves: Iterable[Array]) -> Kind | None:
     kinds = set(map(array_kind, leaves))
     if not kinds:
         raise ValueError("expected floats among the inputs, found none; integers have no gradient")
     frameworks = sorted(kind for kind in kinds if kind and kind != "numpy")
     if len(frameworks) > 1:
         raise TypeError(f"expected inputs of one framework, found {' and '.join(frameworks)}")
-    return frameworks[0] if frameworks else None
+    if frameworks:
+        return frameworks[0]
+    return None

@@ -1,28 +1,29 @@
-"""Finite differences along one input: a quick guess, and careful bounds."""
+"""Finite differences along one input: a quick central difference, and careful bounds."""
 
 import numpy as np
 
-from .adapters import Floats
-from .flat import NEARBY, FlatFunction
-from .randomness import signed_sizes
+from ..._types import Floats
+from ..flat_function import NEARBY, FlatFunction
+from .random_weights import random_weights
+from .step_sizes import EPSILON, central_steps
 
 _RATIO = 3.7  # of one step to the next; with powers of two, rounding errors would look regular
 _UNEVEN = np.arange(1, 17) + np.sqrt(np.arange(2, 18)) * 7 % 0.6  # for the same reason
 
 
-class Slopes:
+class FiniteDifferences:
     """Estimates columns of the Jacobian."""
 
-    def __init__(self, function: FlatFunction, atol: float) -> None:
+    def __init__(self, function: FlatFunction) -> None:
         self._function = function
         rounding = function.precision * np.abs(function.value)
         self._noise = np.maximum(rounding, self._measure_noise())
-        self._step = float(np.clip(10 * self._noise.max() / max(atol, 1e-300), 1e-6, 5e-3))
+        largest = max(float(self._noise.max()), EPSILON)
+        self._steps = central_steps(np.abs(function.point), function.precision, largest)
 
-    def guess(self, column: int) -> Floats:
+    def central(self, column: int) -> Floats:
         """Return one central difference. Enough to confirm a gradient, not to reject one."""
-        x = self._function.point[column]
-        step = max(self._step, 1e-12 * abs(x))
+        x, step = self._function.point[column], self._steps[column]
         ahead, behind = x + step, x - step
         slopes: Floats = (self._at(column, ahead) - self._at(column, behind)) / (ahead - behind)
         return slopes
@@ -35,21 +36,23 @@ class Slopes:
         """
         x = self._function.point[column]
         longest = max(1.1, abs(x) / 1000)
-        shortest = max(abs(x) * 1e-14, min(1e-13, abs(x) * 1e-8) or 1e-13, 1e-300)
+        shortest = 1e-13
+        if x != 0:
+            shortest = max(abs(x) * 1e-14, min(1e-13, abs(x) * 1e-8), 1e-300)
         steps = np.exp(np.arange(np.log(longest), np.log(shortest), -np.log(_RATIO)))
         left, left_error = self._one_sided(column, x - steps)
         right, right_error = self._one_sided(column, x + steps)
         # Across a jump there is no slope, and its huge error must not excuse every value.
-        left_doubt, right_doubt = _doubt(left, left_error), _doubt(right, right_error)
-        left[(left_doubt > 1) & (right_doubt < 1e-3)] = np.nan
-        right[(right_doubt > 1) & (left_doubt < 1e-3)] = np.nan
+        left_relative, right_relative = _relative_error(left, left_error), _relative_error(right, right_error)
+        left[(left_relative > 1) & (right_relative < 1e-3)] = np.nan
+        right[(right_relative > 1) & (left_relative < 1e-3)] = np.nan
         return (
             np.fmin(left - left_error, right - right_error),
             np.fmax(left + left_error, right + right_error),
         )
 
     def _one_sided(self, column: int, places: Floats) -> tuple[Floats, Floats]:
-        """Return the slopes and their errors at the step where each is steadiest."""
+        """Return the slopes and their errors each from the step with the least error."""
         steps = (places - self._function.point[column])[:, None]
         changes = np.array([self._at(column, place) for place in places]) - self._function.value
         moved = changes.any(axis=0)
@@ -59,7 +62,7 @@ class Slopes:
         drift = np.abs(np.diff(slopes, axis=0))
         noise = self._noise[moved] / np.abs(steps[3:-1])
         slopes, errors = slopes[1:-1], 2 * np.maximum(drift[1:], drift[:-1]) + 8 * noise
-        best = _doubt(slopes, errors).argmin(axis=0), np.arange(slopes.shape[1])
+        best = _relative_error(slopes, errors).argmin(axis=0), np.arange(slopes.shape[1])
         slope, error = np.zeros_like(self._noise), 8 * self._noise / abs(steps[3, 0])
         slope[moved], error[moved] = slopes[best], errors[best]
         return slope, error
@@ -70,7 +73,7 @@ class Slopes:
         Over steps this short, fourth differences hold nothing else. Their median ignores a kink.
         """
         point, value = self._function.point, self._function.value
-        direction = signed_sizes(1, len(point))[0] * np.minimum(np.abs(point), 10)
+        direction = random_weights(1, len(point))[0] * np.minimum(np.abs(point), 10)
         direction[point == 0] = 1e-2
         noise = np.full_like(value, np.nan)
         for spacing in 1e-6, 1e-4, 1e-2:  # the longer ones are for outputs too coarse to move
@@ -86,18 +89,20 @@ class Slopes:
 
     def _at(self, column: int, place: float) -> Floats:
         point = self._function.point.copy()
-        distance, point[column] = abs(place - point[column]), place
-        nearby = distance <= NEARBY * abs(place)
-        return self._function(point) if nearby else self._function.attempt(point)
+        distance = abs(place - point[column])
+        point[column] = place
+        if distance <= NEARBY * abs(place):
+            return self._function(point)
+        return self._function.attempt(point)
 
 
-def _doubt(slopes: Floats, errors: Floats) -> Floats:
-    """Relative, since over a long step a steep but bounded function looks steadily flat."""
+def _relative_error(slopes: Floats, errors: Floats) -> Floats:
+    """An absolute error would favour long steps, over which a bounded function looks flat."""
     return np.nan_to_num(errors / (np.abs(slopes) + 1e-3), nan=np.inf)
 
 
 def _fourth_differences(values: Floats) -> Floats:
-    """Of rows taken at `_UNEVEN` places, scaled so that independent noise keeps its size."""
+    """Return those of rows taken at `_UNEVEN` places, scaled so that noise keeps its size."""
     weights = np.eye(len(_UNEVEN))
     for order in range(1, 5):
         weights = np.diff(weights, axis=0) / (_UNEVEN[order:] - _UNEVEN[:-order])[:, None]

@@ -1,4 +1,4 @@
-"""The two ways into the gradient engine."""
+"""`check_gradients`, and `gradient_check`, which is syna's name for its case of one input."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,20 +9,22 @@ import numpy as np
 
 from utilspace.core.backend import format_path
 
-from .adapters import GradientShapeError
-from .arguments import of_one_input, of_trees
-from .flat import FlatFunction, Keys, Leaves, Problem
-from .jacobian import find_fault, upstream_gradients
-from .randomness import RandomStates
+from .._types import Array, Keys, Leaves, Tree
+from .adapters.base import GradientShapeError
+from .engine.fault_search import find_fault
+from .engine.random_weights import upstream_gradients
+from .flat_function import FlatFunction
+from .handwritten_vjp import CONVENTION
+from .problem import Problem, of_one_input, of_trees
+from .random_states import RandomStates
 from .report import GradientReport
-from .vjp import CONVENTION
 
 
 def check_gradients(
-    f: Callable[..., Any],
+    f: Callable[..., Tree],
     /,
-    *inputs: Any,
-    vjp: Callable[..., Any] | None = None,
+    *inputs: Tree,
+    vjp: Callable[..., Tree] | None = None,
     order: int = 1,
     exhaustive: bool = False,
     rtol: float = 1e-4,
@@ -90,17 +92,17 @@ def check_gradients(
 
 
 def gradient_check(
-    f: Callable[..., Any],
-    x: Any,
+    f: Callable[..., Tree],
+    x: Array,
     *args: Any,
     rtol: float = 0.0001,
     atol: float = 1e-05,
     **kwargs: Any,
 ) -> bool:
-    """Tell whether the backward pass of `f(x, *args, **kwargs)` is right for `x`.
+    """Tell whether the backward pass of `f` is right for `x` (inherited from syna).
 
-    This is `check_gradients` for one input, which may hold integers too. Success is silent;
-    on failure the report is printed.
+    This is `check_gradients`, which new code should prefer, for `f(x, *args, **kwargs)` and the
+    one input `x`, which may hold integers too. Success is silent; a failure prints the report.
 
     Args:
         f: Returns one tensor. It may ignore its argument and read a syna-style `x` from its model.
@@ -140,7 +142,7 @@ def _run(
 ) -> GradientReport:
     if not (rtol >= 0 and atol >= 0):
         raise ValueError(f"expected tolerances of 0 or more, found rtol={rtol}, atol={atol}")
-    # Probes may overflow or leave the function's domain, which is no news to the caller.
+    # Probes may overflow or leave the function's domain, which must not warn.
     with problem.adapter.session(list(problem.inputs.values())), np.errstate(all="ignore"):
         function = FlatFunction(problem)
         report = _check(function, 1, exhaustive, rtol, atol)
@@ -154,11 +156,8 @@ def _backward_pass(problem: Problem, function: FlatFunction) -> Problem:
     """Pose the backward pass as a function of the inputs and the upstream gradient."""
     count = len(problem.inputs)
 
-    def outputs(tensors: Sequence[Any]) -> list[Any]:
-        return list(problem.f(tensors).values())
-
-    def gradients(tensors: Sequence[Any]) -> Leaves:
-        _, pullback = problem.adapter.linearize(outputs, tensors[:count], nested=True)
+    def gradients(tensors: Sequence[Array]) -> Leaves:
+        _, pullback = problem.adapter.linearize(problem.f, tensors[:count], nested=True)
         found = zip(problem.inputs, pullback(tensors[count:]), strict=True)
         return {path: gradient for path, gradient in found if gradient is not None}
 
@@ -188,4 +187,6 @@ def _check(
 
 
 def _input_fields(path: Keys) -> dict[str, Any]:
-    return {"input": path[0], "path": format_path(path[1:])} if path else {}
+    if not path:
+        return {}
+    return {"input": path[0], "path": format_path(path[1:])}

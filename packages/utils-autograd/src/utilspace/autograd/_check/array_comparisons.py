@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from utilspace.core.backend import as_numpy, map_leaves
 
+from .._types import Array
 
-def array_equal(a: Any, b: Any) -> bool:
+
+def array_equal(a: Array, b: Array) -> bool:
     """Tell whether two arrays or tensors have the same shape and the same values.
 
     Framework, device, dtype and `requires_grad` do not matter. NaN equals nothing.
@@ -25,7 +27,7 @@ def array_equal(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b))
 
 
-def array_allclose(a: Any, b: Any, rtol: float = 0.0001, atol: float = 1e-05) -> bool:
+def array_allclose(a: Array, b: Array, rtol: float = 0.0001, atol: float = 1e-05) -> bool:
     """Tell whether `|a - b| <= atol + rtol * |b|` everywhere, for arrays or tensors of any kind.
 
     The two are broadcast against each other. NaN is close to nothing.
@@ -40,8 +42,11 @@ def array_allclose(a: Any, b: Any, rtol: float = 0.0001, atol: float = 1e-05) ->
     return bool(np.allclose(_comparable(a), _comparable(b), rtol=rtol, atol=atol))
 
 
-def _comparable(x: Any) -> NDArray[Any]:
-    array = as_numpy(map_leaves(as_numpy, x) if isinstance(x, list | tuple) else x)
+def _comparable(x: Array) -> NDArray[Any]:
+    if isinstance(x, list | tuple):
+        x = map_leaves(as_numpy, x)
+    array = as_numpy(x)
     # NumPy would round the tolerance, or find no common type, in bfloat16 and its kin.
-    foreign = array.dtype.type.__module__.startswith("ml_dtypes")
-    return array.astype(np.float32) if foreign else array
+    if array.dtype.type.__module__.startswith("ml_dtypes"):
+        return array.astype(np.float32)
+    return array
