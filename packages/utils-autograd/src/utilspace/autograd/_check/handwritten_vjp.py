@@ -45,11 +45,11 @@ def _by_path(gradients: Tree, inputs: tuple[Tree, ...]) -> Leaves:
         if any(given.get(node, True) is None for node in _nodes([path])):
             continue
         if path not in given_nodes:
-            if given_nodes == {()} or path[:1] not in given_nodes:
+            missing = min(_nodes([path]) - given_nodes - {()}, key=len)
+            where = format_path(missing[1:])
+            if len(missing) == 1:
                 where = "each input, in a tuple"
-            else:
-                where = _describe(path)
-            raise GradientShapeError(f"vjp must return a gradient, or None, for {where}", path)
+            raise GradientShapeError(f"vjp must return a gradient, or None, for {where}", missing)
         if path not in given:
             raise GradientShapeError("vjp must return an array, or None, not a container", path)
         gradient = given[path]

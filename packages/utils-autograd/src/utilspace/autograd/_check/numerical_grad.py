@@ -58,7 +58,7 @@ def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any)
             return f(adapter.new(point.copy(), x), *rest, **options)  # f may overwrite the copy
 
         value = _checked_values(call())
-        evaluate = states.repeatable(lambda: as_numpy(call()))
+        evaluate = states.repeatable(call)
         gradient = _differences(evaluate, value, point, mirror)
         if kind == "torch" and not gradient.any():
             # The pullback raises if these zeros come from f reading x instead of its argument.
@@ -101,7 +101,7 @@ def _checked_values(result: Array) -> NDArray[Any]:
 
 
 def _differences(
-    evaluate: Callable[[], NDArray[Any]], value: NDArray[Any], point: Floats, mirror: NDArray[Any]
+    evaluate: Callable[[], Array], value: NDArray[Any], point: Floats, mirror: NDArray[Any]
 ) -> Floats:
     ahead, behind = (ends.ravel() for ends in _ends(evaluate, value, point, mirror))
     changes = []
@@ -109,11 +109,11 @@ def _differences(
     places = zip(elements.tolist(), ahead.tolist(), behind.tolist(), strict=True)
     for i, (centre, high, low) in enumerate(places):
         elements[i] = mirrored[i] = high
-        change = np.array(evaluate(), np.float64, ndmin=1)  # a copy: it may view the mirror
+        high_value = as_numpy(evaluate()).astype(np.float64)  # a copy: it may view the mirror
         elements[i] = mirrored[i] = low
-        change -= evaluate()  # before the sum, so that unchanged outputs add no rounding error
+        # Subtract before summing, so that unchanged outputs add no rounding error.
+        changes.append(np.add.reduce(high_value - as_numpy(evaluate()), None))
         elements[i] = mirrored[i] = centre
-        changes.append(np.add.reduce(change, None))
     # An infinite element, such as a masked logit, has not moved, so its gradient is 0.
     widths = np.subtract(ahead, behind, out=np.ones(point.size), where=~np.isinf(elements))
     gradient: Floats = (np.array(changes) / widths).reshape(point.shape)
@@ -128,14 +128,14 @@ def _differences(
 
 
 def _ends(
-    evaluate: Callable[[], NDArray[Any]], value: NDArray[Any], point: Floats, mirror: NDArray[Any]
+    evaluate: Callable[[], Array], value: NDArray[Any], point: Floats, mirror: NDArray[Any]
 ) -> tuple[Floats, Floats]:
     """Return the two places at which to evaluate each element."""
     rounding, sizes = _rounding(value), np.nan_to_num(np.abs(point), posinf=0)
     if mirror.itemsize < 8:
         steps = central_steps(sizes, _epsilon(mirror), rounding)
         mirror[...] = point + steps * random_weights(1, point.size).reshape(point.shape)
-        reads_mirror = evaluate().tobytes() != value.tobytes()
+        reads_mirror = as_numpy(evaluate()).tobytes() != value.tobytes()
         mirror[...] = point
         if reads_mirror:
             ahead, behind = np.array([point + steps, point - steps], mirror.dtype).astype(float)

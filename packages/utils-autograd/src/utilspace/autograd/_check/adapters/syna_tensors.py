@@ -15,7 +15,7 @@ class SynaAdapter(Adapter):
     """Puts the values into the caller's own tensors, so that `f` may read them from its model."""
 
     def __init__(self, tensor_class: type, constants: Iterable[Array] = ()) -> None:
-        self._class = tensor_class
+        self._class: type[Array] = tensor_class
         self._constants = [x for x in constants if array_kind(x) == "syna"]
 
     @contextmanager

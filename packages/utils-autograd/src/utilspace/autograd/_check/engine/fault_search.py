@@ -87,7 +87,12 @@ class _Block:
     """Some columns of the Jacobian, from finite differences. `which` selects among them."""
 
     def __init__(
-        self, function: FlatFunction, differences: FiniteDifferences, columns: _Indices, rtol: float, atol: float
+        self,
+        function: FlatFunction,
+        differences: FiniteDifferences,
+        columns: _Indices,
+        rtol: float,
+        atol: float,
     ) -> None:
         self._function, self._differences, self._columns = function, differences, columns
         self._rtol, self._atol = rtol, atol
@@ -138,7 +143,9 @@ class _Block:
 
     def _judge(self, row: int, which: _Indices, analytic: Floats) -> Fault | None:
         estimates = self._estimates[which, row]
-        close = np.isfinite(estimates) & (np.abs(analytic - estimates) <= self._tolerance(estimates))
+        close = np.isfinite(estimates) & (
+            np.abs(analytic - estimates) <= self._tolerance(estimates)
+        )
         for column, value in zip(self._columns[which[~close]], analytic[~close], strict=True):
             if column not in self._bounds:
                 self._bounds[column] = self._differences.bounds(column)

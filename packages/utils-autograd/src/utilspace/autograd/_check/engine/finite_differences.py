@@ -43,7 +43,10 @@ class FiniteDifferences:
         left, left_error = self._one_sided(column, x - steps)
         right, right_error = self._one_sided(column, x + steps)
         # Across a jump there is no slope, and its huge error must not excuse every value.
-        left_relative, right_relative = _relative_error(left, left_error), _relative_error(right, right_error)
+        left_relative, right_relative = (
+            _relative_error(left, left_error),
+            _relative_error(right, right_error),
+        )
         left[(left_relative > 1) & (right_relative < 1e-3)] = np.nan
         right[(right_relative > 1) & (left_relative < 1e-3)] = np.nan
         return (
