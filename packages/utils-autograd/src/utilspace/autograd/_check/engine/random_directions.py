@@ -82,7 +82,7 @@ class _Screen:
         self._steps = np.maximum(5 * self._threshold / tolerances, shortest)
 
     def mismatch(self, group: slice, gain: float) -> float:
-        """Return how far the outputs are from what the gradients predict; up to 1 is a match."""
+        """Return how far the outputs are from the gradients' prediction; up to 1 is a match."""
         steps, centre = gain * self._steps[group], self._function.point[group]
         longest = steps.max()
         if not longest <= _LONGEST_STEP:
