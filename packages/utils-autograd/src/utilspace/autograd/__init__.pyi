@@ -1,10 +1,13 @@
 """The export list. `__init__.py` loads each name on first use; the headings group the reference."""
 
 # Gradient checks
-from ._check.checks import check_gradients as check_gradients, gradient_check as gradient_check
 from ._check.report import GradientReport as GradientReport
-from ._check.numerical import numerical_grad as numerical_grad
-from ._check.comparisons import array_allclose as array_allclose, array_equal as array_equal
+from ._check.check_gradients import (
+    check_gradients as check_gradients,
+    gradient_check as gradient_check,
+)
+from ._check.numerical_grad import numerical_grad as numerical_grad
+from ._check.array_comparisons import array_allclose as array_allclose, array_equal as array_equal
 
 # Writing backward passes
 from ._backward.sums import sum_to as sum_to
