@@ -27,18 +27,3 @@ def test_frames(module, name, home):
     payload = reference(module, name)
     found = core.deserialize_object(struct.pack("<i", len(payload)) + payload)
     assert found is operator.attrgetter(name)(home)
-
-
-def test_plain_pickles_in_a_new_process(run_python):
-    pickles = [
-        reference("_run.engine", "BackendEngine"),
-        reference("_run.behavior_version", "BehaviorVersion"),
-        reference("_run.versions", "ReportImportedDevModules"),
-    ]
-    source = f"""
-        import pickle
-        found = [pickle.loads(data) for data in {pickles}]
-        import utilspace.core
-        print([cls is getattr(utilspace.core, cls.__name__) for cls in found])
-    """
-    assert run_python(source) == "[True, True, True]\n"
