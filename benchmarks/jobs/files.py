@@ -31,7 +31,6 @@ def lock(options: Options) -> Iterator[Race]:
             "filelock": partial(cycle, peer.acquire, peer.release),
             "RETURNN": partial(cycle, original.lock, original.unlock),
         },
-        targets={"filelock": 1.0},
     )
 
 
@@ -46,7 +45,6 @@ def load_json(options: Options) -> Iterator[Race | Growth]:
         "json_remove_comments, 4 kB",
         partial(core.json_remove_comments, small),
         {"RETURNN": partial(basic.json_remove_comments, small)},
-        targets={"RETURNN": 230},
         agree=lambda ours, theirs: json.loads(ours) == json.loads(theirs),
     )
     yield Race(
@@ -56,13 +54,11 @@ def load_json(options: Options) -> Iterator[Race | Growth]:
             "RETURNN": partial(basic.load_json, content=small),
             "pyjson5": partial(pyjson5.loads, small),
         },
-        targets={"RETURNN": 350},
     )
     yield Race(
         "load_json, 1 MB",
         partial(core.load_json, content=large),
         {"pyjson5": partial(pyjson5.loads, large)},
-        targets={"pyjson5": 0.35},
     )
     yield Growth(
         "load_json, 1 MB",

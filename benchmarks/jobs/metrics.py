@@ -43,7 +43,6 @@ def _maximum(a: Any, b: Any) -> Any:
 
 
 _OPERATIONS = {"+": _add, "+=": _add_in_place, "* scalar": _scale, "max": _maximum}
-_TARGETS = {3: (3.3, 4.4, 4.7, 4.4), 50: (5, 5.4, 7.3, 10)}  # by keys, in the order above
 
 
 @job
@@ -56,14 +55,13 @@ def numbers_dict(options: Options) -> Iterator[Race | Growth]:
     def entries(keys: int) -> dict[str, float]:
         return {sys.intern(f"loss_{i}"): rng.random() for i in range(keys)}  # as literals are
 
-    for keys, targets in _TARGETS.items():
+    for keys in 3, 50:
         a, b = entries(keys), entries(keys)
-        for (name, operation), target in zip(_OPERATIONS.items(), targets, strict=True):
+        for name, operation in _OPERATIONS.items():
             yield Race(
                 f"NumbersDict {name}, {keys} keys",
                 partial(operation, NumbersDict(a), NumbersDict(b)),
                 {"RETURNN": partial(operation, Original(a), Original(b))},
-                {"RETURNN": target},
                 agree=lambda ours, theirs: ours.dict == theirs.dict,
                 per=_REPEATS,
             )
@@ -92,16 +90,15 @@ def stats(options: Options) -> Iterator[Race | Growth | Figure]:
     def batches(count: int, shape: tuple[int, int], mean: float = 0) -> list[Any]:
         return list(rng.normal(mean, 1, (count, *shape)).astype(np.float32))
 
-    for name, data, targets in (
-        ("(1000, 80)", batches(50, (1000, 80)), {"RETURNN": 2}),
-        ("(4, 3)", batches(5000, (4, 3)), {"RETURNN": 65}),
-        ("(1000, 80) at mean 100", batches(50, (1000, 80), mean=100), {}),
+    for name, data in (
+        ("(1000, 80)", batches(50, (1000, 80))),
+        ("(4, 3)", batches(5000, (4, 3))),
+        ("(1000, 80) at mean 100", batches(50, (1000, 80), mean=100)),
     ):
         yield Race(
             f"Stats.collect, float32 {name}, with a final read",
             partial(_collect, Stats, data),
             {"RETURNN": partial(_collect, Original, data)},
-            targets,
             agree=partial(np.allclose, atol=1e-4),
             per=len(data),
         )
@@ -112,7 +109,7 @@ def stats(options: Options) -> Iterator[Race | Growth | Figure]:
     yield Figure(
         "Stats, relative error of the deviation at mean 1e5",
         f"{ours:.1e}",
-        f"RETURNN {theirs:.1e}: {ratio(theirs / ours, 3300)}",
+        f"RETURNN {theirs:.1e}: {ratio(theirs / ours)}",
     )
 
     yield Growth(

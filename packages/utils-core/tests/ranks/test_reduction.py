@@ -158,7 +158,7 @@ def test_a_subclass_is_kept(base):
     [
         (NumbersDict(), {"a": 1}, TypeError, "rank 1: expected a NumbersDict, .* found dict"),
         (NumbersDict(), Stats(), TypeError, "rank 1 has a Stats, but rank 0 has a NumbersDict"),
-        (NumbersDict(), NumbersDict({"a": print}), TypeError, r"rank 1: cannot send .* dict\.a"),
+        (NumbersDict(), NumbersDict({"a": print}), TypeError, r"rank 1: cannot send dict\.a"),
         (NumbersDict(), NumbersDict({frozenset(): 1}), TypeError, "rank 1: .* frozenset"),
         (NumbersDict(), NumbersDict({"a": np.array(["x"])}), TypeError, "rank 1: .* array of <U1"),
         (NumbersDict(), NumbersDict({"a": "1"}), TypeError, "'a' across ranks: .* found a str"),
@@ -178,7 +178,7 @@ def test_an_unforeseen_error_fails_on_every_rank_too():
     cycle.append(cycle)
     first, second = (f.exception() for f in on_ranks(NumbersDict(), NumbersDict({"a": cycle})))
     assert type(first) is type(second) is ValueError and str(first) == str(second)
-    assert isinstance(second.__cause__, RecursionError)
+    assert "contains itself" in str(second.__cause__)
 
 
 def test_without_a_group_numbers_are_copied():

@@ -41,8 +41,9 @@ def all_reduce(x: Metric) -> Metric:
         >>> all_reduce(NumbersDict({"tokens": 7}))["tokens"]
         7
     """
-    in_group = dist.is_available() and dist.is_initialized()
-    return reduce_across_ranks(x, _all_gather if in_group else None, _from_numpy)
+    if dist.is_available() and dist.is_initialized():
+        return reduce_across_ranks(x, _all_gather, _from_numpy)
+    return reduce_across_ranks(x, None)
 
 
 def _all_gather(data: bytes) -> list[bytes]:
@@ -50,7 +51,8 @@ def _all_gather(data: bytes) -> list[bytes]:
     parts = [torch.empty_like(mine) for _ in range(dist.get_world_size())]
     work = dist.all_gather(parts, mine, async_op=True)
     work.wait()
-    _recent.append(work if mine.is_cpu else None)
+    if mine.is_cpu:
+        _recent.append(work)
     return [part.cpu().numpy().tobytes() for part in parts]
 
 

@@ -5,15 +5,23 @@ import os
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import IO, Any
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import IO, Any, BinaryIO, Literal, TextIO, TypeAlias, get_args, overload
 
 from .paths import StrPath
 
-_MODES = ("w", "wt", "wb", "w+", "w+t", "wt+", "w+b", "wb+")
+TextMode: TypeAlias = Literal["w", "wt", "w+", "w+t", "wt+"]
+BinaryMode: TypeAlias = Literal["wb", "w+b", "wb+"]
+
 _SUFFIX = ".tmp"
 
 
+@overload
+def atomic_write(path: StrPath, mode: TextMode = "w") -> AbstractContextManager[TextIO]: ...
+@overload
+def atomic_write(path: StrPath, mode: BinaryMode) -> AbstractContextManager[BinaryIO]: ...
+@overload
+def atomic_write(path: StrPath, mode: str) -> AbstractContextManager[IO[Any]]: ...
 @contextmanager
 def atomic_write(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
     """Open a file that replaces `path` once the `with` block has ended without an error.
@@ -48,9 +56,12 @@ def atomic_write(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
         ...     file.read().strip()
         'epoch 12'
     """
-    if mode not in _MODES:
-        raise ValueError(f"mode must be 'w' or 'wb', with or without '+', not {mode!r}")
-    encoding = None if "b" in mode else "utf-8"
+    if mode in get_args(TextMode):
+        encoding = "utf-8"
+    elif mode in get_args(BinaryMode):
+        encoding = None
+    else:
+        raise ValueError(f"expected the mode 'w' or 'wb', with or without '+', found {mode!r}")
     path = os.fsdecode(path)
     old = _status(path)
     if not _is_replaceable(path, old):
@@ -118,9 +129,11 @@ def _create(temporary: str, path: str, old: os.stat_result | None) -> int:
     if old and not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    permissions = 0o666
+    if old:
+        permissions = 0o600  # the new version of a private file must never be readable by others
     try:
-        # The successor of a private file must not be readable even for a moment.
-        return os.open(temporary, flags, 0o600 if old else 0o666)
+        return os.open(temporary, flags, permissions)
     except OSError as error:
         error.filename = path
         raise

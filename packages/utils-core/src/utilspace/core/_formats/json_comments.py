@@ -13,7 +13,7 @@ from .._files.text import read_text
 
 MAX_DEPTH = 512
 
-# Every pattern here is linear: it never gives text back, and what is not closed runs to the end.
+# Every pattern takes linear time: none backtracks, and what is not closed runs to the end.
 # A string's first alternative is three times as fast, and exact: a quote after anything but a
 # backslash always closes.
 _STRING = r'"(?:[^"]*+(?<!\\)"|[^"\\]*+(?:\\.?[^"\\]*+)*+"?)'
@@ -44,7 +44,9 @@ def json_remove_comments(string: str, strip_space: bool = True) -> str:
         '{"url":"s3://a b","n":3}'
     """
     text = "".join(_CODE_THEN_COMMENT.findall(string))
-    return "".join(_WITHOUT_SPACE.findall(text)) if strip_space else text
+    if strip_space:
+        text = "".join(_WITHOUT_SPACE.findall(text))
+    return text
 
 
 def load_json(filename: StrPath | None = None, content: str | None = None) -> Any:
@@ -54,7 +56,7 @@ def load_json(filename: StrPath | None = None, content: str | None = None) -> An
     keys counts, and a trailing comma is an error. Values may be nested 512 levels deep.
 
     Args:
-        filename: A file in UTF-8, or in UTF-16 with a byte order mark.
+        filename: A file in UTF-8, UTF-16 or UTF-32.
         content: The text itself, in place of a file.
 
     Raises:
@@ -72,18 +74,21 @@ def load_json(filename: StrPath | None = None, content: str | None = None) -> An
     else:
         raise TypeError(
             "expected either a filename or a str as content, "
-            f"got filename={filename!r} and content of type {type(content).__name__}"
+            f"found filename={filename!r} and content of type {type(content).__name__}"
         )
-    code = " ".join(_CODE_THEN_COMMENT.findall(text)) if "/" in text else text
+    code = text
+    if "/" in text:
+        code = " ".join(_CODE_THEN_COMMENT.findall(text))
     try:
         if _depth(code) <= MAX_DEPTH:
             return json.loads(code)
     except (ValueError, RecursionError):
         pass
-    # Again, slowly, with every character in the place where the user sees it.
+    # Parse again with comments blanked out, so that line and column are those of the file.
     code = _CODE_THEN_COMMENT.sub(_blank_comment, text)
     position, cause = _find_fault(code)
-    line, column = code.count("\n", 0, position) + 1, position - code.rfind("\n", 0, position)
+    line = code.count("\n", 0, position) + 1
+    column = position - code.rfind("\n", 0, position)
     raise ValueError(f"{name}, line {line}, column {column}: {cause}")
 
 
@@ -101,8 +106,6 @@ def _depth(code: str) -> int:
 def _blank_comment(match: re.Match[str]) -> str:
     code = match[1]
     comment = match[0][len(code) :]
-    if "\n" not in comment:
-        return code + " " * len(comment)
     return code + "\n".join(" " * len(line) for line in comment.split("\n"))
 
 
@@ -116,7 +119,9 @@ def _find_fault(code: str) -> tuple[int, str]:
             return _explain(code, error)
     except RecursionError:
         pass
-    return (end, cause) if cause else (0, "nested too deeply for what is left of Python's stack")
+    if cause:
+        return end, cause
+    return 0, "nested too deeply for what is left of Python's stack"
 
 
 def _find_excess(code: str) -> tuple[int, str]:
@@ -125,7 +130,10 @@ def _find_excess(code: str) -> tuple[int, str]:
     tokens = rf"{_STRING}|([\[{{])|([\]}}])|([0-9]++)(\.[0-9]|[eE][-+]?[0-9])?[-+.0-9eE]*+"
     for token in re.finditer(tokens, code, re.DOTALL):
         opens, closes, digits, fraction = token.groups()
-        depth += bool(opens) - bool(closes)
+        if opens:
+            depth += 1
+        elif closes:
+            depth -= 1
         if depth > MAX_DEPTH:
             return token.start(), f"nested deeper than the limit of {MAX_DEPTH} levels"
         if digits and not fraction and 0 < max_digits < len(digits):
@@ -136,7 +144,9 @@ def _find_excess(code: str) -> tuple[int, str]:
 def _explain(code: str, error: json.JSONDecodeError) -> tuple[int, str]:
     """Name the usual slips, which the parser describes only by what it expected."""
     before, rest = code[: error.pos].rstrip(" \t\r\n"), code[error.pos :]
-    comma = len(before) - 1 if before.endswith(",") else error.pos  # Python 3.13 points at it
+    comma = error.pos  # Python 3.13 points at a trailing comma, and older ones past it
+    if before.endswith(","):
+        comma = len(before) - 1
     if re.match(r",[ \t\r\n]*[\]}]", code[comma:]):
         return comma, "a trailing comma, which JSON does not allow"
     if re.match(r"\d,\d", code[max(error.pos - 2, 0) : error.pos + 1]):
@@ -144,5 +154,8 @@ def _explain(code: str, error: json.JSONDecodeError) -> tuple[int, str]:
     if rest.startswith("/*"):
         return error.pos, "a comment that is never closed"
     expected = error.msg.removesuffix(" at").removesuffix(" starting")
-    found = repr(rest[:20].split("\n")[0] or rest[0]) if rest else "the end of the text"
+    if rest:
+        found = repr(rest[:20].split("\n")[0] or rest[0])
+    else:
+        found = "the end of the text"
     return error.pos, f"{expected[0].lower()}{expected[1:]}, found {found}"

@@ -4,7 +4,6 @@ import os
 import re
 import reprlib
 from collections.abc import Iterator
-from contextlib import suppress
 
 from .._files.paths import StrPath
 from .._files.text import read_text
@@ -20,7 +19,7 @@ def load_txt_vector(filename: StrPath) -> list[float]:
 
     Blank lines, padding, XML tags and XML comments are skipped; `nan` and `inf` are numbers. Only
     a file with tags may have several numbers on a line, so a matrix is never taken for a vector.
-    The text is UTF-8, or UTF-16 with a byte order mark.
+    The text is UTF-8, UTF-16 or UTF-32.
 
     Raises:
         ValueError: For any other text, such as a decimal comma. It names file, line and cause.
@@ -31,11 +30,8 @@ def load_txt_vector(filename: StrPath) -> list[float]:
         >>> load_txt_vector("prior.xml")
         [0.5, -1000.0, inf]
     """
-    text = read_text(filename)
-    with suppress(ValueError):  # the usual file, with no tag or blank line to skip
-        return list(map(float, text.rstrip("\n").split("\n")))
     values = []
-    for line, word in _words(text):
+    for line, word in _words(read_text(filename)):
         try:
             values.append(float(word))
         except ValueError:
@@ -48,12 +44,22 @@ def load_txt_vector(filename: StrPath) -> list[float]:
 
 def _words(text: str) -> Iterator[tuple[int, str]]:
     """Yield all that ought to be a number, each with the number of its line."""
-    bare = _MARKUP.sub(lambda tag: tag[1] or " " + "\n" * tag[0].count("\n"), text)
+    bare = _MARKUP.sub(_blank_markup, text)
     has_tags = bare != text
     for number, line in enumerate(map(str.strip, bare.split("\n")), start=1):
-        if line:
-            for word in line.split() if has_tags else [line]:
+        if has_tags:
+            for word in line.split():
                 yield number, word
+        elif line:
+            yield number, line
+
+
+def _blank_markup(match: re.Match[str]) -> str:
+    """Replace a tag or comment by white space with as many lines."""
+    unclosed_comment = match[1]
+    if unclosed_comment:
+        return unclosed_comment
+    return " " + "\n" * match[0].count("\n")
 
 
 def _advice(found: str) -> str:

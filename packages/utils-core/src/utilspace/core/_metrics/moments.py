@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 _BLOCK = 1 << 17  # elements widened to float64 at a time
 _MIN_ROWS = 64  # per block, so that merging stays cheap beside measuring
+_NARROW_ROW = 16  # elements
 _WIDE_ROW = 2048  # elements; NumPy pays per row, so short rows are joined to about this length
 
 
@@ -27,8 +28,10 @@ class Moments(NamedTuple):
 
     def merged(self, other: "Moments") -> "Moments":
         """Return the moments of both sets of rows, by the pairwise formula of Chan et al."""
-        if not (self.rows and other.rows):
-            return other if other.rows else self
+        if not other.rows:
+            return self
+        if not self.rows:
+            return other
         rows = self.rows + other.rows
         ours, theirs = self.rows / rows, other.rows / rows
         with np.errstate(all="ignore"):
@@ -36,15 +39,16 @@ class Moments(NamedTuple):
             step = gap * theirs
             mean = self.mean + step
             # A step is exact for equal means, but only the weighted sum keeps an infinite one.
-            if not (finite := np.isfinite(gap)).all():
+            finite = np.isfinite(gap)
+            if not finite.all():
                 mean = np.where(finite, mean, self.mean * ours + other.mean * theirs)
             return Moments(
                 rows,
                 mean,
                 self.mean_sq * ours + other.mean_sq * theirs,
                 self.var * ours + other.var * theirs + gap * ours * step,
-                _either(np.minimum, self.min, other.min),
-                _either(np.maximum, self.max, other.max),
+                _extreme(np.minimum, self.min, other.min),
+                _extreme(np.maximum, self.max, other.max),
             )
 
 
@@ -60,8 +64,12 @@ def measure(data: NDArray[Any]) -> Moments:
     return Moments(len(data), *(figure.reshape(data.shape[1:]) for figure in moments[1:]))
 
 
-def _either(pick: np.ufunc, a: Any, b: Any) -> Any:
-    return b if a is None else a if b is None else pick(a, b)
+def _extreme(pick: np.ufunc, a: NDArray[Any] | None, b: NDArray[Any] | None) -> NDArray[Any] | None:
+    if a is None:
+        return b
+    if b is None:
+        return a
+    return np.asarray(pick(a, b))
 
 
 def _measure_block(block: NDArray[Any]) -> Moments:
@@ -69,14 +77,13 @@ def _measure_block(block: NDArray[Any]) -> Moments:
     ones = np.ones(rows)
     with np.errstate(all="ignore"):
         low, high = _reduce_rows(np.minimum, block), _reduce_rows(np.maximum, block)
-        # Column order gives narrow data long inner loops.
-        values = block.astype(np.float64, order="F" if block.shape[1] < 16 else "C")
+        if block.shape[1] < _NARROW_ROW:
+            values = block.astype(np.float64, order="F")  # for long inner loops
+        else:
+            values = block.astype(np.float64, order="C")
         mean = ones @ values / rows
-        if block.dtype == np.float32 and _is_near_zero(low, high, rows):
-            mean_sq = ones @ np.square(values, out=values) / rows
-            return Moments(rows, mean, mean_sq, mean_sq - mean * mean, low, high)
         values -= mean
-        # The distances add up to what rounding left in the mean, which matters at large offsets.
+        # The corrected two-pass algorithm: the deviations sum to the mean's rounding error.
         error = ones @ values / rows
         var = ones @ np.square(values, out=values) / rows
         error[~np.isfinite(var)] = 0
@@ -87,22 +94,13 @@ def _measure_block(block: NDArray[Any]) -> Moments:
     return Moments(rows, mean, mean_sq, var, low, high)
 
 
-def _is_near_zero(low: NDArray[Any], high: NDArray[Any], rows: int) -> bool:
-    """Tell whether plain float64 sums give the variance to the precision of float32.
-
-    The variance is at least `(high - low)**2 / (2 * rows)`, and such sums err by at most
-    `3 * rows * 2**-53` of the largest square. Infinities and NaN fail the comparison.
-    """
-    return bool(((abs(low) + abs(high)) * (rows / 2**13) < high - low).all())
-
-
 def _reduce_rows(pick: np.ufunc, block: NDArray[Any]) -> NDArray[Any]:
     """Return `pick.reduce(block)`; for a minimum or maximum, the order of rows is immaterial."""
     rows, columns = block.shape
-    group = _WIDE_ROW // columns if columns > 1 else 0
-    if group > 1 and rows > 2 * group:
-        whole = rows - rows % group
-        best = pick.reduce(block[:whole].reshape(-1, group * columns))
-        best = best.reshape(group, columns)
-        block = best if whole == rows else np.concatenate([best, block[whole:]])
+    if 1 < columns <= _WIDE_ROW // 2:
+        group = _WIDE_ROW // columns  # rows that are joined into one
+        if rows > 2 * group:
+            grouped = rows - rows % group
+            best = pick.reduce(block[:grouped].reshape(-1, group * columns))
+            block = np.concatenate([best.reshape(group, columns), block[grouped:]])
     return np.asarray(pick.reduce(block))

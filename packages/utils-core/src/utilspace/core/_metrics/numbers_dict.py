@@ -3,71 +3,25 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, ItemsView, Iterable, KeysView
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Mapping
+from typing import Any, NoReturn, Protocol, Self, TypeAlias
 
 from .versioning import checked_state
 
-_Entries = dict[Any, Any]  # within the class, `dict` names the attribute
-_Op = Callable[[Any, Any], Any]
-_Method = Callable[["NumbersDict", Any], "NumbersDict"]
-
 _VERSION = 1
-_new = object.__new__
-_PICK: dict[bool, _Op] = {
-    True: lambda a, b: b if a is None else a if b is None else max(a, b),
-    False: lambda a, b: b if a is None else a if b is None else min(a, b),
-}
 
 
-def _operators(op: _Op, zero: int) -> tuple[_Method, _Method, _Method]:
-    """Return the plain, reflected and in-place methods for one operator.
+class Number(Protocol):
+    """What can be put in: a number, or an array of any backend."""
 
-    `bin_op` is the rule. The loops are exact shortcuts: where both sides have the same keys,
-    no broadcast value and no None, the rule comes down to `op` per key.
-    """
-    adding = op is operator.add  # sums are the hot case, and `+` is cheaper than a call
+    def __sub__(self, other: Any, /) -> Any: ...
+    def __mul__(self, other: Any, /) -> Any: ...
 
-    def plain(self: NumbersDict, other: Any) -> NumbersDict:
-        if type(self) is NumbersDict and self.value is None:
-            result = _new(NumbersDict)
-            result.dict = entries = {**self.dict}
-            result.value = None
-            if type(other) is NumbersDict:
-                if other.value is None and len(other.dict) == len(entries):
-                    try:
-                        for key, b in other.dict.items():
-                            if b is None or (a := entries[key]) is None:
-                                break
-                            entries[key] = a + b if adding else op(a, b)
-                        else:
-                            return result
-                    except KeyError:
-                        pass
-            elif other is not None and not isinstance(other, NumbersDict):
-                for key, a in entries.items():
-                    entries[key] = op(zero if a is None else a, other)
-                return result
-        return self.bin_op(self, other, op, zero)
 
-    def in_place(self: NumbersDict, other: Any) -> NumbersDict:
-        if type(self) is NumbersDict and type(other) is NumbersDict:
-            entries = self.dict
-            if self.value is None and other.value is None and len(other.dict) == len(entries):
-                before = entries.copy()
-                try:
-                    for key, b in other.dict.items():
-                        if b is None or (a := entries[key]) is None:
-                            break
-                        entries[key] = a + b if adding else op(a, b)
-                    else:
-                        return self
-                except Exception:  # a missing key, or an error that the rule will meet again
-                    pass
-                entries.update(before)
-        return self.bin_op(self, other, op, zero, result=self)
-
-    return plain, lambda self, other: self.bin_op(other, self, op, zero), in_place
+Key: TypeAlias = Any  # any hashable; as `Hashable`, no caller could sort or print the keys it gave
+Value: TypeAlias = Any  # a `Number` or None, of whatever type the caller's arithmetic gives
+Entries: TypeAlias = dict[Key, Value]  # within the class, `dict` names the attribute
+Operator: TypeAlias = Callable[[Value, Value], Value]
 
 
 class NumbersDict:
@@ -102,48 +56,61 @@ class NumbersDict:
     __array_priority__ = 100  # NumPy then leaves `array * numbers` to our reflected operators
 
     def __init__(
-        self, auto_convert: Any = None, numbers_dict: Any = None, broadcast_value: Any = None
+        self,
+        auto_convert: Mapping[Key, Number | None] | NumbersDict | Number | None = None,
+        numbers_dict: Mapping[Key, Number | None] | NumbersDict | None = None,
+        broadcast_value: Number | None = None,
     ) -> None:
-        if auto_convert is not None:
-            if numbers_dict is not None or broadcast_value is not None:
-                raise TypeError(
-                    "expected no other argument beside auto_convert; for entries and a broadcast "
-                    "value, use NumbersDict(numbers_dict=..., broadcast_value=...)"
-                )
-            if isinstance(auto_convert, dict):
-                numbers_dict = auto_convert
-            elif isinstance(auto_convert, NumbersDict):
-                numbers_dict, broadcast_value = auto_convert.dict, auto_convert.value
-            else:
-                broadcast_value = auto_convert
-        self.dict: _Entries = {} if numbers_dict is None else dict(numbers_dict)
-        self.value: Any = broadcast_value
+        self.dict: Entries = {}
+        self.value: Value = broadcast_value
+        if auto_convert is None:
+            if numbers_dict is not None:
+                self.dict.update(numbers_dict)
+        elif numbers_dict is not None or broadcast_value is not None:
+            raise TypeError(
+                "expected no other argument beside auto_convert; for entries and a broadcast "
+                "value, use NumbersDict(numbers_dict=..., broadcast_value=...)"
+            )
+        elif isinstance(auto_convert, dict):
+            self.dict.update(auto_convert)
+        elif isinstance(auto_convert, NumbersDict):
+            self.dict.update(auto_convert.dict)
+            self.value = auto_convert.value
+        else:
+            self.value = auto_convert
 
     def copy(self) -> NumbersDict:
         """Return a shallow copy."""
         return NumbersDict(self)
 
     @classmethod
-    def constant_like(cls, const_number: Any, numbers_dict: NumbersDict) -> NumbersDict:
+    def constant_like(cls, const_number: Number | None, numbers_dict: NumbersDict) -> NumbersDict:
         """Return `const_number` at each key of `numbers_dict`, and as broadcast if that has one."""
-        value = None if numbers_dict.value is None else const_number
-        return NumbersDict(None, dict.fromkeys(numbers_dict.dict, const_number), value)
+        result = NumbersDict(dict.fromkeys(numbers_dict.dict, const_number))
+        if numbers_dict.value is not None:
+            result.value = const_number
+        return result
 
     def copy_like(self, numbers_dict: NumbersDict) -> NumbersDict:
         """Return the values held here for the keys of `numbers_dict`, in its order.
 
         Keys without a value are left out, and so is the broadcast value unless both have one.
         """
-        entries = {key: self[key] for key in numbers_dict.dict if self.has_value_for(key)}
-        return NumbersDict(None, entries, None if numbers_dict.value is None else self.value)
+        keys = [key for key in numbers_dict.dict if self.has_value_for(key)]
+        result = NumbersDict({key: self[key] for key in keys})
+        if numbers_dict.value is not None:
+            result.value = self.value
+        return result
 
-    def __getitem__(self, key: Any) -> Any:
-        return self.dict[key] if self.value is None else self.dict.get(key, self.value)
+    def __getitem__(self, key: Hashable) -> Value:
+        if self.value is None:
+            return self.dict[key]
+        return self.dict.get(key, self.value)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Hashable, value: Number | None) -> None:
         self.dict[key] = value
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: Hashable) -> None:
         del self.dict[key]
 
     def __contains__(self, key: object) -> bool:
@@ -155,36 +122,41 @@ class NumbersDict:
     def __bool__(self) -> bool:
         return any(self.values())
 
-    def get(self, key: Any, default: Any = None) -> Any:
+    def get(self, key: Hashable, default: Value = None) -> Value:
         """Return the entry for `key`, else the broadcast value, else `default`."""
-        return self.dict.get(key, default if self.value is None else self.value)
+        if self.value is None:
+            return self.dict.get(key, default)
+        return self.dict.get(key, self.value)
 
-    def pop(self, key: Any, *args: Any) -> Any:
+    def pop(self, key: Hashable, *args: Value) -> Value:
         """Remove and return an entry as `dict.pop` does, ignoring the broadcast value."""
         return self.dict.pop(key, *args)
 
-    def keys(self) -> KeysView[Any]:
+    def keys(self) -> KeysView[Key]:
         """Return the keys of the entries."""
         return self.dict.keys()
 
     @property
-    def keys_set(self) -> set[Any]:
+    def keys_set(self) -> set[Key]:
         """The keys of the entries, as a new set."""
         return set(self.dict)
 
-    def keys_union(*numbers_dicts: NumbersDict) -> list[Any]:
+    def keys_union(*numbers_dicts: NumbersDict) -> list[Key]:
         """Return the keys of this and other NumbersDicts, in order of first appearance."""
         return list({key: None for numbers in numbers_dicts for key in numbers.dict})
 
-    def values(self) -> list[Any]:
+    def values(self) -> list[Value]:
         """Return the values of the entries, then the broadcast value if there is one."""
-        return [*self.dict.values()] if self.value is None else [*self.dict.values(), self.value]
+        values = list(self.dict.values())
+        if self.value is not None:
+            values.append(self.value)
+        return values
 
-    def items(self) -> ItemsView[Any, Any]:
+    def items(self) -> ItemsView[Key, Value]:
         """Return the entries as pairs, without the broadcast value."""
         return self.dict.items()
 
-    def has_value_for(self, key: Any) -> bool:
+    def has_value_for(self, key: Hashable) -> bool:
         """Tell whether there is an entry for `key` or a broadcast value."""
         return self.value is not None or key in self.dict
 
@@ -192,21 +164,32 @@ class NumbersDict:
         """Tell whether there is any entry or a broadcast value."""
         return self.value is not None or bool(self.dict)
 
-    def unary_op(self, op: Callable[[Any], Any]) -> NumbersDict:
+    def unary_op(self, op: Callable[[Value], Value]) -> NumbersDict:
         """Return a copy with `op` applied to each entry and to the broadcast value."""
-        entries = {key: op(value) for key, value in self.dict.items()}
-        return NumbersDict(None, entries, None if self.value is None else op(self.value))
+        result = NumbersDict({key: op(value) for key, value in self.dict.items()})
+        if self.value is not None:
+            result.value = op(self.value)
+        return result
 
     @classmethod
-    def bin_op_scalar_optional(cls, self: Any, other: Any, zero: Any, op: _Op) -> Any:
+    def bin_op_scalar_optional(cls, self: Value, other: Value, zero: Value, op: Operator) -> Value:
         """Return `op(self, other)` with `zero` in place of a None; None if both are None."""
+        if self is None and other is None:
+            return None
         if self is None:
-            return None if other is None else op(zero, other)
-        return op(self, zero if other is None else other)
+            return op(zero, other)
+        if other is None:
+            return op(self, zero)
+        return op(self, other)
 
     @classmethod
     def bin_op(
-        cls, self: Any, other: Any, op: _Op, zero: Any, result: NumbersDict | None = None
+        cls,
+        self: Operand,
+        other: Operand,
+        op: Operator,
+        zero: Value,
+        result: NumbersDict | None = None,
     ) -> NumbersDict:
         """Combine two operands key by key, and their broadcast values likewise.
 
@@ -220,8 +203,10 @@ class NumbersDict:
             NumbersDict({'a': 9, 'b': 25})
         """
         if not isinstance(self, NumbersDict):
-            has_keys = isinstance(other, NumbersDict)
-            self = cls.constant_like(self, other) if has_keys else NumbersDict(self)
+            if isinstance(other, NumbersDict):
+                self = cls.constant_like(self, other)
+            else:
+                self = NumbersDict(self)
         if not isinstance(other, NumbersDict):
             other = cls.constant_like(other, self)
         pair, left, right = cls.bin_op_scalar_optional, self.get, other.get
@@ -232,16 +217,55 @@ class NumbersDict:
         result.dict.update(entries)
         return result
 
-    __add__, __radd__, __iadd__ = _operators(operator.add, 0)
-    __sub__, __rsub__, __isub__ = _operators(operator.sub, 0)
-    __mul__, __rmul__, __imul__ = _operators(operator.mul, 1)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(operator.truediv, 1)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(operator.floordiv, 1)
+    def __add__(self, other: Operand) -> NumbersDict:
+        return self._apply(operator.add, other, zero=0)
+
+    def __radd__(self, other: Operand) -> NumbersDict:
+        return self.bin_op(other, self, operator.add, 0)
+
+    def __iadd__(self, other: Operand) -> Self:
+        return self._assign(self._apply(operator.add, other, zero=0))
+
+    def __sub__(self, other: Operand) -> NumbersDict:
+        return self._apply(operator.sub, other, zero=0)
+
+    def __rsub__(self, other: Operand) -> NumbersDict:
+        return self.bin_op(other, self, operator.sub, 0)
+
+    def __isub__(self, other: Operand) -> Self:
+        return self._assign(self._apply(operator.sub, other, zero=0))
+
+    def __mul__(self, other: Operand) -> NumbersDict:
+        return self._apply(operator.mul, other, zero=1)
+
+    def __rmul__(self, other: Operand) -> NumbersDict:
+        return self.bin_op(other, self, operator.mul, 1)
+
+    def __imul__(self, other: Operand) -> Self:
+        return self._assign(self._apply(operator.mul, other, zero=1))
+
+    def __truediv__(self, other: Operand) -> NumbersDict:
+        return self._apply(operator.truediv, other, zero=1)
+
+    def __rtruediv__(self, other: Operand) -> NumbersDict:
+        return self.bin_op(other, self, operator.truediv, 1)
+
+    def __itruediv__(self, other: Operand) -> Self:
+        return self._assign(self._apply(operator.truediv, other, zero=1))
+
+    def __floordiv__(self, other: Operand) -> NumbersDict:
+        return self._apply(operator.floordiv, other, zero=1)
+
+    def __rfloordiv__(self, other: Operand) -> NumbersDict:
+        return self.bin_op(other, self, operator.floordiv, 1)
+
+    def __ifloordiv__(self, other: Operand) -> Self:
+        return self._assign(self._apply(operator.floordiv, other, zero=1))
 
     def __neg__(self) -> NumbersDict:
         return self.unary_op(operator.neg)
 
-    def elem_eq(self, other: Any, result_with_default: bool = True) -> NumbersDict:
+    def elem_eq(self, other: Operand, result_with_default: bool = True) -> NumbersDict:
         """Test each key for equality; the answer is None if a value is missing.
 
         The broadcast values are compared if both sides have one and `result_with_default` holds.
@@ -250,17 +274,15 @@ class NumbersDict:
             >>> NumbersDict({"a": 1, "b": 2, "c": 3}).elem_eq(NumbersDict({"a": 1, "b": 0}))
             NumbersDict({'a': True, 'b': False, 'c': None})
         """
-        result = self.bin_op(
-            self, other, lambda a, b: None if a is None or b is None else a == b, None
-        )
+        result = self.bin_op(self, other, _equal, None)
         if not result_with_default:
             result.value = None
         return result
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: Value) -> bool:
         return other is not None and all(self.elem_eq(other).values())
 
-    def any_compare(self, other: NumbersDict, cmp: _Op) -> bool:
+    def any_compare(self, other: NumbersDict, cmp: Operator) -> bool:
         """Tell whether `cmp(ours, theirs)` holds for one of our keys or the broadcast values.
 
         Keys that `other` has no value for are skipped, and so are keys that only it has.
@@ -272,11 +294,12 @@ class NumbersDict:
         for key, value in self.dict.items():
             if other.has_value_for(key) and cmp(value, other[key]):
                 return True
-        both = self.value is not None and other.value is not None
-        return both and bool(cmp(self.value, other.value))
+        if self.value is None or other.value is None:
+            return False
+        return bool(cmp(self.value, other.value))
 
     @classmethod
-    def max(cls, items: Iterable[Any]) -> NumbersDict:
+    def max(cls, items: Iterable[Operand]) -> NumbersDict:
         """Return the greatest value per key among NumbersDicts and plain numbers.
 
         An item without a value for a key is skipped. A plain number applies to every key.
@@ -288,59 +311,97 @@ class NumbersDict:
             >>> NumbersDict.max([NumbersDict({"a": 1}), NumbersDict({"b": 9}), 5])
             NumbersDict({'a': 5, 'b': 9})
         """
-        return _extreme(items, True)
+        return _extreme(items, _greater)
 
     @classmethod
-    def min(cls, items: Iterable[Any]) -> NumbersDict:
+    def min(cls, items: Iterable[Operand]) -> NumbersDict:
         """Return the least value per key, by the rules of `max`."""
-        return _extreme(items, False)
+        return _extreme(items, _lesser)
 
-    def max_value(self) -> Any:
+    def max_value(self) -> Value:
         """Return the greatest of `values()`, or raise ValueError if there are none."""
         return max(self.values())
 
-    def min_value(self) -> Any:
+    def min_value(self) -> Value:
         """Return the least of `values()`, or raise ValueError if there are none."""
         return min(self.values())
 
     def __repr__(self) -> str:
-        if self.value is None:
-            arguments = repr(self.dict) if self.dict else ""
-        elif self.dict:
+        if self.dict and self.value is not None:
             arguments = f"numbers_dict={self.dict!r}, broadcast_value={self.value!r}"
-        else:
+        elif self.dict:
+            arguments = repr(self.dict)
+        elif self.value is not None:
             arguments = repr(self.value)
+        else:
+            arguments = ""
         return f"{type(self).__name__}({arguments})"
 
-    def __getstate__(self) -> _Entries:
+    def __getstate__(self) -> Entries:
         return {**vars(self), "dict": self.dict.copy(), "version": _VERSION}
 
-    def __setstate__(self, state: _Entries) -> None:
+    def __setstate__(self, state: Entries) -> None:
         vars(self).update(checked_state(state, "NumbersDict", _VERSION))
 
+    def _apply(self, op: Operator, other: Operand, zero: int) -> NumbersDict:
+        """Return `bin_op(self, other, op, zero)`, at less cost for equal keys or a number."""
+        if type(self) is NumbersDict and _is_plain(self):  # a subclass may have its own rule
+            if type(other) is NumbersDict:
+                if _is_plain(other) and self.dict.keys() == other.dict.keys():
+                    theirs = other.dict
+                    return NumbersDict({key: op(a, theirs[key]) for key, a in self.dict.items()})
+            elif isinstance(other, int | float):
+                return NumbersDict({key: op(a, other) for key, a in self.dict.items()})
+        return self.bin_op(self, other, op, zero)
 
-def _extreme(items: Iterable[Any], greatest: bool) -> NumbersDict:
+    def _assign(self, result: NumbersDict) -> Self:
+        self.dict.update(result.dict)
+        self.value = result.value
+        return self
+
+
+Operand: TypeAlias = NumbersDict | Number | None
+
+
+def _is_plain(numbers: NumbersDict) -> bool:
+    """Tell whether there is neither a broadcast value nor a None to stand in for."""
+    if numbers.value is not None:
+        return False
+    for value in numbers.dict.values():  # noqa: SIM110 (a generator costs as much as the sum)
+        if value is None:
+            return False
+    return True
+
+
+def _equal(a: Value, b: Value) -> Value:
+    if a is None or b is None:
+        return None
+    return a == b
+
+
+def _greater(a: Value, b: Value) -> Value:
+    if a is None or (b is not None and b > a):
+        return b
+    return a
+
+
+def _lesser(a: Value, b: Value) -> Value:
+    if a is None or (b is not None and b < a):
+        return b
+    return a
+
+
+def _extreme(items: Iterable[Operand], pick: Operator) -> NumbersDict:
     """Keep per key the first value that no later one beats."""
-    result: NumbersDict | None = None
-    broadcasts = None  # whether one of the NumbersDicts does; None while there is none
-    for item in items:
-        if isinstance(item, NumbersDict):
-            broadcasts = broadcasts or item.value is not None
-        else:
-            item = NumbersDict(item)  # as a broadcast value, a number reaches later keys too
-        if result is None:
-            result = _new(NumbersDict)
-            result.dict, result.value = item.dict.copy(), item.value
-        elif type(item) is NumbersDict and item.value is None and result.value is None:
-            best = result.dict  # without broadcast values, only the item's own keys can change
-            for key, b in item.dict.items():
-                a = best.get(key)
-                if a is None or (b is not None and (b > a if greatest else b < a)):
-                    best[key] = b
-        else:
-            result = NumbersDict.bin_op(result, item, _PICK[greatest], None)
-    if result is None:
+    items = list(items)
+    if not items:
         raise ValueError("expected at least one NumbersDict or number, found none")
-    if broadcasts is False:
+    result = NumbersDict(items[0])
+    for item in items[1:]:
+        if not isinstance(item, NumbersDict):
+            item = NumbersDict(item)  # as a broadcast value, a number reaches later keys too
+        result = NumbersDict.bin_op(result, item, pick, None)
+    numbers_dicts = [item for item in items if isinstance(item, NumbersDict)]
+    if numbers_dicts and all(item.value is None for item in numbers_dicts):
         result.value = None
     return result

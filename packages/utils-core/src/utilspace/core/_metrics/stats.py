@@ -5,57 +5,27 @@ from __future__ import annotations
 import io
 import numbers
 import os
-import sys
 from collections.abc import Callable
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
-from numpy import ndarray
+from numpy.typing import ArrayLike, NDArray
 
 from .._arrays.conversion import array_kind, as_numbers, as_numpy
 from .._files.atomic import atomic_write
+from .._files.paths import StrPath
 from .._trees.conversion import to_numpy
+from .frame_buffer import FrameBuffer, is_short
 from .moments import Moments, measure
 from .versioning import checked_state
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from .._files.paths import StrPath
+# An array with the shape of a frame, or a scalar where frames are scalars.
+Average: TypeAlias = NDArray[np.floating[Any]] | np.floating[Any]
+Extreme: TypeAlias = NDArray[Any] | np.number[Any]
 
 _VERSION = 1
-_SMALL = 1 << 13  # elements; smaller sequences wait in the buffer
-_BUFFER = 1 << 16  # bytes that may wait
-_AVERAGES = "mean", "mean_sq", "var"
-_FIGURES = *_AVERAGES, "min", "max"
-_WORKING_STATE = (
-    "_frame_shape",
-    "_moments",
-    "_buffer",
-    "_buffer_rows",
-    "_buffer_dtype",
-    "_small_shape",
-)
-
-
-def _figure(name: str, doc: str) -> Any:
-    """Return a property for one of the moments, which takes the waiting sequences into account."""
-
-    def read(self: Stats) -> Any:
-        value = getattr(self._flush(), name)
-        if value is None:
-            return None
-        return self._rounded(value) if name in _AVERAGES else value.copy()[()]
-
-    def assign(self: Stats, value: Any) -> None:
-        if value is not None or name in _AVERAGES:
-            value = _real_array(value)
-            value = value.astype(np.float64 if name in _AVERAGES else value.dtype)
-            if value.ndim:
-                self._adopt_shape(value.shape)
-        self._moments = self._flush()._replace(**{name: value})
-
-    return property(read, assign, doc=doc)
+_FIGURES = "mean", "mean_sq", "var", "min", "max"
+_WORKING_STATE = "_frame_shape", "_moments", "_buffer"
 
 
 class Stats:
@@ -88,13 +58,9 @@ class Stats:
         self.num_seqs = 0
         self._frame_shape: tuple[int, ...] | None = None
         self._moments = Moments()
-        # Measuring has a fixed cost of many microseconds, so small sequences share it.
-        self._buffer = bytearray()
-        self._buffer_rows = 0
-        self._small_shape: tuple[int, ...] | None = None  # the last to pass the checks and go there
-        self._buffer_dtype: np.dtype[Any] = np.dtype(np.float64)
+        self._buffer = FrameBuffer()
 
-    def collect(self, data: Any) -> None:
+    def collect(self, data: ArrayLike) -> None:
         """Add a sequence of shape `(time, ...)`: a list, or a NumPy, torch or JAX array.
 
         An empty sequence is not counted. After an error, the statistics are as they were.
@@ -104,30 +70,18 @@ class Stats:
             ValueError: The data are a scalar or have masked values, or their frames differ in
                 shape from earlier ones.
         """
-        if type(data) is not ndarray or data.dtype != self._buffer_dtype:
-            data = _real_array(data)
-            if data.dtype != self._buffer_dtype:
+        sequence = _real_array(data)
+        if not sequence.ndim:
+            raise ValueError(f"expected a sequence of shape (time, ...), found the scalar {data!s}")
+        if not len(sequence):
+            return
+        self._adopt_shape(sequence.shape[1:])
+        if is_short(sequence):
+            if not self._buffer.has_room_for(sequence):
                 self._flush()
-                self._buffer_dtype = data.dtype
-        shape = data.shape
-        if shape != self._small_shape:
-            if not shape:
-                raise ValueError(
-                    f"expected a sequence of shape (time, ...), found the scalar {data}"
-                )
-            if not shape[0]:
-                return
-            if shape[1:] != self._frame_shape:
-                self._adopt_shape(shape[1:])
-            if not 0 < data.size < _SMALL:
-                self._moments = self._moments.merged(measure(data))
-                self.num_seqs += 1
-                return
-            self._small_shape = shape
-        if len(self._buffer) > _BUFFER:
-            self._flush()
-        self._buffer += data.tobytes()
-        self._buffer_rows += shape[0]
+            self._buffer.append(sequence)
+        else:
+            self._moments = self._moments.merged(measure(sequence))
         self.num_seqs += 1
 
     def merge(self, other: Stats) -> Self:
@@ -153,27 +107,66 @@ class Stats:
         self.num_seqs += other.num_seqs
         return self
 
-    mean = _figure("mean", "The mean; 0.0 before any data.")
-    mean_sq = _figure("mean_sq", "The mean of the squares; 0.0 before any data.")
-    var = _figure("var", "The population variance; 0.0 before any data.")
-    min = _figure("min", "The least value; None before any data.")
-    max = _figure("max", "The greatest value; None before any data.")
+    @property
+    def mean(self) -> Average:
+        """The mean; 0.0 before any data."""
+        return self._rounded(self._flush().mean)
+
+    @mean.setter
+    def mean(self, value: ArrayLike) -> None:
+        self._moments = self._flush()._replace(mean=self._assigned_average(value))
+
+    @property
+    def mean_sq(self) -> Average:
+        """The mean of the squares; 0.0 before any data."""
+        return self._rounded(self._flush().mean_sq)
+
+    @mean_sq.setter
+    def mean_sq(self, value: ArrayLike) -> None:
+        self._moments = self._flush()._replace(mean_sq=self._assigned_average(value))
+
+    @property
+    def var(self) -> Average:
+        """The population variance; 0.0 before any data."""
+        return self._rounded(self._flush().var)
+
+    @var.setter
+    def var(self, value: ArrayLike) -> None:
+        self._moments = self._flush()._replace(var=self._assigned_average(value))
+
+    @property
+    def min(self) -> Extreme | None:
+        """The least value; None before any data."""
+        return _copy(self._flush().min)
+
+    @min.setter
+    def min(self, value: ArrayLike | None) -> None:
+        self._moments = self._flush()._replace(min=self._assigned_extreme(value))
+
+    @property
+    def max(self) -> Extreme | None:
+        """The greatest value; None before any data."""
+        return _copy(self._flush().max)
+
+    @max.setter
+    def max(self, value: ArrayLike | None) -> None:
+        self._moments = self._flush()._replace(max=self._assigned_extreme(value))
 
     @property
     def total_data_len(self) -> int:
         """How many frames were collected, which is their weight against further ones."""
-        return self._moments.rows + self._buffer_rows
+        return self._moments.rows + self._buffer.rows
 
     @total_data_len.setter
     def total_data_len(self, rows: int) -> None:
         self._moments = self._flush()._replace(rows=rows)
 
-    def get_mean(self) -> Any:
+    def get_mean(self) -> Average:
         """Return the mean, or raise ValueError before any data."""
         self._require_data("a mean")
         return self.mean
 
-    def get_std_dev(self) -> Any:
+    def get_std_dev(self) -> Average:
         """Return the population standard deviation, or raise ValueError before any data."""
         self._require_data("a standard deviation")
         return self._rounded(np.sqrt(self._flush().var))
@@ -208,7 +201,6 @@ class Stats:
             lines += [f"  Mean: {mean}", f"  Std dev: {std_dev}", f"  Min/max: {low} / {high}"]
         else:
             lines.append("  (No data)")
-        stream = sys.stdout if stream is None else stream
         print("\n".join(lines), file=stream)
         if prefix:
             self._save(prefix)
@@ -234,7 +226,9 @@ class Stats:
             del state[name]
         for name in _FIGURES:
             value = getattr(moments, name)
-            state[name] = None if value is None else np.array(value)
+            if value is not None:
+                value = np.array(value)
+            state[name] = value
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -254,44 +248,65 @@ class Stats:
             )
         self._frame_shape = frame_shape
 
+    def _assigned_average(self, value: ArrayLike) -> NDArray[np.float64]:
+        average = _real_array(value).astype(np.float64)
+        if average.ndim:
+            self._adopt_shape(average.shape)
+        return average
+
+    def _assigned_extreme(self, value: ArrayLike | None) -> NDArray[Any] | None:
+        if value is None:
+            return None
+        extreme = np.array(_real_array(value))
+        if extreme.ndim:
+            self._adopt_shape(extreme.shape)
+        return extreme
+
     def _flush(self) -> Moments:
         """Empty the buffer and return the moments of all data."""
-        if self._buffer:
-            shape = self._buffer_rows, *(self._frame_shape or ())
-            waiting = np.frombuffer(self._buffer, self._buffer_dtype).reshape(shape)
-            self._moments = self._moments.merged(measure(waiting))
-            self._buffer, self._buffer_rows = bytearray(), 0
+        self._moments = self._moments.merged(self._buffer.drain(self._frame_shape or ()))
         return self._moments
 
     def _require_data(self, wanted: str) -> None:
         if not self.total_data_len:
             raise ValueError(f"cannot give {wanted} before any data; call collect() first")
 
-    def _rounded(self, average: Any) -> Any:
+    def _rounded(self, average: ArrayLike) -> Average:
         """Return a copy in the precision of the data, which the minimum shows."""
-        single = np.asarray(self._moments.min).dtype.char in "ef"
+        if np.asarray(self._moments.min).dtype not in (np.float16, np.float32):
+            return np.array(average, np.float64)[()]
         with np.errstate(over="ignore"):
-            return np.array(average, np.float32 if single else np.float64)[()]
+            return np.array(average, np.float32)[()]
 
     def _figures(self) -> dict[str, Any]:
         return {"mean": self.mean, "std_dev": self.get_std_dev(), "min": self.min, "max": self.max}
 
     def _save(self, prefix: str) -> None:
         for name, value in self._figures().items():
-            table = value.reshape(-1, value.shape[-1]) if value.ndim > 2 else value
+            table = np.atleast_1d(value)
+            if table.ndim > 2:
+                table = table.reshape(-1, table.shape[-1])
             with atomic_write(f"{prefix}.{name}.txt") as file:
-                np.savetxt(file, np.atleast_1d(table))
+                np.savetxt(file, table)
         with atomic_write(f"{prefix}.info.txt") as file:
             file.write(
                 f'{{\n"num_seqs": {self.num_seqs},\n"total_data_len": {self.total_data_len},\n}}\n'
             )
 
 
-def _real_array(data: Any) -> NDArray[Any]:
+def _copy(extreme: NDArray[Any] | None) -> Extreme | None:
+    if extreme is None:
+        return None
+    return extreme.copy()[()]
+
+
+def _real_array(data: object) -> NDArray[Any]:
     """Convert any array, or nested lists of numbers or of arrays, to real numbers in NumPy."""
+    if type(data) is np.ndarray and data.dtype.kind in "iuf" and data.dtype.isbuiltin == 1:
+        return data  # the checks below cost more than buffering a short sequence does
     if isinstance(data, list | tuple) and data and array_kind(data[0]) in ("torch", "syna"):
         data = to_numpy(data)  # NumPy would refuse those with gradients or on a GPU
-    elif isinstance(data, ndarray) and np.any(getattr(data, "mask", False)):
+    elif isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
         raise ValueError("expected no masked values, which would be counted; leave them out")
     array = as_numpy(data)
     if array.dtype == object and all(isinstance(value, numbers.Real) for value in array.flat):
@@ -299,4 +314,4 @@ def _real_array(data: Any) -> NDArray[Any]:
     real = as_numbers(array)
     if real is None or real.dtype.kind == "c":
         raise TypeError(f"expected real numbers, found {type(data).__name__} of {array.dtype}")
-    return real if real.dtype.isnative else real.astype(real.dtype.newbyteorder("="))
+    return real.astype(real.dtype.newbyteorder("="), copy=False)

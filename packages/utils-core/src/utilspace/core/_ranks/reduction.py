@@ -56,9 +56,11 @@ def reduce_across_ranks(
     messages = [message.partition(b"\n") for message in _exchange(mine, all_gather)]
     _check([decode(header) for header, _, _ in messages], failure)
     states = [decode(state) for _, _, state in messages]
-    result: Metric = (
-        _sum(x, states, from_numpy) if isinstance(x, NumbersDict) else _merge(x, states)
-    )
+    result: Metric
+    if isinstance(x, NumbersDict):
+        result = _sum(x, states, from_numpy)
+    else:
+        result = _merge(x, states)
     return result
 
 
@@ -87,7 +89,9 @@ def _check(headers: list[list[Any]], failure: Exception | None) -> None:
     for rank, (kind, *problem) in enumerate(headers):
         if problem:
             is_type_error, text = problem
-            raise (TypeError if is_type_error else ValueError)(f"rank {rank}: {text}") from failure
+            if is_type_error:
+                raise TypeError(f"rank {rank}: {text}") from failure
+            raise ValueError(f"rank {rank}: {text}") from failure
         if kind != headers[0][0]:
             raise TypeError(f"rank {rank} has a {kind}, but rank 0 has a {headers[0][0]}")
 
@@ -98,9 +102,10 @@ def _sum(x: NumbersDict, states: list[dict[str, Any]], from_numpy: FromNumpy) ->
     def total(where: str, values: list[Any]) -> Any:
         try:
             return add_up(values, from_numpy)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"cannot add up {where} across ranks: {error}") from error
+        except TypeError as error:
+            raise TypeError(f"cannot add up {where} across ranks: {error}") from error
+        except ValueError as error:
+            raise ValueError(f"cannot add up {where} across ranks: {error}") from error
 
     keys = dict.fromkeys(key for state in states for key in state["dict"])
     result = copy.copy(x)

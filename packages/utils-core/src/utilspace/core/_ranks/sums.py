@@ -20,17 +20,26 @@ def add_up(values: Iterable[Any], from_numpy: Callable[[NDArray[Any]], Any]) -> 
     If one is a `Tensor`, the sum goes through `from_numpy`, unless it needs over 64 bits.
     """
     given = [value for value in values if value is not None]
-    terms = [value.array if isinstance(value, Tensor) else value for value in given]
-    for term in terms:
-        if not isinstance(term, numbers.Number | np.ndarray | np.generic):
-            raise TypeError(f"expected numbers or arrays, found a {type(term).__name__}")
+    if not given:
+        return None
+    terms = [_term(value) for value in given]
     if not any(isinstance(term, np.ndarray | np.generic) for term in terms):
-        return functools.reduce(operator.add, terms) if terms else None
+        return functools.reduce(operator.add, terms)
     total = _add_arrays(terms)
-    if total.dtype != object and any(isinstance(value, Tensor) for value in given):
+    fits_64_bits = total.dtype != object
+    if fits_64_bits and any(isinstance(value, Tensor) for value in given):
         return from_numpy(total)
-    has_array = any(isinstance(term, np.ndarray) for term in terms)
-    return total if total.ndim or (has_array and total.dtype != object) else total[()]
+    if total.ndim or (fits_64_bits and any(isinstance(term, np.ndarray) for term in terms)):
+        return total
+    return total[()]
+
+
+def _term(value: object) -> object:
+    if isinstance(value, Tensor):
+        return value.array
+    if not isinstance(value, numbers.Number | np.ndarray | np.generic):
+        raise TypeError(f"expected numbers or arrays, found a {type(value).__name__}")
+    return value
 
 
 def _add_arrays(terms: list[Any]) -> NDArray[Any]:
@@ -48,8 +57,9 @@ def _add_arrays(terms: list[Any]) -> NDArray[Any]:
         return total
     # Python's floats adapt to the arrays' floats. Halves are widened: their sums soon overflow.
     inexact = [dtype for dtype in dtypes if dtype.kind in "fc"] or [np.dtype(np.float64)]
-    is_complex = any(a.dtype.kind == "c" for a in arrays)
-    dtype = np.result_type(np.complex64 if is_complex else np.float32, *inexact)
+    dtype = np.result_type(np.float32, *inexact)
+    if any(a.dtype.kind == "c" for a in arrays):
+        dtype = np.result_type(dtype, np.complex64)
     with np.errstate(over="ignore", invalid="ignore"):
         return _add_as(np.result_type(dtype, np.float64), arrays).astype(dtype)
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections.abc import Hashable
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -12,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.conversion import array_kind, as_numbers, as_numpy
+from .._trees import plain
+from .._trees.aliases import KeyPath, Tree
 from .._trees.walk import format_path
 
 
@@ -22,77 +23,54 @@ class Tensor:
     array: NDArray[Any]
 
 
-def encode(value: object) -> bytes:
+def encode(tree: Tree) -> bytes:
     """Return bytes for `decode`, or raise a TypeError that says what cannot be sent."""
-    return json.dumps(_pack(value, ())).encode()
+    return json.dumps(_ENCODER.encode(tree)).encode()
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes) -> Tree:
     """Return what was encoded. bfloat16 and other dtypes that NumPy lacks arrive widened."""
-    return _unpack(json.loads(data))
+    return plain.decode(json.loads(data), _decode_special)
 
 
-def _pack(value: Any, path: tuple[Hashable, ...]) -> Any:
-    """Return a JSON scalar, or a list that starts with the name of a type."""
-    if isinstance(value, str):  # NumPy's too
-        return value
-    if array_kind(value):
-        return _pack_array(value, path)
-    match value:
-        case None | bool() | float():
-            return value
-        case int():
-            return ["int", hex(value)]  # Python refuses very long decimal numbers
-        case complex():
-            return ["complex", value.real, value.imag]
-        case Fraction():
-            return ["fraction", hex(value.numerator), hex(value.denominator)]
-        case Decimal():
-            return ["decimal", str(value)]
-        case bytes():
-            return ["bytes", value.hex()]
-        case list() | tuple():
-            name = "list" if isinstance(value, list) else "tuple"
-            return [name, *(_pack(item, (*path, i)) for i, item in enumerate(value))]
-        case dict():
-            pairs = ([_pack(k, (*path, k)), _pack(v, (*path, k))] for k, v in value.items())
-            return ["dict", *pairs]
-    raise TypeError(f"cannot send the {type(value).__name__} at {format_path(path)}")
-
-
-def _pack_array(value: Any, path: tuple[Hashable, ...]) -> list[Any]:
+def _encode_special(path: KeyPath, value: object) -> plain.Json | None:
+    if isinstance(value, Fraction):
+        return {"fraction": [hex(value.numerator), hex(value.denominator)]}
+    if isinstance(value, Decimal):
+        return {"decimal": str(value)}
+    if isinstance(value, str) or not array_kind(value):  # NumPy's strings are arrays too
+        return None
     array = as_numpy(value)
     if array.dtype == object:  # integers beyond 64 bits
-        return ["objects", array.shape, _pack(array.ravel().tolist(), path)]
-    if (numbers := as_numbers(array)) is None:
-        raise TypeError(f"cannot send the array of {array.dtype} at {format_path(path)}")
-    name = "scalar" if isinstance(value, np.generic) else array_kind(value)
-    return [name, numbers.shape, numbers.dtype.str, base64.b64encode(numbers.tobytes()).decode()]
+        return {"objects": _ENCODER.encode(array.ravel().tolist(), path), "shape": array.shape}
+    numbers = as_numbers(array)
+    if numbers is None:
+        raise TypeError(
+            f"cannot send {format_path(path)}: expected numbers, found an array of {array.dtype}"
+        )
+    kind: str | None = array_kind(value)
+    if isinstance(value, np.generic):
+        kind = "scalar"
+    text = base64.b64encode(numbers.tobytes()).decode()
+    return {"array": text, "kind": kind, "shape": numbers.shape, "dtype": numbers.dtype.str}
 
 
-def _unpack(node: Any) -> Any:
-    match node:
-        case ["int", digits]:
-            return int(digits, 16)
-        case ["complex", real, imag]:
-            return complex(real, imag)
-        case ["fraction", numerator, denominator]:
-            return Fraction(int(numerator, 16), int(denominator, 16))
-        case ["decimal", text]:
-            return Decimal(text)
-        case ["bytes", digits]:
-            return bytes.fromhex(digits)
-        case ["list", *items]:
-            return [_unpack(item) for item in items]
-        case ["tuple", *items]:
-            return tuple(_unpack(item) for item in items)
-        case ["dict", *pairs]:
-            return {_unpack(key): _unpack(value) for key, value in pairs}
-        case ["objects", shape, items]:
-            return np.array(_unpack(items), object).reshape(shape)
-        case [name, shape, dtype, text]:
-            array = np.frombuffer(bytearray(base64.b64decode(text)), dtype).reshape(shape)
-            if name in ("torch", "jax"):
-                return Tensor(array)
-            return array[()] if name == "scalar" else array
-    return node
+def _decode_special(data: dict[str, plain.Json]) -> object:
+    if "fraction" in data:
+        numerator, denominator = data["fraction"]
+        return Fraction(int(numerator, 16), int(denominator, 16))
+    if "decimal" in data:
+        return Decimal(data["decimal"])
+    if "objects" in data:
+        items = plain.decode(data["objects"], _decode_special)
+        return np.array(items, object).reshape(data["shape"])
+    buffer = bytearray(base64.b64decode(data["array"]))
+    array = np.frombuffer(buffer, data["dtype"]).reshape(data["shape"])
+    if data["kind"] in ("torch", "jax"):
+        return Tensor(array)
+    if data["kind"] == "scalar":
+        return array[()]
+    return array
+
+
+_ENCODER = plain.Encoder(_encode_special, "send")

@@ -25,8 +25,10 @@ def show_progress(block_num: int, block_size: int, total_size: int) -> None:
     It writes a carriage return and, say, `[##########....................] 33.33%`, with no
     newline. A total of 0 or less means that the size is unknown, and shows an empty bar.
     """
-    total = total_size if total_size > 0 else 1
-    done = min(max(block_num * block_size, 0), total) if total_size > 0 else 0
+    if total_size > 0:
+        done, total = min(max(block_num * block_size, 0), total_size), total_size
+    else:
+        done, total = 0, 1
     bar = "#" * int(_CELLS * done // total)
     redraw_line(f"[{bar:.<{_CELLS}}] {100 * done / total:.2f}%")
 
@@ -54,9 +56,12 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
     """
     if sha256 is not None:
         if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
-            raise ValueError(f"sha256 must be 64 hexadecimal digits, not {sha256!r}")
+            raise ValueError(f"expected 64 hexadecimal digits as sha256, found {sha256!r}")
         sha256 = sha256.lower()
-    key = _key_from_url(url) if file_name is None else _key_from_name(os.fspath(file_name))
+    if file_name is None:
+        key = _key_from_url(url)
+    else:
+        key = _key_from_name(os.fspath(file_name))
     path = os.path.join(_cache_directory(), key)
     if _is_cached(path, sha256):
         return path
@@ -89,13 +94,17 @@ def _key_from_url(url: str) -> str:
     # Percent escapes stay as they are, so none can turn into a separator.
     name = os.path.basename(urlsplit(url).path)
     name = name.encode()[-_MAX_NAME:].decode(errors="ignore")  # the end holds the extension
-    return os.path.join("by-url", folder, name if name.strip(".") else "download")
+    if not name.strip("."):
+        name = "download"
+    return os.path.join("by-url", folder, name)
 
 
 def _key_from_name(file_name: str) -> str:
     name = os.path.normpath(file_name)
     if os.path.splitdrive(name)[0] or name.split(os.sep)[0] in ("", os.curdir, os.pardir):
-        raise ValueError(f"file_name must be a relative path inside the cache, not {file_name!r}")
+        raise ValueError(
+            f"expected a relative path inside the cache as file_name, found {file_name!r}"
+        )
     return os.path.join("by-name", name)
 
 
@@ -134,7 +143,9 @@ def _read_body(response: Any) -> Iterator[bytes]:
 
     chunked = getattr(response, "chunked", False)
     announced = response.headers.get("Content-Length", "").strip()
-    total = int(announced) if announced.isdecimal() and not chunked else -1
+    total = -1
+    if announced.isdecimal() and not chunked:
+        total = int(announced)
     received, next_redraw = 0, 0.0
     try:
         while block := response.read1(_BLOCK_SIZE):
@@ -146,9 +157,13 @@ def _read_body(response: Any) -> Iterator[bytes]:
     except IncompleteRead:
         whole = False
     else:
-        # No length and no body is how a connection that is cut within the headers looks.
-        whole = received >= total if total >= 0 else chunked or received > 0
+        if total >= 0:
+            whole = received >= total
+        else:  # no length and no body is how a connection that is cut within the headers looks
+            whole = chunked or received > 0
     if not whole:
-        of_total = f" of {total}" if total >= 0 else ""
-        message = f"the download was cut off after {received}{of_total} bytes"
+        amount = f"{received} bytes"
+        if total >= 0:
+            amount = f"{received} of {total} bytes"
+        message = f"the download was cut off after {amount}"
         raise ContentTooShortError(message, (response.url, response.headers))

@@ -1,4 +1,4 @@
-"""Single steps on a lock file: creating it, judging another's, and deleting it."""
+"""Single steps on a lock file: creating it, reading its state, and deleting it."""
 
 import os
 import time
@@ -19,7 +19,7 @@ _MIN_INTERVAL, _MAX_INTERVAL = 0.01, 4.0  # seconds between touches
 
 
 class Claim:
-    """A lock file that this process created. It is kept open and young until it is given up."""
+    """A lock file that this process created. It stays open, and its mtime is refreshed."""
 
     def __init__(self, path: str, descriptor: int) -> None:
         self.path = path
@@ -45,9 +45,12 @@ class Claim:
         return claim
 
     def touch(self) -> None:
-        """Set the file's time to now; through the descriptor, so never that of a successor."""
-        with suppress(OSError):  # Windows needs the path, but lets nobody replace an open file
-            os.utime(self.path if _WINDOWS else self._descriptor)
+        """Set the mtime to now; through the descriptor, so never that of a successor."""
+        with suppress(OSError):
+            if _WINDOWS:  # it needs the path, but lets nobody replace an open file
+                os.utime(self.path)
+            else:
+                os.utime(self._descriptor)
 
     def is_ours(self) -> bool:
         """Return whether the path still leads to our file."""
@@ -64,7 +67,7 @@ class Claim:
         try:
             ours = self.is_ours()
             if ours and not _WINDOWS:
-                delete(self.path)  # while it is still kept young
+                delete(self.path)  # before the heartbeat stops, so that it cannot go stale
         finally:
             self.abandon()
         if ours and _WINDOWS:
@@ -78,8 +81,8 @@ class Claim:
             os.close(self._descriptor)
 
 
-class Sighting(NamedTuple):
-    """What a look at a lock file showed."""
+class LockState(NamedTuple):
+    """A lock file at one moment."""
 
     status: os.stat_result
     holder: Holder | None
@@ -90,7 +93,7 @@ class Sighting(NamedTuple):
         return self.is_old or (self.holder is not None and self.holder.is_dead())
 
 
-def look_at(path: str, max_age: float) -> Sighting | None:
+def read_state(path: str, max_age: float) -> LockState | None:
     """Return what is known of the lock file at `path`, or None if there is none."""
     # With the clock read on both sides, a pause of ours cannot make the file seem old.
     earliest = time.time() - max_age
@@ -99,13 +102,13 @@ def look_at(path: str, max_age: float) -> Sighting | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     is_old = not earliest <= status.st_mtime <= time.time() + max_age
-    return Sighting(status, parse_record(content), is_old)
+    return LockState(status, parse_record(content), is_old)
 
 
 def delete(path: str) -> None:
     """Delete a file if it is there."""
     with suppress(FileNotFoundError):
-        _patiently(lambda: os.unlink(path))
+        _retry_on_windows(lambda: os.unlink(path))
 
 
 def _read(path: str) -> tuple[os.stat_result, bytes]:
@@ -117,12 +120,12 @@ def _read(path: str) -> tuple[os.stat_result, bytes]:
         finally:
             os.close(descriptor)
     except OSError:
-        return _patiently(lambda: os.lstat(path)), b""
+        return _retry_on_windows(lambda: os.lstat(path)), b""
 
 
 def _create_exclusively(path: str, retries: int = 10) -> int | None:
     try:
-        return _patiently(lambda: os.open(path, _CREATE, 0o666))
+        return _retry_on_windows(lambda: os.open(path, _CREATE, 0o666))
     except FileExistsError:
         return None
     except FileNotFoundError:
@@ -133,10 +136,11 @@ def _create_exclusively(path: str, retries: int = 10) -> int | None:
     return _create_exclusively(path, retries - 1)
 
 
-def _patiently(step: Callable[[], T]) -> T:
+def _retry_on_windows(step: Callable[[], T]) -> T:
     """Windows denies access to a file that another process is reading or deleting: try again."""
-    for _ in range(50 if _WINDOWS else 0):
-        with suppress(PermissionError):
-            return step()
-        time.sleep(0.01)
+    if _WINDOWS:
+        for _ in range(50):
+            with suppress(PermissionError):
+                return step()
+            time.sleep(0.01)
     return step()

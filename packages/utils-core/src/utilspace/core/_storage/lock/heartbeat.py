@@ -1,4 +1,4 @@
-"""The one thread that keeps all lock files of a process young."""
+"""The one thread that refreshes the mtime of all lock files of a process."""
 
 import functools
 import os

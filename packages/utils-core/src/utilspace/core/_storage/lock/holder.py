@@ -47,7 +47,8 @@ def new_record() -> bytes:
 
 def parse_record(content: bytes) -> Holder | None:
     """Return the holder that a lock file names, if it names one."""
-    if not (match := _RECORD.fullmatch(content)):
+    match = _RECORD.fullmatch(content)
+    if match is None:
         return None
     host, boot_id, namespaces, pid, start_time = map(bytes.decode, match.groups())
     return Holder(host, boot_id, namespaces, int(pid), start_time)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ..._files.paths import StrPath
 from .breaking import claim_if_free, remove_if_stale
-from .claims import Claim, look_at
+from .claims import Claim, read_state
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02  # seconds between attempts
 _ANNOUNCE_AFTER = 5.0  # seconds
@@ -18,8 +18,9 @@ _ANNOUNCE_AFTER = 5.0  # seconds
 class LockFile:
     """A lock that is held for as long as a file exists, and that survives a killed holder.
 
-    A running holder keeps the file young, and so keeps the lock for any length of time. The lock
-    of a dead holder is broken: at once on the same Linux machine, otherwise after `lock_timeout`.
+    A thread of the holder refreshes the file's mtime, so the lock can be held for any length of
+    time. A stale lock is broken: at once if its holder died on the same Linux machine, otherwise
+    once its mtime is `lock_timeout` old.
     It excludes, and is excluded by, RETURNN's `LockFile` on the same path.
 
     The lock is not re-entrant. Threads may share one object. A forked child, a copy and an
@@ -48,11 +49,13 @@ class LockFile:
         self, directory: StrPath, name: str = "lock_file", lock_timeout: float = 3600
     ) -> None:
         if not lock_timeout >= 0:
-            raise ValueError(f"lock_timeout must be 0 or more seconds, not {lock_timeout!r}")
+            raise ValueError(f"expected 0 or more seconds as lock_timeout, found {lock_timeout!r}")
         self.directory = directory
         self.name = name
         self.lock_timeout = lock_timeout
-        self.lockfile = f"{os.fsdecode(directory)}/{name}" if directory else name
+        self.lockfile = name
+        if directory:
+            self.lockfile = f"{os.fsdecode(directory)}/{name}"
         self._claims: dict[int, Claim] = {}  # by PID, so that a forked child owns none
 
     def lock(self, *, timeout: float | None = None) -> None:
@@ -71,7 +74,7 @@ class LockFile:
         if timeout is None:
             timeout = math.inf
         elif not timeout >= 0:
-            raise ValueError(f"timeout must be None, or 0 or more seconds, not {timeout!r}")
+            raise ValueError(f"expected None, or 0 or more seconds as timeout, found {timeout!r}")
         start, pause, announced = time.monotonic(), _FIRST_PAUSE, False
         while not self.try_lock():
             waited = time.monotonic() - start
@@ -92,9 +95,10 @@ class LockFile:
         claim = claim_if_free(path, self.lock_timeout)
         if claim is None and self._break_if_stale():
             claim = claim_if_free(path, self.lock_timeout)
-        if claim is not None:
-            self._claims[pid] = claim
-        return claim is not None
+        if claim is None:
+            return False
+        self._claims[pid] = claim
+        return True
 
     def unlock(self) -> None:
         """Release the lock.
@@ -116,13 +120,13 @@ class LockFile:
 
     def is_locked(self) -> bool:
         """Return whether anyone holds the lock: the file exists and is not stale."""
-        sighting = look_at(self.lockfile, self.lock_timeout)
-        return sighting is not None and not sighting.is_stale()
+        state = read_state(self.lockfile, self.lock_timeout)
+        return state is not None and not state.is_stale()
 
     def is_old_lockfile(self) -> bool:
         """Return whether the file exists, with a time more than `lock_timeout` from now."""
-        sighting = look_at(self.lockfile, self.lock_timeout)
-        return sighting is not None and sighting.is_old
+        state = read_state(self.lockfile, self.lock_timeout)
+        return state is not None and state.is_old
 
     def maybe_remove_old_lockfile(self) -> None:
         """Remove the file if it is stale (old, or its holder is dead), and print a line if so."""
@@ -140,18 +144,22 @@ class LockFile:
 
     def _path(self) -> str:
         """Return a path that stays right if the working directory changes during the hold."""
-        path = self.lockfile
-        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        if os.path.isabs(self.lockfile):
+            return self.lockfile
+        return os.path.join(os.getcwd(), self.lockfile)
 
     def _break_if_stale(self) -> bool:
-        if removed := remove_if_stale(self._path(), self.lock_timeout):
+        removed = remove_if_stale(self._path(), self.lock_timeout)
+        if removed:
             _announce(f"Removed the stale lock {self.lockfile}")
         return removed
 
     def _describe(self) -> str:
-        sighting = look_at(self.lockfile, self.lock_timeout)
-        holder = sighting.holder if sighting else None
-        who = f"process {holder.pid} on {holder.host}" if holder else "an unknown process"
+        state = read_state(self.lockfile, self.lock_timeout)
+        if state and state.holder:
+            who = f"process {state.holder.pid} on {state.holder.host}"
+        else:
+            who = "an unknown process"
         return f"the lock {self.lockfile}, held by {who}"
 
 
