@@ -180,7 +180,7 @@ def test_a_bad_path_fails_as_with_open(path, name):
 
 @pytest.mark.parametrize("mode", ["a", "r", "rb+", "x", ""])
 def test_other_modes_are_refused(path, mode):
-    with pytest.raises(ValueError, match="mode must be"), atomic_write(path, mode):
+    with pytest.raises(ValueError, match="expected the mode"), atomic_write(path, mode):
         pass
 
 

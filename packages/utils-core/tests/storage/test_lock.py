@@ -11,7 +11,7 @@ import pytest
 
 from utilspace.core import LockFile
 from utilspace.core._storage.lock import claims
-from utilspace.core._storage.lock import lock_file as lock_module
+from utilspace.core._system import clocks
 
 VERSION_1 = Path(__file__).with_name("fixtures") / "lock-v1"
 
@@ -82,7 +82,7 @@ def test_a_timeout_names_path_and_holder(tmp_path, timeout):
 def test_a_long_wait_prints_one_line(tmp_path, capsys, monkeypatch):
     seconds = iter(range(1000))
     clock = type("Clock", (), {"monotonic": seconds.__next__, "sleep": lambda _: None})
-    monkeypatch.setattr(lock_module, "time", clock)
+    monkeypatch.setattr(clocks, "time", clock)
     lock = LockFile(tmp_path)
     Path(lock.lockfile).touch()
     line = f"Waiting for the lock {lock.lockfile}, held by an unknown process\n"

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from utilspace.core import LockFile
-from utilspace.core._storage.lock import lock_file as lock_module
+from utilspace.core._system import clocks
 
 PATIENCE = 60  # seconds; reached only when a test fails
 PRELUDE = """
@@ -411,7 +411,7 @@ def test_the_directory_is_made_on_any_attempt(tmp_path, monkeypatch):
         assert directory.is_dir()
     (directory / "lock_file").touch()
     clock = {"monotonic": time.monotonic, "sleep": lambda _: shutil.rmtree(tmp_path / "a")}
-    monkeypatch.setattr(lock_module, "time", type("Clock", (), clock))
+    monkeypatch.setattr(clocks, "time", type("Clock", (), clock))
     with LockFile(directory):
         assert os.listdir(directory) == ["lock_file"]
 
@@ -438,7 +438,7 @@ def test_attempts_stay_frequent_however_long_the_wait(tmp_path, monkeypatch):
     pauses = []
     clock = {"monotonic": lambda: sum(pauses), "sleep": pauses.append}
     with LockFile(tmp_path), monkeypatch.context() as patch:
-        patch.setattr(lock_module, "time", type("Clock", (), clock))
+        patch.setattr(clocks, "time", type("Clock", (), clock))
         with pytest.raises(TimeoutError):
             LockFile(tmp_path).lock(timeout=8)
     assert 0.01 <= statistics.median(pauses) <= max(pauses) <= 0.025

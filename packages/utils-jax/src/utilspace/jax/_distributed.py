@@ -1,18 +1,19 @@
 """Combining metrics over `jax.distributed`."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
+from utilspace.core import BleuStats, NumbersDict, Stats
 from utilspace.core.backend import reduce_across_ranks
 
-if TYPE_CHECKING:
-    from utilspace.core import BleuStats, NumbersDict, Stats
+from ._runtime import process_count
 
-Metric = TypeVar("Metric", bound="NumbersDict | Stats | BleuStats")
+
+Metric = TypeVar("Metric", bound=NumbersDict | Stats | BleuStats)
 
 
 def all_reduce(x: Metric) -> Metric:
@@ -35,12 +36,9 @@ def all_reduce(x: Metric) -> Metric:
         >>> all_reduce(NumbersDict({"tokens": 7}))["tokens"]
         7
     """
-    from jax._src import distributed, xla_bridge
-
-    # Counting processes starts a backend, after which no group could be set up any more.
-    may_count = distributed.global_state.client or xla_bridge.backends_are_initialized()
-    in_group = may_count and jax.process_count() > 1
-    return reduce_across_ranks(x, _all_gather if in_group else None, _from_numpy)
+    if process_count() > 1:
+        return reduce_across_ranks(x, _all_gather, _from_numpy)
+    return reduce_across_ranks(x, None)
 
 
 def _all_gather(data: bytes) -> list[bytes]:
@@ -49,5 +47,6 @@ def _all_gather(data: bytes) -> list[bytes]:
 
 
 def _from_numpy(array: NDArray[Any]) -> Any:
-    fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
-    return jax.device_put(array) if fits else array
+    if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+        return array  # without x64, JAX would narrow it
+    return jax.device_put(array)

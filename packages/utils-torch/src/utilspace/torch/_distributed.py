@@ -1,20 +1,19 @@
 """Combining metrics over `torch.distributed`."""
 
 from collections import deque
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 
+from utilspace.core import BleuStats, NumbersDict, Stats
 from utilspace.core.backend import reduce_across_ranks
 
 from ._devices import get_default_device
 
-if TYPE_CHECKING:
-    from utilspace.core import BleuStats, NumbersDict, Stats
 
-Metric = TypeVar("Metric", bound="NumbersDict | Stats | BleuStats")
+Metric = TypeVar("Metric", bound=NumbersDict | Stats | BleuStats)
 
 # Gloo's threads drop a finished collective a moment after it returns. If theirs is the last
 # reference, freeing its tensors needs the GIL, which deadlocks `destroy_process_group` in torch 2.4

@@ -1,9 +1,9 @@
 """Vectors in text files: a number per line, or Sprint's XML."""
 
+import operator
 import os
 import re
 import reprlib
-from collections.abc import Iterator
 
 from .._files.paths import StrPath
 from .._files.text import read_text
@@ -30,28 +30,29 @@ def load_txt_vector(filename: StrPath) -> list[float]:
         >>> load_txt_vector("prior.xml")
         [0.5, -1000.0, inf]
     """
+    text = read_text(filename)
+    bare = _MARKUP.sub(_blank_markup, text)
+    lines = bare.split("\n")
+    if bare == text:  # no tags, so one number per line
+        words = list(filter(None, map(str.strip, lines)))
+    else:
+        words = bare.split()
     values = []
-    for line, word in _words(read_text(filename)):
+    for word in words:
         try:
             values.append(float(word))
         except ValueError:
             raise ValueError(
-                f"{os.fsdecode(filename)}, line {line}: "
+                f"{os.fsdecode(filename)}, line {_line_number(word, lines)}: "
                 f"expected a number, found {reprlib.repr(word)}{_advice(word)}"
             ) from None
     return values
 
 
-def _words(text: str) -> Iterator[tuple[int, str]]:
-    """Yield all that ought to be a number, each with the number of its line."""
-    bare = _MARKUP.sub(_blank_markup, text)
-    has_tags = bare != text
-    for number, line in enumerate(map(str.strip, bare.split("\n")), start=1):
-        if has_tags:
-            for word in line.split():
-                yield number, word
-        elif line:
-            yield number, line
+def _line_number(word: str, lines: list[str]) -> int:
+    """Find the first line that is `word`, or has it among its words."""
+    found = (word == line.strip() or word in line.split() for line in lines)
+    return operator.indexOf(found, True) + 1
 
 
 def _blank_markup(match: re.Match[str]) -> str:

@@ -2,16 +2,16 @@
 
 import math
 import os
-import time
 import warnings
 from contextlib import suppress
 from typing import Any, Self
 
 from ..._files.paths import StrPath
+from ..._system.clocks import backoff
 from .breaking import claim_if_free, remove_if_stale
 from .claims import Claim, read_state
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02  # seconds between attempts
+_LONGEST_PAUSE = 0.02  # seconds between attempts
 _ANNOUNCE_AFTER = 5.0  # seconds
 
 
@@ -75,16 +75,14 @@ class LockFile:
             timeout = math.inf
         elif not timeout >= 0:
             raise ValueError(f"expected None, or 0 or more seconds as timeout, found {timeout!r}")
-        start, pause, announced = time.monotonic(), _FIRST_PAUSE, False
-        while not self.try_lock():
-            waited = time.monotonic() - start
-            if waited >= timeout:
-                raise TimeoutError(f"gave up after {timeout:g} s on {self._describe()}")
-            if waited >= _ANNOUNCE_AFTER and not announced:
+        announced = False
+        for waited in backoff(timeout, longest_pause=_LONGEST_PAUSE):
+            if self.try_lock():
+                return
+            if _ANNOUNCE_AFTER <= waited < timeout and not announced:
                 _announce(f"Waiting for {self._describe()}")
                 announced = True
-            time.sleep(min(pause, timeout - waited))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+        raise TimeoutError(f"gave up after {timeout:g} s on {self._describe()}")
 
     def try_lock(self) -> bool:
         """Take the lock if it is free or stale, without waiting; return whether that worked."""
