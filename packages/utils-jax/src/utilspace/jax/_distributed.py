@@ -12,7 +12,6 @@ from utilspace.core.backend import reduce_across_ranks
 
 from ._runtime import process_count
 
-
 Metric = TypeVar("Metric", bound=NumbersDict | Stats | BleuStats)
 
 

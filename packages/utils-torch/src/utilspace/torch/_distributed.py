@@ -12,7 +12,6 @@ from utilspace.core.backend import reduce_across_ranks
 
 from ._devices import get_default_device
 
-
 Metric = TypeVar("Metric", bound=NumbersDict | Stats | BleuStats)
 
 # Gloo's threads drop a finished collective a moment after it returns. If theirs is the last

@@ -22,8 +22,7 @@ def atomic_write(path: StrPath, mode: TextMode = "w") -> AbstractContextManager[
 def atomic_write(path: StrPath, mode: BinaryMode) -> AbstractContextManager[BinaryIO]: ...
 @overload
 def atomic_write(path: StrPath, mode: str) -> AbstractContextManager[IO[Any]]: ...
-@contextmanager
-def atomic_write(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
+def atomic_write(path: StrPath, mode: str = "w") -> AbstractContextManager[IO[Any]]:
     """Open a file that replaces `path` once the `with` block has ended without an error.
 
     Whatever happens (an exception, a full disk, `kill -9`), nobody ever finds a half-written
@@ -38,8 +37,8 @@ def atomic_write(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
         path: The file to write. Its directory must exist.
         mode: "w" for UTF-8 text or "wb" for bytes, with "+" to read back as well.
 
-    Yields:
-        An ordinary, seekable file object.
+    Returns:
+        A context manager that gives an ordinary, seekable file object.
 
     Raises:
         ValueError: If `mode` is any other.
@@ -56,6 +55,11 @@ def atomic_write(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
         ...     file.read().strip()
         'epoch 12'
     """
+    return _write(path, mode)
+
+
+@contextmanager
+def _write(path: StrPath, mode: str) -> Iterator[IO[Any]]:
     if mode in get_args(TextMode):
         encoding = "utf-8"
     elif mode in get_args(BinaryMode):
