@@ -94,9 +94,9 @@ def test_a_long_wait_prints_one_line(tmp_path, capsys, monkeypatch):
 
 @pytest.mark.parametrize("seconds", [-1, math.nan])
 def test_bad_times_are_refused(tmp_path, seconds):
-    with pytest.raises(ValueError, match="lock_timeout must be"):
+    with pytest.raises(ValueError, match="seconds as lock_timeout"):
         LockFile(tmp_path, lock_timeout=seconds)
-    with pytest.raises(ValueError, match="timeout must be"):
+    with pytest.raises(ValueError, match="seconds as timeout"):
         LockFile(tmp_path).lock(timeout=seconds)
 
 

@@ -276,7 +276,7 @@ def test_the_old_holder_releases_while_a_waiter_pauses(tmp_path, steps_of_breaki
             lock.unlock()
 
 
-def test_a_successor_that_takes_no_turns_is_noticed(tmp_path, steps_of_breaking):
+def test_a_successor_that_takes_no_guard_is_noticed(tmp_path, steps_of_breaking):
     before_deleting = steps_of_breaking[: steps_of_breaking.index("unlink")]
     last_look = max(step for step, name in enumerate(before_deleting) if name == "lstat")
     for step in range(last_look + 1):
@@ -289,26 +289,26 @@ def test_a_successor_that_takes_no_turns_is_noticed(tmp_path, steps_of_breaking)
         assert not interrupted(lock.try_lock, step, replace)[0]
 
 
-def test_a_waiter_whose_turn_has_expired_deletes_nothing(tmp_path, steps_of_breaking):
+def test_a_waiter_whose_guard_has_expired_deletes_nothing(tmp_path, steps_of_breaking):
     lock = stale_lock(tmp_path / "locks")
 
-    def expire_the_turn():
-        (turn,) = lock.directory.glob(".*")
-        turn.unlink()
+    def expire_the_guard():
+        (guard,) = lock.directory.glob(".*")
+        guard.unlink()
 
-    assert not interrupted(lock.try_lock, steps_of_breaking.index("write"), expire_the_turn)[0]
+    assert not interrupted(lock.try_lock, steps_of_breaking.index("write"), expire_the_guard)[0]
     assert os.listdir(lock.directory) == ["lock_file"]
 
 
 @pytest.mark.parametrize("step", ["write", "unlink"])
-def test_a_waiter_killed_in_its_turn_blocks_nobody_for_long(start, tmp_path, step):
+def test_a_waiter_killed_with_the_guard_blocks_nobody_for_long(start, tmp_path, step):
     lock = stale_lock(tmp_path)
     source = """
         setattr(os, sys.argv[1], lambda *_: os.kill(os.getpid(), signal.SIGKILL))
         LockFile(".").lock()
     """
     assert start(source, step).wait() == -signal.SIGKILL
-    if step == "write":  # the turn names no holder, so it has to expire
+    if step == "write":  # the guard names no holder, so it has to expire
         assert not lock.try_lock()
         os.utime(*tmp_path.glob(".*"), (0, time.time() - 121))
     assert lock.try_lock()

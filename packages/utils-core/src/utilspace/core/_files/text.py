@@ -41,9 +41,3 @@ def _decoded(stream: io.BufferedReader, name: str) -> Iterator[io.TextIOWrapper]
             f"{name}: {found} is not valid {error.encoding.upper()} ({error.reason}). The file "
             "may be in Latin-1 or another encoding, cut short, or not text; save it as UTF-8"
         ) from None
-
-
-def decode_blocks(stream: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
-    """Call `read_line_blocks` on a stream that cannot peek."""
-    data = b"".join(iter(lambda: stream.read(_BLOCK_SIZE), b""))
-    return read_line_blocks(io.BufferedReader(io.BytesIO(data)), name)

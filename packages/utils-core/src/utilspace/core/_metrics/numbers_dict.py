@@ -367,7 +367,7 @@ def _is_plain(numbers: NumbersDict) -> bool:
     """Tell whether there is neither a broadcast value nor a None to stand in for."""
     if numbers.value is not None:
         return False
-    for value in numbers.dict.values():  # noqa: SIM110 (a generator costs as much as the sum)
+    for value in numbers.dict.values():
         if value is None:
             return False
     return True
