@@ -1,1 +1,2 @@
-"""The one npz engine: `archives` is its front, and the other modules each know one layer."""
+"""The npz engine: `reading` and `writing` are its front, and the other modules its layers."""
+from .. import parallel as pipeline  # noqa: F401  (the former name)

@@ -1,6 +1,4 @@
-"""What an archive may hold, and the error for one that cannot be trusted."""
-
-from zipfile import BadZipFile
+"""What an npz archive may hold."""
 
 MAX_MEMBERS = 1_000_000
 MAX_DIRECTORY_BYTES = 256 << 20
@@ -8,17 +6,3 @@ MAX_HEADER_BYTES = 65_535  # of one array; the most that version 1 of the npy fo
 MAX_RECORD_BYTES = 64 << 20  # dtype names, and a tree's structure, strings and numbers
 MAX_EMPTY_ELEMENTS = 1_000_000  # of a dtype such as V0, which takes no bytes
 MAX_EXPANSION = 1032  # deflate's own bound: a match of 258 bytes takes two bits or more
-
-
-class BadArchiveError(BadZipFile, ValueError):
-    """A file that is damaged, past a limit, or no npz archive. NumPy raises either base class."""
-
-
-class PickledArrayError(BadArchiveError):
-    """An array of Python objects, which only unpickling could read."""
-
-
-def check_limit(what: str, found: int, limit: int) -> None:
-    """Raise ValueError if a count is past its limit."""
-    if found > limit:
-        raise ValueError(f"{what} is {found:,}, past the limit of {limit:,}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import IO
 
+from ..errors import DamagedFileError, UnreadableFileError, check_limit, parse_or_refuse
 from . import limits
 from . import zip_layout as layout
 
@@ -26,26 +27,22 @@ class Member:
 
 
 def read_directory(file: IO[bytes]) -> list[Member]:
-    """Return the members in the directory's order, or raise ValueError."""
+    """Return the members in the directory's order, or refuse."""
     count, size, start = _read_end_records(file)
-    limits.check_limit("the number of members", count, limits.MAX_MEMBERS)
-    limits.check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES)
+    check_limit("the number of members", count, limits.MAX_MEMBERS, DamagedFileError)
+    check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES, DamagedFileError)
     if size > limits.MAX_MEMBERS * layout.CENTRAL.size:
         # `zipfile` ignores the count, and would build every entry that there is room for.
         blocks = (_read_at(file, at, _BLOCK) for at in range(start, start + size, _BLOCK))
         entries = sum(block.count(layout.CENTRAL_MAGIC) for block in blocks)
-        limits.check_limit("the number of members", entries, limits.MAX_MEMBERS)
-    try:
-        with zipfile.ZipFile(file) as archive:
-            listed = archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeError, Warning) as error:
-        raise ValueError(f"the directory is damaged ({error})") from None
+        check_limit("the number of members", entries, limits.MAX_MEMBERS, DamagedFileError)
+    listed = parse_or_refuse(lambda: zipfile.ZipFile(file).infolist(), "the directory is damaged ({})")
     if len(listed) != count:
-        raise ValueError(f"the directory lists {len(listed):,} members, expected {count:,}")
+        raise DamagedFileError(f"expected {count:,} members in the directory, found {len(listed):,}")
     members = [_locate(file, entry, start) for entry in listed]
     for first, second in pairwise(sorted(members, key=lambda member: member.start)):
         if first.end > second.start:
-            raise ValueError(f"the members {first.name!r} and {second.name!r} overlap")
+            raise DamagedFileError(f"the members {first.name!r} and {second.name!r} overlap")
     return members
 
 
@@ -56,10 +53,10 @@ def _read_end_records(file: IO[bytes]) -> tuple[int, int, int]:
     last = len(tail) - layout.END.size
     at = tail.rfind(layout.END_MAGIC, 0, max(0, last + len(layout.END_MAGIC)))
     if at < 0:
-        raise ValueError("it is cut short, or no npz file: the zip end record is missing")
+        raise DamagedFileError("it is cut short, or no npz file: the zip end record is missing")
     *_, count, size, start, comment_length = layout.END.unpack_from(tail, at)
     if at + comment_length > last:
-        raise ValueError("it is cut short in the zip comment")
+        raise DamagedFileError("it is cut short in the zip comment")
     end = tail_start + at
     zip64_length = layout.END64.size + layout.LOCATOR.size
     if end >= zip64_length:
@@ -69,37 +66,49 @@ def _read_end_records(file: IO[bytes]) -> tuple[int, int, int]:
             end -= zip64_length
     # `zipfile` would shift all offsets, and so take an archive inside a cut-off one for the whole.
     if start + size != end:
-        raise ValueError("it is cut short or damaged: the directory is not where it should be")
+        raise DamagedFileError("it is cut short or damaged: the directory is not where it should be")
     return count, size, start
 
 
 def _locate(file: IO[bytes], entry: zipfile.ZipInfo, directory_start: int) -> Member:
     name, size, packed_size = entry.orig_filename, entry.file_size, entry.compress_size
-    deflated = entry.compress_type == layout.DEFLATED
-    if entry.flag_bits & layout.ENCRYPTED_FLAG:
-        raise ValueError(f"the member {name!r} is encrypted")
-    if not deflated and entry.compress_type != layout.STORED:
-        raise ValueError(
-            f"the member {name!r} has compression method {entry.compress_type}, "
-            "expected deflate or none"
-        )
-    if size > packed_size * (limits.MAX_EXPANSION if deflated else 1):
-        raise ValueError(
-            f"the member {name!r} claims {size:,} bytes, more than its {packed_size:,} can hold"
-        )
     if not 0 <= entry.header_offset <= directory_start - layout.LOCAL.size:
-        raise ValueError(f"the member {name!r} starts outside the file")
+        raise DamagedFileError(f"the member {name!r} starts outside the file")
     header = _read_at(file, entry.header_offset, layout.LOCAL.size)
-    magic, _, flags, *_, name_length, extra_length = layout.LOCAL.unpack(header)
+    magic, _, flags, method, *_, name_length, extra_length = layout.LOCAL.unpack(header)
     # No checksum covers a name, but it is stored twice.
-    encoding = "utf-8" if flags & layout.UTF8_FLAG else "cp437"
+    encoding = "cp437"
+    if flags & layout.UTF8_FLAG:
+        encoding = "utf-8"
     local_name = file.read(name_length).decode(encoding, "surrogateescape")
     if (magic, local_name) != (layout.LOCAL_MAGIC, name):
-        raise ValueError(f"the header of the member {name!r} is damaged")
+        raise DamagedFileError(f"the header of the member {name!r} is damaged")
+    _check_supported(entry, copies_agree=(flags, method) == (entry.flag_bits, entry.compress_type))
+    deflated = entry.compress_type == layout.DEFLATED
+    capacity = packed_size
+    if deflated:
+        capacity *= limits.MAX_EXPANSION
+    if size > capacity:
+        raise DamagedFileError(
+            f"the member {name!r} claims {size:,} bytes, more than its {packed_size:,} can hold"
+        )
     start = entry.header_offset + layout.LOCAL.size + name_length + extra_length
     if start + packed_size > directory_start:
-        raise ValueError(f"the member {name!r} ends outside the file")
+        raise DamagedFileError(f"the member {name!r} ends outside the file")
     return Member(name, deflated, size, entry.CRC, start, start + packed_size)
+
+
+def _check_supported(entry: zipfile.ZipInfo, copies_agree: bool) -> None:
+    """Refuse what NumPy never writes. It is damage unless the local header says the same."""
+    if entry.flag_bits & layout.ENCRYPTED_FLAG:
+        problem = "is encrypted"
+    elif entry.compress_type not in (layout.STORED, layout.DEFLATED):
+        problem = f"has compression method {entry.compress_type}, expected deflate or none"
+    else:
+        return
+    if copies_agree:
+        raise UnreadableFileError(f"the member {entry.orig_filename!r} {problem}")
+    raise DamagedFileError(f"the member {entry.orig_filename!r} {problem}")
 
 
 def _read_at(file: IO[bytes], offset: int, count: int) -> bytes:

@@ -3,6 +3,7 @@
 from struct import Struct
 
 STORED, DEFLATED = 0, 8
+RAW_DEFLATE = -15  # zlib's `wbits` for the bare stream, with no header or checksum of its own
 ENCRYPTED_FLAG, UTF8_FLAG = 0x1, 0x800
 
 # magic, version needed, flags, method, time, date, CRC, packed size, size, name and extra length

@@ -1,29 +1,12 @@
 """Reading the members of a zip file straight into the caller's memory."""
 
-import os
-import threading
-from io import BufferedReader
-
-from . import deflate
+from .. import checksums
+from ..errors import DamagedFileError
+from ..shared_file import STEP, SharedFile
+from . import zip_layout as layout
 from .zip_directory import Member
 
-_STEP = 1 << 19  # bytes handled in one go: they are still in the cache for the checksum
-
-
-class SharedFile:
-    """A file that several threads read at once."""
-
-    def __init__(self, file: BufferedReader) -> None:
-        self._file = file
-        self._lock = threading.Lock()
-
-    def read_into(self, target: memoryview, offset: int) -> int:
-        """Read from `offset`, and return how many bytes came."""
-        if hasattr(os, "preadv"):
-            return os.preadv(self._file.fileno(), [target], offset)
-        with self._lock:  # Windows
-            self._file.seek(offset)
-            return self._file.readinto(target)
+_MIN_INPUT = 1 << 10  # compressed bytes read at a time, when only a header is wanted
 
 
 class MemberStream:
@@ -31,13 +14,12 @@ class MemberStream:
 
     def __init__(self, file: SharedFile, member: Member) -> None:
         self.left = member.size
+        self.offset = member.start
         self._file = file
         self._member = member
-        self._offset = member.start
         self._crc = 0
         if member.deflated:
-            self._inflater = deflate.library.decompressobj(deflate.RAW)
-            self._input = memoryview(bytearray(min(_STEP, member.end - member.start)))
+            self._inflater = checksums.library.decompressobj(layout.RAW_DEFLATE)
 
     def read(self, count: int) -> bytes:
         """Return exactly `count` bytes."""
@@ -48,36 +30,38 @@ class MemberStream:
     def read_into(self, target: memoryview) -> None:
         """Fill all of `target`."""
         if len(target) > self.left:
-            raise ValueError("it ends too early")
+            raise DamagedFileError("it ends too early")
         self.left -= len(target)
-        fill = self._inflate_into if self._member.deflated else self._copy_into
-        while target:
-            count = fill(target[:_STEP])
-            if not count:
-                raise ValueError("it ends too early")
-            self._crc = deflate.library.crc32(target[:count], self._crc)
-            target = target[count:]
+        if self._member.deflated:
+            self._inflate_into(target)
+        else:
+            self._crc = self._file.fill(target, self.offset, self._crc)
+            self.offset += len(target)
 
     def finish(self) -> None:
         """Read whatever is left, and compare the checksum."""
         while self.left:
-            self.read(min(self.left, _STEP))
+            self.read(min(self.left, STEP))
         if self._crc != self._member.crc:
-            raise ValueError("its checksum is wrong")
+            raise DamagedFileError("its checksum is wrong")
 
-    def _copy_into(self, target: memoryview) -> int:
-        count = self._file.read_into(target[: self._member.end - self._offset], self._offset)
-        self._offset += count
-        return count
-
-    def _inflate_into(self, target: memoryview) -> int:
-        while not self._inflater.eof:
-            packed = self._inflater.unconsumed_tail or self._input[: self._copy_into(self._input)]
+    def _inflate_into(self, target: memoryview) -> None:
+        buffer = memoryview(bytearray(min(max(len(target), _MIN_INPUT), STEP)))
+        while target:
+            if self._inflater.eof:
+                raise DamagedFileError("it ends too early")
+            packed = self._inflater.unconsumed_tail or self._read_packed(buffer)
             try:
-                data = self._inflater.decompress(packed, len(target))
-            except deflate.library.error as error:
-                raise ValueError(f"its compressed data is damaged ({error})") from None
-            if data or not packed:
-                target[: len(data)] = data
-                return len(data)
-        return 0
+                data = self._inflater.decompress(packed, min(len(target), STEP))
+            except checksums.library.error as error:
+                raise DamagedFileError(f"its compressed data is damaged ({error})") from None
+            if not data and not packed:
+                raise DamagedFileError("it ends too early")
+            self._crc = checksums.crc32(data, self._crc)
+            target[: len(data)] = data
+            target = target[len(data) :]
+
+    def _read_packed(self, buffer: memoryview) -> memoryview:
+        count = self._file.read_some(buffer[: self._member.end - self.offset], self.offset)
+        self.offset += count
+        return buffer[:count]

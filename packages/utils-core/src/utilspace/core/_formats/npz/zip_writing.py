@@ -1,15 +1,18 @@
 """Writing a zip file. `zipfile` can use neither isal nor more than one core."""
 
 import struct
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from . import deflate, limits
+from .. import checksums
+from ..errors import check_limit
+from ..parallel import in_order
+from . import limits
 from . import zip_layout as layout
-from .pipeline import in_order
 
 # Below 4 GiB, as deflate may grow a member and some readers take the 32-bit fields as signed.
 _ZIP64_FROM = 1 << 31
@@ -18,6 +21,8 @@ _SEE_ZIP64 = 0xFFFF_FFFF
 _VERSION, _ZIP64_VERSION = 20, 45
 _UNIX, _FILE_MODE = 3 << 8, 0o100644 << 16
 _TIME_AND_DATE = (0, 1 << 5 | 1)  # the first day of 1980, so that equal data gives equal files
+_END_OF_STREAM = b"\x03\x00"  # an empty final block
+_MEMORY_LEVEL = 9  # the most, and the fastest
 
 _Packed = Sequence[bytes | memoryview]
 
@@ -29,7 +34,7 @@ class NewMember:
     name: bytes
     size: int
     chunks: Iterable[memoryview]
-    method: int = layout.STORED
+    deflated: bool
     offset: int = 0
     crc: int = 0
     packed_size: int = 0
@@ -37,14 +42,14 @@ class NewMember:
 
 def write_zip(file: IO[bytes], members: Sequence[NewMember]) -> None:
     """Write a whole archive to a new, seekable file."""
-    to_compress = sum(member.size for member in members if member.method == layout.DEFLATED)
+    to_compress = sum(member.size for member in members if member.deflated)
     end = 0  # counted here, since `tell` stays at 0 on /dev/null
     with closing(in_order(_packing_jobs(members), to_compress)) as results:
         for member in members:
             member.offset = end
             end = _write_member(file, member, iter(partial(next, results), None))
     size = sum(map(file.write, map(_central_header, members)))
-    limits.check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES)
+    check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES)
     file.write(_end_records(len(members), size, end))
 
 
@@ -54,20 +59,27 @@ def _packing_jobs(
     """Yield a job for each chunk, and after each member one that returns None."""
     for member in members:
         for chunk in member.chunks:
-            member.crc = deflate.library.crc32(chunk, member.crc)
-            if member.method == layout.DEFLATED:
-                yield len(chunk), partial(deflate.deflate, chunk)
+            member.crc = checksums.crc32(chunk, member.crc)
+            if member.deflated:
+                yield len(chunk), partial(_deflate, chunk)
             else:
                 yield 0, partial(list, [chunk])
         yield 0, lambda: None
+
+
+def _deflate(chunk: memoryview) -> list[bytes]:
+    """Compress a chunk on its own. Such chunks, joined, and `_END_OF_STREAM` make one stream."""
+    # Level 1 in both libraries: isal's level 0 makes weights larger than they were.
+    stream = checksums.library.compressobj(1, zlib.DEFLATED, layout.RAW_DEFLATE, _MEMORY_LEVEL)
+    return [stream.compress(chunk), stream.flush(zlib.Z_SYNC_FLUSH)]
 
 
 def _write_member(file: IO[bytes], member: NewMember, packed: Iterable[_Packed]) -> int:
     """Write a member at its offset, and return where it ends."""
     start = member.offset + file.write(_local_header(member))
     member.packed_size = sum(file.write(piece) for pieces in packed for piece in pieces)
-    if member.method == layout.DEFLATED:
-        member.packed_size += file.write(deflate.END_OF_STREAM)
+    if member.deflated:
+        member.packed_size += file.write(_END_OF_STREAM)
     file.seek(member.offset)
     file.write(_local_header(member))  # now with the checksum and the packed size
     file.seek(start + member.packed_size)
@@ -96,7 +108,7 @@ def _fields(member: NewMember, extra: bytes) -> tuple[int, ...]:
     return (
         _ZIP64_VERSION if extra else _VERSION,
         layout.UTF8_FLAG,
-        member.method,
+        layout.DEFLATED if member.deflated else layout.STORED,
         *_TIME_AND_DATE,
         member.crc,
         _SEE_ZIP64 if extra else member.packed_size,

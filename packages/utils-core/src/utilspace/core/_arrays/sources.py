@@ -1,0 +1,164 @@
+"""Arrays of any backend as NumPy blocks of about a megabyte, so that saving copies little."""
+
+import gc
+import math
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .conversion import array_kind, as_numpy, dtype_name, is_ml_dtype, is_prng_key
+from .extra_dtypes import KEY_PREFIX, StoredArray, bits_dtype
+from .specs import ArraySpec, aligned_bytes, as_bytes
+
+_BLOCK_BYTES = 1 << 20
+
+Blocks = Callable[[], Iterator[NDArray[Any]]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """An array that can be saved in any format. Its data is touched only as blocks are taken.
+
+    Attributes:
+        spec: What the array is like once stored.
+        blocks: Starts a pass over the data, in C order. A block may be a view of the live array.
+        fortran_blocks: The same in Fortran order, if that is how the array lies in memory.
+    """
+
+    spec: ArraySpec
+    blocks: Blocks
+    fortran_blocks: Blocks | None = None
+
+    def copy_into(self, buffer: NDArray[Any]) -> None:
+        """Copy the data, in C order, into a contiguous array of as many bytes."""
+        target = as_bytes(self.spec.view(buffer))
+        start = 0
+        for block in self.blocks():
+            target[start : start + block.nbytes] = as_bytes(block)
+            start += block.nbytes
+
+    def snapshot(self, buffer: NDArray[Any] | None = None) -> "Source":
+        """Copy the data into `buffer`, or new memory, and return a source that reads the copy."""
+        if buffer is None:
+            buffer = aligned_bytes(self.spec.nbytes)
+        self.copy_into(buffer)
+        return Source(self.spec, partial(split_into_blocks, self.spec.view(buffer)))
+
+
+def make_source(value: object, label: str) -> Source:
+    """Take an array or array-like, or raise an error that names it by `label`."""
+    kind = array_kind(value)
+    try:
+        if kind == "torch":
+            return _from_torch(value)
+        if kind == "jax":
+            return _from_jax(value)
+        return _from_numpy(value)
+    except TypeError as error:
+        raise TypeError(f"cannot save {label}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"cannot save {label}: {error}") from None
+
+
+def stored_source(stored: StoredArray) -> Source:
+    """Take an array that was read from a file, keeping its extra dtype."""
+    return Source(ArraySpec.of(stored), partial(split_into_blocks, stored.data))
+
+
+def split_into_blocks(array: Any) -> Iterator[Any]:
+    """Cut a NumPy array or a tensor into views of about a megabyte each, in C order."""
+    size = math.prod(array.shape) * array.itemsize
+    if size <= _BLOCK_BYTES or not array.ndim:
+        yield array
+        return
+    rows = _BLOCK_BYTES * len(array) // size
+    if rows:
+        for start in range(0, len(array), rows):
+            yield array[start : start + rows]
+    else:
+        for row in range(len(array)):
+            yield from split_into_blocks(array[row, ...])
+
+
+def _from_numpy(value: object) -> Source:
+    masked_arrays = sys.modules.get("numpy.ma")
+    if masked_arrays is not None and isinstance(value, masked_arrays.MaskedArray):
+        raise TypeError("the mask of a masked array would be lost; save its data and mask apart")
+    array = as_numpy(value)
+    if array.dtype.hasobject:
+        found = type(value).__name__
+        if array_kind(value):
+            found = f"an array of {array.dtype}"
+        raise TypeError(f"expected numbers or strings, found {found}, which would need pickling")
+    spec = _spec(array.shape, array.dtype)
+    blocks = partial(split_into_blocks, array)
+    if array.flags.fnc:
+        return Source(spec, blocks, fortran_blocks=partial(split_into_blocks, array.T))
+    return Source(spec, blocks)
+
+
+def _from_torch(tensor: Any) -> Source:
+    torch = sys.modules["torch"]
+    if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
+        raise ValueError("expected a tensor with values, found a meta or uninitialised one")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise TypeError("expected a dense tensor, found a sparse, nested or quantized one")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"expected a plain tensor, found {type(tensor).__name__}; gather it first")
+    name = dtype_name(tensor)
+    extra_dtype, stored_as = None, tensor.dtype
+    # torch has a name for int4 and its kin, but no values.
+    if bits_dtype(name) is not None and (tensor.is_floating_point() or tensor.is_complex()):
+        extra_dtype, stored_as = name, getattr(torch, f"uint{8 * tensor.itemsize}")
+    dtype = torch.empty(0, dtype=stored_as, device="cpu").numpy().dtype
+    spec = ArraySpec(tuple(tensor.shape), dtype, extra_dtype)
+    return Source(spec, partial(_torch_blocks, tensor.detach(), stored_as))
+
+
+def _torch_blocks(tensor: Any, stored_as: object) -> Iterator[NDArray[Any]]:
+    for block in split_into_blocks(tensor):
+        yield block.cpu().resolve_conj().resolve_neg().view(stored_as).numpy()
+
+
+def _from_jax(array: Any) -> Source:
+    jax = sys.modules["jax"]
+    if isinstance(array, jax.core.Tracer) or array.is_deleted():
+        raise ValueError("expected an array with values, found a traced, deleted or donated one")
+    if not (array.is_fully_addressable or array.is_fully_replicated):
+        raise ValueError("it is sharded over several processes; gather it first")
+    if is_prng_key(array):
+        extra_dtype = f"{KEY_PREFIX}{jax.random.key_impl(array)}"
+        array = jax.random.key_data(array)
+        spec = ArraySpec(array.shape, array.dtype, extra_dtype)
+    else:
+        spec = _spec(array.shape, array.dtype)
+    return Source(spec, partial(_jax_blocks, array))
+
+
+def _jax_blocks(array: Any) -> Iterator[NDArray[Any]]:
+    device, *others = array.devices()
+    if device.platform == "cpu" and not others and array.itemsize > 1:  # int4 is packed
+        yield from split_into_blocks(np.asarray(array))  # a view
+        return
+    # A JAX array caches its host copy for good, so copy from a throwaway alias of its buffers.
+    jax = sys.modules["jax"]
+    shards = [jax.device_put(shard.data, shard.data.sharding) for shard in array.addressable_shards]
+    alias = jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
+    # A view that waits to be written would keep the whole host copy alive.
+    yield from map(np.copy, split_into_blocks(np.asarray(alias)))
+    del alias, shards
+    gc.collect(0)  # JAX frees host copies at the next collection
+
+
+def _spec(shape: tuple[int, ...], dtype: np.dtype[Any]) -> ArraySpec:
+    if not is_ml_dtype(dtype):
+        return ArraySpec(shape, dtype)
+    stored_as = bits_dtype(dtype.name)
+    if stored_as is None:
+        raise TypeError(f"the dtype {dtype.name} is not supported")
+    return ArraySpec(shape, stored_as, dtype.name)

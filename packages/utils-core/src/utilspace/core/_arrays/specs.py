@@ -1,0 +1,89 @@
+"""An array's shape and dtype, without its data."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .extra_dtypes import KEY_PREFIX, StoredArray
+
+ALIGNMENT = 64  # JAX adopts a buffer that starts on such a boundary without copying it
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """What a `StoredArray` is like.
+
+    Attributes:
+        shape: Of the stored data. For PRNG keys it includes the last axis, that of a key's words.
+        dtype: Of the stored data: unsigned integers if there is an extra dtype.
+        extra_dtype: As `StoredArray.dtype`, such as "bfloat16" or "key:threefry2x32".
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    extra_dtype: str | None = None
+
+    @classmethod
+    def of(cls, stored: StoredArray) -> "ArraySpec":
+        """Describe an array that is in memory."""
+        return cls(stored.data.shape, stored.data.dtype, stored.dtype)
+
+    @property
+    def size(self) -> int:
+        """The number of stored elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The number of stored bytes."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def dtype_name(self) -> str:
+        """The dtype as users know it: "float32", "bfloat16", "<U3"."""
+        if self.extra_dtype is not None:
+            return self.extra_dtype
+        if self.dtype.kind in "biufc":
+            return self.dtype.name  # the same in either byte order
+        return str(self.dtype)
+
+    @property
+    def is_prng_key(self) -> bool:
+        """Whether the data is that of JAX's typed PRNG keys."""
+        return self.extra_dtype is not None and self.extra_dtype.startswith(KEY_PREFIX)
+
+    def allocate(self) -> NDArray[Any]:
+        """Return an uninitialised array of this shape and dtype, aligned to 64 bytes."""
+        return np.ndarray(self.shape, self.dtype, aligned_bytes(self.nbytes))
+
+    def view(self, buffer: NDArray[Any]) -> NDArray[Any]:
+        """Return the memory of a C-contiguous array of any dtype, in this shape and dtype."""
+        if buffer.nbytes != self.nbytes or not buffer.flags.c_contiguous:
+            raise ValueError(
+                f"expected a contiguous buffer of {self.nbytes:,} bytes, "
+                f"found {buffer.nbytes:,} bytes with strides {buffer.strides}"
+            )
+        return np.ndarray(self.shape, self.dtype, as_bytes(buffer))
+
+
+def aligned_bytes(count: int) -> NDArray[np.uint8]:
+    """Return uninitialised memory that is aligned to 64 bytes."""
+    memory = np.empty(count + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + count]
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """Return an array's bytes in C order: a view if it is contiguous, else a copy."""
+    if not array.nbytes:  # a dtype of no bytes cannot be viewed as another
+        return np.empty(0, np.uint8)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def check_possible(spec: ArraySpec) -> None:
+    """Raise ValueError if NumPy can have no array of this many axes or bytes. Allocates nothing."""
+    element = np.empty((), f"V{max(spec.dtype.itemsize, 1)}")
+    np.broadcast_to(element, spec.shape)

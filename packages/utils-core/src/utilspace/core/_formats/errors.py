@@ -1,0 +1,78 @@
+"""Why a file is refused."""
+
+from collections.abc import Callable
+from typing import TypeVar
+from zipfile import BadZipFile
+
+T = TypeVar("T")
+
+# What the parsers of Python literals, JSON, dtypes and zip directories raise on bad input.
+_PARSE_ERRORS = (
+    *(ValueError, SyntaxError, TypeError, LookupError, OverflowError, RecursionError),
+    *(BadZipFile, NotImplementedError, Warning),
+)
+
+
+class UnreadableFileError(BadZipFile, ValueError):
+    """A file that is refused for what it holds. NumPy raises either base class for that."""
+
+
+class DamagedFileError(UnreadableFileError):
+    """A file of arrays is cut short, fails a checksum, contradicts itself or is past a limit.
+
+    It is a `ValueError` and a `zipfile.BadZipFile`. A sound file that cannot be read, because it
+    is of a newer format or holds pickles, raises those two but not this. An `OSError`, a
+    `MemoryError` and whatever a signal handler raises pass through as they are.
+
+    Examples:
+        >>> import os
+        >>> from utilspace.core import load_tree, save_tree
+        >>> save_tree("state.npz", {"step": 7})
+        >>> os.truncate("state.npz", 100)
+        >>> try:
+        ...     load_tree("state.npz")
+        ... except DamagedFileError as error:
+        ...     print(error)
+        cannot load state.npz: it is cut short, or no npz file: the zip end record is missing
+    """
+
+
+class NewerFormatError(UnreadableFileError):
+    """A sound file that only a later release can read."""
+
+
+class PickledArrayError(UnreadableFileError):
+    """An array of Python objects, which only unpickling could read."""
+
+
+def check_limit(what: str, found: int, limit: int, error: type[ValueError] = ValueError) -> None:
+    """Raise `error` if a count is past its limit."""
+    if found > limit:
+        raise error(f"{what} is {found:,}, past the limit of {limit:,}")
+
+
+def check_version(found: int, newest: int) -> None:
+    """Raise `NewerFormatError` if a file's format version is beyond the newest known one."""
+    if found > newest:
+        raise NewerFormatError(
+            f"it has format version {found}, and this release reads up to {newest}; "
+            "upgrade utils-core"
+        )
+
+
+def parse_or_refuse(parse: Callable[[], T], message: str) -> T:
+    """Return `parse()`, or raise `DamagedFileError`; "{}" in `message` stands for the cause.
+
+    A signal handler can raise a ValueError in the middle of a parser, too. Damage is what fails
+    a second time.
+    """
+    try:
+        return parse()
+    except UnreadableFileError:
+        raise
+    except _PARSE_ERRORS:
+        try:
+            parse()
+        except _PARSE_ERRORS as error:
+            raise DamagedFileError(message.replace("{}", str(error))) from None
+        raise

@@ -1,0 +1,131 @@
+"""An HDF5 file as a tree: groups are dicts, and an attribute's key is "@name"."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays.extra_dtypes import StoredArray
+from .._arrays.specs import ArraySpec
+from .._python.extras import import_extra
+from .._trees.walk import MAX_DEPTH
+from .errors import DamagedFileError, UnreadableFileError
+from .reader import Outline, Reader, ReadJob, naming_file
+
+
+class Hdf5Reader(Reader):
+    """An open HDF5 file. Links and references are shown as text, and never followed."""
+
+    def __init__(self, name: str) -> None:
+        self._h5py = import_extra("h5py", "Reading an HDF5 file")
+        self._arrays: dict[str, Any] = {}  # datasets, and the values of attributes
+        self._group_names: dict[object, str] = {}
+        with naming_file(name), _translating_errors():
+            self._file = self._h5py.File(name, "r")
+            try:
+                outline = self._outline_group(self._file, 1)
+                specs = {key: _spec(array) for key, array in self._arrays.items()}
+            except BaseException:
+                self._file.close()
+                raise
+        super().__init__(name, specs, outline)
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+        """Read an array now: h5py runs on one thread at a time anyway."""
+        with _translating_errors():
+            array = self._without_handles(np.asarray(self._arrays[key][...]))
+        if into is not None:
+            target = self.specs[key].view(into)
+            target[...] = array
+            array = target
+        return lambda: StoredArray(array)
+
+    def _outline_group(self, group: Any, depth: int) -> Outline:
+        h5py = self._h5py
+        if depth >= MAX_DEPTH:
+            raise DamagedFileError(f"its groups reach the limit of {MAX_DEPTH} levels")
+        if group.id in self._group_names:  # hard links can form cycles
+            return f"-> {self._group_names[group.id]}"
+        self._group_names[group.id] = group.name
+        children = self._outline_attributes(group, "")
+        for name in group:
+            link = group.get(name, getlink=True)
+            if isinstance(link, h5py.ExternalLink):
+                children[name] = f"-> {link.filename}:{link.path}"
+            elif isinstance(link, h5py.SoftLink):
+                children[name] = f"-> {link.path}"
+            elif isinstance(group[name], h5py.Group):
+                children[name] = self._outline_group(group[name], depth + 1)
+            else:
+                node = group[name]
+                children[name] = self._outline_dataset(node)
+                children |= self._outline_attributes(node, name)
+        return {"dict": list(children.values()), "keys": list(children)}
+
+    def _outline_attributes(self, node: Any, prefix: str) -> dict[str, Outline]:
+        return {
+            f"{prefix}@{name}": self._outline_value(f"{node.name}@{name}", value)
+            for name, value in node.attrs.items()
+        }
+
+    def _outline_dataset(self, node: Any) -> Outline:
+        if not isinstance(node, self._h5py.Dataset):
+            return str(node.dtype)  # a named datatype
+        if node.shape:
+            return {"array": self._add(node.name, node)}
+        return self._outline_value(node.name, node[()])
+
+    def _outline_value(self, name: str, value: object) -> Outline:
+        if isinstance(value, np.ndarray):
+            return {"array": self._add(name, value)}
+        if isinstance(value, np.generic):
+            return {"scalar": self._add(name, np.asarray(value))}
+        if isinstance(value, bytes):
+            return {"bytes": base64.b64encode(value).decode()}
+        return self._plain(value)
+
+    def _add(self, key: str, array: object) -> str:
+        while key in self._arrays:  # a dataset may be named like an attribute
+            key += "~"
+        self._arrays[key] = array
+        return key
+
+    def _without_handles(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Replace references and ragged rows, which do not compare by value, by text."""
+        if array.dtype != object:
+            return array
+        return np.asarray(np.frompyfunc(self._plain, 1, 1)(array), object)
+
+    def _plain(self, value: object) -> object:
+        if isinstance(value, self._h5py.Reference):
+            if not value:
+                return "-> None"
+            return f"-> {self._file[value].name}"
+        if isinstance(value, np.ndarray):  # one row of a ragged dataset
+            return str(value.tolist())
+        if isinstance(value, self._h5py.Empty):
+            return None
+        return value
+
+
+def _spec(array: Any) -> ArraySpec:
+    # An element of a dataset may itself be an array of a fixed shape.
+    return ArraySpec(array.shape + array.dtype.shape, array.dtype.base)
+
+
+@contextmanager
+def _translating_errors() -> Iterator[None]:
+    """Turn h5py's many errors into a refusal. It does not tell damage from what it cannot do."""
+    try:
+        yield
+    except UnreadableFileError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise UnreadableFileError(str(error)) from None

@@ -1,0 +1,178 @@
+"""Reading npz files."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._arrays.extra_dtypes import StoredArray, bits_dtype
+from ..._arrays.specs import ArraySpec, aligned_bytes, as_bytes
+from ..._files.paths import StrPath
+from ..errors import DamagedFileError, UnreadableFileError
+from ..reader import NO_OUTLINE, Reader, ReadJob, naming_file
+from ..shared_file import SharedFile
+from . import npy
+from .record import RECORD_NAME, Record, check_record_size
+from .zip_directory import Member, read_directory
+from .zip_reading import MemberStream
+
+T = TypeVar("T")
+
+
+def read_npz(path: StrPath, convert: Callable[[StoredArray], T]) -> dict[str, T]:
+    """Read an npz file, in its own order, passing each array through `convert` as it arrives.
+
+    Raises:
+        ValueError: If the file is damaged, past a limit, or holds pickles. The error is a
+            `zipfile.BadZipFile` as well.
+    """
+    with NpzReader(path) as reader, closing(reader.read_many(reader.specs)) as arrays:
+        return {key: convert(stored) for key, stored in arrays}
+
+
+class NpzReader(Reader):
+    """An open npz file. All of it but the arrays and their headers has been checked.
+
+    Attributes:
+        record: What the file holds besides arrays.
+        members: The zip member under each key.
+    """
+
+    def __init__(self, path: StrPath, mmap: bool = False) -> None:
+        self._file = SharedFile(path)
+        self.record = Record()
+        self.members: dict[str, Member] = {}
+        try:
+            with naming_file(self._file.name):
+                self._read_contents()
+        except BaseException:
+            self._file.close()
+            raise
+        outline = NO_OUTLINE
+        if self.record.tree:
+            outline = self.record.tree[0]
+        super().__init__(self._file.name, _Specs(self), outline, self.record.version)
+
+    @property
+    def checksums(self) -> dict[str, int]:
+        """The CRC-32 under each key, as the directory states it. It covers the npy header too."""
+        return {key: member.crc for key, member in self.members.items()}
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def stored_size(self, key: str) -> int:
+        """Return the size of a member, which is known without reading its header."""
+        return self.members[key].size
+
+    def read_spec(self, key: str) -> ArraySpec:
+        """Read and check the header of one array."""
+        with self.naming(key):
+            _, header = self._open_member(self.members[key], self.record.dtypes.get(key))
+        return header.spec
+
+    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+        """Check an array's header, and return the job that reads its data."""
+        return self._start(self.members[key], self.record.dtypes.get(key), into)
+
+    def _read_contents(self) -> None:
+        listed = []
+        for member in read_directory(self._file.stream):
+            if member.size or not member.name.endswith("/"):  # not a folder
+                listed.append(member)
+        records = [member for member in listed if member.name == RECORD_NAME]
+        if records:
+            listed.remove(records[0])
+            check_record_size(records[0].size, DamagedFileError)
+            self.record = Record.decode(self._start(records[0], None, None)().data.tobytes())
+        else:
+            _check_has_arrays(listed)
+        for member in listed:
+            key = self.record.keys.get(member.name, member.name.removesuffix(".npy"))
+            if key in self.members:
+                raise DamagedFileError(f"it holds {key!r} twice")
+            self.members[key] = member
+
+    def _open_member(
+        self, member: Member, extra_dtype: str | None
+    ) -> tuple[MemberStream, npy.Header]:
+        """Return a member's header, and a stream that stands at its data."""
+        stream = MemberStream(self._file, member)
+        header = npy.read_header(stream)
+        if header is None:
+            if member.name.endswith(".npy"):
+                raise DamagedFileError("it does not start as an npy array does")
+            # Any other member, such as a README, is read as bytes.
+            stream = MemberStream(self._file, member)
+            header = npy.Header(ArraySpec((member.size,), np.dtype(np.uint8)), False)
+        if extra_dtype is None:
+            return stream, header
+        shape, dtype = header.spec.shape, header.spec.dtype
+        if dtype != bits_dtype(extra_dtype):
+            raise DamagedFileError(f"it is recorded as {extra_dtype}, but stored as {dtype}")
+        return stream, npy.Header(ArraySpec(shape, dtype, extra_dtype), header.fortran_order)
+
+    def _start(self, member: Member, extra_dtype: str | None, into: NDArray[Any] | None) -> ReadJob:
+        stream, header = self._open_member(member, extra_dtype)
+        if into is None or header.fortran_order:
+            memory = _allocate(stream)
+        else:
+            memory = as_bytes(header.spec.view(into))
+
+        def job() -> StoredArray:
+            stream.read_into(memory.data)
+            stream.finish()
+            array = _as_array(memory, header)
+            if into is not None and header.fortran_order:
+                header.spec.view(into)[...] = array
+                array = header.spec.view(into)
+            return StoredArray(array, extra_dtype)
+
+        return job
+
+
+class _Specs(Mapping[str, ArraySpec]):
+    """The specs of an archive. A header is read only when its spec is asked for."""
+
+    def __init__(self, reader: NpzReader) -> None:
+        self._reader = reader
+        self._known: dict[str, ArraySpec] = {}
+
+    def __getitem__(self, key: str) -> ArraySpec:
+        if key not in self._known:
+            self._known[key] = self._reader.read_spec(key)
+        return self._known[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._reader.members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reader.members)
+
+    def __len__(self) -> int:
+        return len(self._reader.members)
+
+
+def _check_has_arrays(members: list[Member]) -> None:
+    if not members or any(member.name.endswith(".npy") for member in members):
+        return
+    if any(member.name.endswith("/data.pkl") for member in members):
+        raise UnreadableFileError("expected an npz file, found a pickle from torch.save")
+    raise UnreadableFileError("expected an npz file, found a zip file with no npy member")
+
+
+def _allocate(stream: MemberStream) -> NDArray[np.uint8]:
+    try:
+        return aligned_bytes(stream.left)
+    except MemoryError:
+        stream.finish()  # refuses the file if the size is a lie
+        raise
+
+
+def _as_array(memory: NDArray[np.uint8], header: npy.Header) -> NDArray[Any]:
+    if header.fortran_order:
+        return np.ndarray(header.spec.shape, header.spec.dtype, memory, order="F")
+    return np.ndarray(header.spec.shape, header.spec.dtype, memory)

@@ -1,0 +1,96 @@
+"""Writing npz files."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from ..._arrays.sources import Blocks, Source, make_source
+from ..._arrays.specs import as_bytes
+from ..._files.atomic import atomic_write
+from ..._files.paths import StrPath
+from ..errors import check_limit
+from . import limits, npy
+from .record import RECORD_NAME, Record, check_record_size
+from .zip_writing import NewMember, write_zip
+
+_UNFIT_FOR_A_NAME = re.compile("[\0\ud800-\udfff]")
+_MAX_NAME_BYTES = 0xFFFF
+
+
+def write_npz(path: StrPath, arrays: Mapping[str, object], *, compress: bool = False) -> None:
+    """Write arrays of any backend, or array-likes, to an npz file, whole or not at all.
+
+    Raises:
+        TypeError: If a key is no string, or a value would need pickling.
+        ValueError: If a value has no data or no regular shape, or a limit is passed.
+
+    Examples:
+        >>> from utilspace.core.backend import StoredArray, read_npz
+        >>> write_npz("data.npz", {"ids": [1, 2]})
+        >>> read_npz("data.npz", StoredArray.to_numpy)
+        {'ids': array([1, 2])}
+    """
+    for key in arrays:
+        if not isinstance(key, str):
+            raise TypeError(f"expected string keys, found {key!r}")
+    sources = {key: make_source(value, repr(key)) for key, value in arrays.items()}
+    write_sources(path, sources, compress=compress)
+
+
+def write_sources(
+    path: StrPath,
+    sources: Mapping[str, Source],
+    record: Record | None = None,
+    compress: bool = False,
+) -> dict[str, int]:
+    """Do what `write_archive` does, to a path, whole or not at all."""
+    with atomic_write(path, "wb") as file:
+        return write_archive(file, sources, record, compress)
+
+
+def write_archive(
+    file: IO[bytes],
+    sources: Mapping[str, Source],
+    record: Record | None = None,
+    compress: bool = False,
+) -> dict[str, int]:
+    """Write a member for each source, then the record if it is needed; return each key's CRC-32."""
+    record = replace(record or Record(), dtypes={}, keys={})
+    members = {}
+    for key, source in sources.items():
+        name = key + ".npy"
+        if _UNFIT_FOR_A_NAME.search(name) or len(name.encode()) > _MAX_NAME_BYTES:
+            name = f"{RECORD_NAME}{len(record.keys)}"
+            record.keys[name] = key
+        if source.spec.extra_dtype is not None:
+            record.dtypes[key] = source.spec.extra_dtype
+        try:
+            members[key] = _new_member(name, source, compress)
+        except TypeError as error:
+            raise TypeError(f"cannot save {key!r}: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"cannot save {key!r}: {error}") from None
+    everything = list(members.values())
+    if record != Record():
+        # An array of bytes, so that `numpy.load` can read every member.
+        text = make_source(np.frombuffer(record.encode(), np.uint8), "the record")
+        everything.append(_new_member(RECORD_NAME, text, compress))
+        check_record_size(everything[-1].size)
+    check_limit("the number of members", len(everything), limits.MAX_MEMBERS)
+    write_zip(file, everything)
+    return {key: member.crc for key, member in members.items()}
+
+
+def _new_member(name: str, source: Source, compress: bool) -> NewMember:
+    header = npy.make_header(source.spec, source.fortran_blocks is not None)
+    chunks = _chunks(header, source.fortran_blocks or source.blocks)
+    return NewMember(name.encode(), len(header) + source.spec.nbytes, chunks, compress)
+
+
+def _chunks(header: bytes, blocks: Blocks) -> Iterator[memoryview]:
+    yield memoryview(header)
+    for block in blocks():
+        yield as_bytes(block).data

@@ -1,0 +1,142 @@
+"""The interface through which every file of arrays is read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from .._arrays.extra_dtypes import StoredArray
+from .._arrays.specs import ArraySpec
+from .errors import DamagedFileError, UnreadableFileError
+from .parallel import in_order
+
+Outline = Any  # JSON data, as docs/file-formats.md describes it
+ReadJob = Callable[[], StoredArray]
+
+NO_OUTLINE = object()  # None is the outline of the tree `None`
+
+
+class Reader(ABC):
+    """An open file of arrays. Close it, or use it in a `with` block.
+
+    Attributes:
+        name: The path, for messages.
+        specs: The shape and dtype under each key, in the file's order. No data is read for it.
+        outline: The tree that the arrays belong in; a flat dict if the file does not say.
+        version: The format version of the outline.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        specs: Mapping[str, ArraySpec],
+        outline: Outline = NO_OUTLINE,
+        version: int = 1,
+    ) -> None:
+        if outline is NO_OUTLINE:
+            outline = {"dict": [{"array": key} for key in specs], "keys": list(specs)}
+        self.name = name
+        self.specs = specs
+        self.outline = outline
+        self.version = version
+
+    @abstractmethod
+    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+        """Allocate an array, and return the job that reads and verifies it, on any thread.
+
+        The job must not allocate it: a thread has its own malloc arena, and would not reuse the
+        memory that the caller has freed.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the file. The arrays that were read stay valid."""
+
+    def read(self, key: str, into: NDArray[Any] | None = None) -> StoredArray:
+        """Read and verify one array.
+
+        Args:
+            key: One of `specs`.
+            into: A writable, C-contiguous array of as many bytes, which the result then views.
+                Its content is undefined after an error.
+        """
+        with self.naming(key):
+            return self.start_reading(key, into)()
+
+    def read_many(
+        self, keys: Iterable[str], into: Mapping[str, NDArray[Any]] | None = None
+    ) -> Generator[tuple[str, StoredArray], None, None]:
+        """Yield each key with its array, reading a few ahead on threads. Close the generator."""
+        sizes = [(key, self.stored_size(key)) for key in keys]
+        buffers = into or {}
+        jobs = ((size, self._named_job(key, buffers.get(key))) for key, size in sizes)
+        with closing(in_order(jobs, sum(size for _, size in sizes))) as arrays:
+            for key, _ in sizes:
+                yield key, next(arrays)
+
+    def read_region(
+        self, key: str, region: tuple[slice, ...], into: NDArray[Any] | None = None
+    ) -> StoredArray:
+        """Read a box of an array. A checksum covers a whole array, so all of it is read here."""
+        whole = self.read(key)
+        part = whole.data[(*region, ...)]
+        spec = ArraySpec(part.shape, part.dtype)
+        target = target_array(spec, into)
+        target[...] = part
+        return StoredArray(target, whole.dtype)
+
+    def stored_size(self, key: str) -> int:
+        """Return about how many bytes an array takes, for planning threads and showing progress."""
+        return self.specs[key].nbytes
+
+    def naming(self, key: str | None = None) -> AbstractContextManager[None]:
+        """Put this file's name, and the key at fault if any, into a refusal."""
+        return naming_file(self.name, key)
+
+    @contextmanager
+    def refusing(self, key: str | None = None) -> Iterator[None]:
+        """Do as `naming` does, and take any other ValueError for damage."""
+        with self.naming(key):
+            try:
+                yield
+            except UnreadableFileError:
+                raise
+            except ValueError as error:
+                raise DamagedFileError(str(error)) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _named_job(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+        with self.naming(key):
+            return partial(self._run, key, self.start_reading(key, into))
+
+    def _run(self, key: str, job: ReadJob) -> StoredArray:
+        with self.naming(key):
+            return job()
+
+
+@contextmanager
+def naming_file(name: str, key: str | None = None) -> Iterator[None]:
+    """Put a file's name, and the key at fault if any, into a refusal."""
+    try:
+        yield
+    except UnreadableFileError as error:
+        if str(error).startswith("cannot load "):
+            raise  # from a file inside a folder, whose own name says more
+        if key is not None:
+            name = f"{key!r} from {name}"
+        raise type(error)(f"cannot load {name}: {error}") from None
+
+
+def target_array(spec: ArraySpec, into: NDArray[Any] | None) -> NDArray[Any]:
+    """Return the array to read into: a view of the caller's buffer, or a new one."""
+    if into is None:
+        return spec.allocate()
+    return spec.view(into)

@@ -1,0 +1,42 @@
+"""A file that several threads read at once, straight into arrays."""
+
+import os
+import threading
+
+from .._files.paths import StrPath
+from .checksums import crc32
+from .errors import DamagedFileError
+
+STEP = 1 << 19  # bytes read in one go: they are still in the CPU's cache for the checksum
+
+
+class SharedFile:
+    """An open file. `stream` is for whoever parses its directory, before threads use it."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.name = os.fsdecode(path)
+        self.stream = open(os.fspath(path), "rb")  # noqa: SIM115
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        """Close the file."""
+        self.stream.close()
+
+    def read_some(self, target: memoryview, offset: int) -> int:
+        """Read from `offset`, and return how many bytes came."""
+        if hasattr(os, "preadv"):
+            return os.preadv(self.stream.fileno(), [target], offset)
+        with self._lock:  # Windows
+            self.stream.seek(offset)
+            return self.stream.readinto(target)
+
+    def fill(self, target: memoryview, offset: int, crc: int = 0) -> int:
+        """Fill all of `target` from `offset`, and return `crc` continued over those bytes."""
+        while target:
+            count = self.read_some(target[:STEP], offset)
+            if not count:
+                raise DamagedFileError("it ends too early")
+            crc = crc32(target[:count], crc)
+            target = target[count:]
+            offset += count
+        return crc
