@@ -5,19 +5,18 @@ import numpy as np
 import pytest
 
 from utilspace.core import load_tree, save_tree
-from utilspace.core._cli.main import main
 
-FIXTURES = Path(__file__).parents[1] / "storage" / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "checkpoints" / "fixtures"
 
 
 @pytest.fixture
-def diff(capsys, tmp_path, monkeypatch):
+def diff(command, tmp_path, monkeypatch):
     """Compare the files "a" and "b"; return the exit code and the lines of output."""
     monkeypatch.chdir(tmp_path)
 
     def run(*options, first="a"):
-        code = main(["diff", *options, str(first), "b"])
-        return code, capsys.readouterr().out.splitlines()
+        code, out, _ = command("diff", *options, first, "b")
+        return code, out.splitlines()
 
     return run
 

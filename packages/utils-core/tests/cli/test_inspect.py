@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 
 from utilspace.core import save_tree
-from utilspace.core._cli.main import main
 
-FIXTURES = Path(__file__).parents[1] / "storage" / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "formats" / "fixtures"
 
 
 @pytest.fixture
-def inspect(capsys):
+def inspect(command):
     """Return the rows of a file's table, each with single spaces."""
 
     def run(path):
-        assert main(["inspect", str(path)]) == 0
-        return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[1:]]
+        code, out, _ = command("inspect", path)
+        assert code == 0
+        return [" ".join(line.split()) for line in out.splitlines()[1:]]
 
     return run
 
@@ -72,11 +72,12 @@ def test_an_hdf5_file(tmp_path, inspect):
     ]
 
 
-def test_deep_hdf5_groups_are_refused(tmp_path, capsys):
+def test_deep_hdf5_groups_are_refused(tmp_path, command):
     with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
         file["g/" * 250 + "x"] = 1
-    assert main(["inspect", str(tmp_path / "a.h5")]) == 1
-    assert "limit of 200 levels" in capsys.readouterr().err
+    code, _, err = command("inspect", tmp_path / "a.h5")
+    assert code == 1
+    assert "limit of 200 levels" in err
 
 
 @pytest.mark.parametrize(
@@ -89,21 +90,21 @@ def test_deep_hdf5_groups_are_refused(tmp_path, capsys):
     ],
     ids=["empty", "text", "zip", "hdf5"],
 )
-def test_other_files_get_one_line(tmp_path, capsys, data, cause):
+def test_other_files_get_one_line(tmp_path, command, data, cause):
     if b"HDF" in data:
         pytest.importorskip("h5py")
     (tmp_path / "odd").write_bytes(data)
-    assert main(["inspect", str(tmp_path / "odd")]) == 1
-    out, err = capsys.readouterr()
-    assert (out, err.count("\n")) == ("", 1)
+    code, out, err = command("inspect", tmp_path / "odd")
+    assert (code, out, err.count("\n")) == (1, "", 1)
     assert cause in err and str(tmp_path / "odd") in err
 
 
-def test_hdf5_without_h5py_names_the_extra(tmp_path, capsys, monkeypatch):
+def test_hdf5_without_h5py_names_the_extra(tmp_path, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     (tmp_path / "a.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
-    assert main(["inspect", str(tmp_path / "a.h5")]) == 1
-    assert "'hdf5' extra" in capsys.readouterr().err
+    code, _, err = command("inspect", tmp_path / "a.h5")
+    assert code == 1
+    assert "'hdf5' extra" in err
 
 
 def test_pickled_objects_are_listed_unread(tmp_path, inspect):

@@ -7,8 +7,7 @@ from importlib.metadata import version
 
 import pytest
 
-from utilspace.core._cli import bleu
-from utilspace.core._cli.main import main
+from utilspace.core._cli import inspect
 
 COMMAND = [sys.executable, "-m", "utilspace.core"]
 PIPES = {"stderr": subprocess.PIPE, "env": {**os.environ, "PYTHONUNBUFFERED": ""}}
@@ -27,10 +26,11 @@ def test_the_installed_script():
     assert output == f"utilspace {version('utils-core')}\n"
 
 
-@pytest.mark.parametrize("command", [[], ["bleu"], ["doctor"], ["inspect"], ["diff"]])
-def test_help_has_examples(command, capsys):
-    assert main([*command, "--help"]) == 0
-    assert f"examples:\n  {' '.join(['utilspace', *command])}" in capsys.readouterr().out
+@pytest.mark.parametrize("words", [[], ["bleu"], ["doctor"], ["inspect"], ["diff"]])
+def test_help_has_examples(command, words):
+    code, out, _ = command(*words, "--help")
+    assert code == 0
+    assert f"examples:\n  {' '.join(['utilspace', *words])}" in out
 
 
 def test_help_loads_nothing_heavy(run_python):
@@ -44,10 +44,9 @@ def test_help_loads_nothing_heavy(run_python):
 
 
 @pytest.mark.parametrize("argv", [[], ["blue"], ["bleu"], ["bleu", "a", "--lower"], ["diff", "a"]])
-def test_wrong_usage(argv, capsys):
-    assert main(argv) == 2
-    out, err = capsys.readouterr()
-    assert (out, err.count("\n")) == ("", 1)
+def test_wrong_usage(command, argv):
+    code, out, err = command(*argv)
+    assert (code, out, err.count("\n")) == (2, "", 1)
     assert "error:" in err and "--help" in err
 
 
@@ -61,17 +60,16 @@ def test_wrong_usage(argv, capsys):
         (MemoryError(), "MemoryError"),
     ],
 )
-def test_errors_take_one_line(error, message, monkeypatch, capsys):
+def test_errors_take_one_line(error, message, monkeypatch, command):
     def fail(args):
         raise error
 
-    monkeypatch.setattr(bleu, "_run", fail)
-    assert main(["bleu", "a"]) == 1
-    assert capsys.readouterr() == ("", f"utilspace: error: {message}\n")
+    monkeypatch.setattr(inspect, "_run", fail)
+    assert command("inspect", "a") == (1, "", f"utilspace: error: {message}\n")
 
 
-def test_a_subcommand_chooses_its_error_code(tmp_path):
-    assert main(["diff", str(tmp_path / "a"), str(tmp_path / "b")]) == 2
+def test_a_subcommand_chooses_its_error_code(command, tmp_path):
+    assert command("diff", tmp_path / "a", tmp_path / "b").code == 2
 
 
 def test_a_closed_pipe_is_quiet(text):

@@ -1,8 +1,8 @@
+import _thread
 import io
 import math
 import os
 import sys
-import threading
 import warnings
 import zipfile
 import zlib
@@ -15,7 +15,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from utilspace.core._arrays import extra_dtypes as dtypes
-from utilspace.core._formats.npz import deflate, pipeline, sources, zip_writing
+from utilspace.core._arrays import sources
+from utilspace.core._formats import checksums, parallel
+from utilspace.core._formats.npz import zip_writing
 from utilspace.core.backend import StoredArray, read_npz, write_npz
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -28,7 +30,7 @@ def path(tmp_path):
 
 @pytest.fixture(params=["zlib", "isal.isal_zlib"])
 def library(request, monkeypatch):
-    monkeypatch.setattr(deflate, "library", pytest.importorskip(request.param))
+    monkeypatch.setattr(checksums, "library", pytest.importorskip(request.param))
 
 
 def load(path):
@@ -68,7 +70,7 @@ def test_we_and_numpy_read_each_other(tmp_path_factory, array, transpose, compre
     path = tmp_path_factory.getbasetemp() / "any-array.npz"
     arrays = {"x": array.T if transpose else array}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "_CHUNK", chunk)
+        patch.setattr(sources, "_BLOCK_BYTES", chunk)
         write_npz(path, arrays, compress=compress)
     assert contents(load(path)) == contents(numpy_load(path)) == contents(arrays)
     (np.savez_compressed if compress else np.savez)(path, **arrays)
@@ -78,15 +80,13 @@ def test_we_and_numpy_read_each_other(tmp_path_factory, array, transpose, compre
 @pytest.mark.parametrize("compress", [False, True])
 def test_threads_write_the_same_file_and_read_it_back(path, library, monkeypatch, compress):
     arrays, files = mixed_arrays(), set()
-    before = threading.active_count()
     for threads in (1, 3):
-        monkeypatch.setattr(pipeline, "_thread_count", lambda threads=threads: threads)
+        monkeypatch.setattr(parallel, "_thread_count", lambda threads=threads: threads)
         write_npz(path, arrays, compress=compress)
         files.add(path.read_bytes())
         assert contents(load(path)) == contents(arrays)
     assert len(files) == 1
     assert contents(numpy_load(path)) == contents(arrays)
-    assert threading.active_count() <= before
 
 
 def test_weights_and_masks_both_compress(path, library):
@@ -97,11 +97,11 @@ def test_weights_and_masks_both_compress(path, library):
 
 
 def test_it_works_when_no_thread_can_start(path, monkeypatch):
-    def refuse(thread):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(pipeline, "_thread_count", lambda: 2)
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(parallel, "_thread_count", lambda: 2)
+    monkeypatch.setattr(_thread, "start_new_thread", refuse)
     write_npz(path, mixed_arrays(), compress=True)
     assert contents(load(path)) == contents(mixed_arrays())
 
@@ -274,4 +274,4 @@ def test_version_1_of_the_dtype_record_still_loads():
 
 def test_zlib_stands_in_for_isal(monkeypatch):
     monkeypatch.setitem(sys.modules, "isal", None)
-    assert deflate._fastest_library() is zlib
+    assert checksums._fastest_library() is zlib

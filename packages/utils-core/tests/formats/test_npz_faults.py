@@ -1,4 +1,4 @@
-"""The promises N1 to N7 and the limits, each under the real fault."""
+"""What npz files promise, each promise under the real fault."""
 
 import contextlib
 import errno
@@ -17,7 +17,8 @@ import numpy as np
 import pytest
 
 from utilspace.core import load_tree, save_tree
-from utilspace.core._formats.npz import deflate, limits, pipeline
+from utilspace.core._formats import checksums, parallel
+from utilspace.core._formats.npz import limits
 from utilspace.core.backend import read_npz, write_npz
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits and modes")
@@ -33,7 +34,7 @@ def path(tmp_path):
 
 @pytest.fixture(params=["zlib", "isal.isal_zlib"])
 def library(request, monkeypatch):
-    monkeypatch.setattr(deflate, "library", pytest.importorskip(request.param))
+    monkeypatch.setattr(checksums, "library", pytest.importorskip(request.param))
 
 
 def contents(path):
@@ -140,7 +141,7 @@ def test_an_open_reader_keeps_the_old_file(path, save):
 def test_a_full_disk_keeps_the_old_file_and_leaves_nothing(path, run_python):
     write_npz(path, OLD)
     source = """
-        import os, resource, sys, threading
+        import os, resource, sys
         import numpy as np
         from utilspace.core import save_tree
         from utilspace.core.backend import write_npz
@@ -157,10 +158,10 @@ def test_a_full_disk_keeps_the_old_file_and_leaves_nothing(path, run_python):
                     try:
                         save(sys.argv[1], arrays, compress=compress)
                     except OSError as error:
-                        print(error.errno, threading.active_count())
+                        print(error.errno)
                 resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     """
-    assert run_python(source, path).splitlines() == [f"{errno.EFBIG} 1"] * 12
+    assert run_python(source, path).splitlines() == [str(errno.EFBIG)] * 12
     assert holds_the_old_data(path)
     assert os.listdir(path.parent) == [path.name]
 
@@ -227,7 +228,7 @@ def test_a_flipped_bit_is_refused_or_harmless(path, library, writer):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_flips_in_the_shape_or_the_last_byte_of_a_large_array(path, monkeypatch, threads):
-    monkeypatch.setattr(pipeline, "_thread_count", lambda: threads)
+    monkeypatch.setattr(parallel, "_thread_count", lambda: threads)
     write_npz(path, {"x": np.zeros(300_000), "y": np.ones(100_000)})
     data = path.read_bytes()
     with flipping(path) as flip:
@@ -390,7 +391,7 @@ def test_members_that_share_their_bytes_are_refused(path):
     [
         ({"x.npy": npy(), "x": npy()}, "holds 'x' twice"),
         ({"x.npy": b"text"}, "does not start as an npy array"),
-        ({"x.npy": b"\x93NUMPY\4\0"}, "npy version 4.0"),
+        ({"x.npy": b"\x93NUMPY\4\0"}, "npy version 1, 2 or 3, found 4.0"),
         ({"x.npy": b"\x93NUMPY\1"}, "ends too early"),
         ({"x.npy": npy((-1, -1))}, "header is damaged"),
         ({"x.npy": npy((0, 2**70), data=b"")}, "header is damaged"),

@@ -4,7 +4,7 @@ import gc
 import math
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -28,11 +28,13 @@ class Source:
         spec: What the array is like once stored.
         blocks: Starts a pass over the data, in C order. A block may be a view of the live array.
         fortran_blocks: The same in Fortran order, if that is how the array lies in memory.
+        view: Returns the whole array in the stored dtype without a copy, if it is in host memory.
     """
 
     spec: ArraySpec
     blocks: Blocks
     fortran_blocks: Blocks | None = None
+    view: Callable[[], NDArray[Any]] | None = None
 
     def copy_into(self, buffer: NDArray[Any]) -> None:
         """Copy the data, in C order, into a contiguous array of as many bytes."""
@@ -47,7 +49,7 @@ class Source:
         if buffer is None:
             buffer = aligned_bytes(self.spec.nbytes)
         self.copy_into(buffer)
-        return Source(self.spec, partial(split_into_blocks, self.spec.view(buffer)))
+        return _in_host_memory(self.spec, self.spec.view(buffer))
 
 
 def make_source(value: object, label: str) -> Source:
@@ -67,7 +69,7 @@ def make_source(value: object, label: str) -> Source:
 
 def stored_source(stored: StoredArray) -> Source:
     """Take an array that was read from a file, keeping its extra dtype."""
-    return Source(ArraySpec.of(stored), partial(split_into_blocks, stored.data))
+    return _in_host_memory(ArraySpec.of(stored), stored.data)
 
 
 def split_into_blocks(array: Any) -> Iterator[Any]:
@@ -95,11 +97,16 @@ def _from_numpy(value: object) -> Source:
         if array_kind(value):
             found = f"an array of {array.dtype}"
         raise TypeError(f"expected numbers or strings, found {found}, which would need pickling")
-    spec = _spec(array.shape, array.dtype)
-    blocks = partial(split_into_blocks, array)
+    source = _in_host_memory(_spec(array.shape, array.dtype), array)
     if array.flags.fnc:
-        return Source(spec, blocks, fortran_blocks=partial(split_into_blocks, array.T))
-    return Source(spec, blocks)
+        return replace(source, fortran_blocks=partial(split_into_blocks, array.T))
+    return source
+
+
+def _in_host_memory(spec: ArraySpec, array: NDArray[Any]) -> Source:
+    if spec.extra_dtype is not None:
+        array = array.view(spec.dtype)
+    return Source(spec, partial(split_into_blocks, array), view=lambda: array)
 
 
 def _from_torch(tensor: Any) -> Source:
@@ -117,7 +124,11 @@ def _from_torch(tensor: Any) -> Source:
         extra_dtype, stored_as = name, getattr(torch, f"uint{8 * tensor.itemsize}")
     dtype = torch.empty(0, dtype=stored_as, device="cpu").numpy().dtype
     spec = ArraySpec(tuple(tensor.shape), dtype, extra_dtype)
-    return Source(spec, partial(_torch_blocks, tensor.detach(), stored_as))
+    tensor = tensor.detach()
+    blocks = partial(_torch_blocks, tensor, stored_as)
+    if tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg()):
+        return Source(spec, blocks, view=lambda: tensor.view(stored_as).numpy())
+    return Source(spec, blocks)
 
 
 def _torch_blocks(tensor: Any, stored_as: object) -> Iterator[NDArray[Any]]:
@@ -137,14 +148,14 @@ def _from_jax(array: Any) -> Source:
         spec = ArraySpec(array.shape, array.dtype, extra_dtype)
     else:
         spec = _spec(array.shape, array.dtype)
+    device, *others = array.devices()
+    if device.platform == "cpu" and not others and array.itemsize > 1:  # int4 is packed
+        # While a NumPy view exists, JAX does not reuse the buffer of a donated array.
+        return _in_host_memory(spec, np.asarray(array))
     return Source(spec, partial(_jax_blocks, array))
 
 
 def _jax_blocks(array: Any) -> Iterator[NDArray[Any]]:
-    device, *others = array.devices()
-    if device.platform == "cpu" and not others and array.itemsize > 1:  # int4 is packed
-        yield from split_into_blocks(np.asarray(array))  # a view
-        return
     # A JAX array caches its host copy for good, so copy from a throwaway alias of its buffers.
     jax = sys.modules["jax"]
     shards = [jax.device_put(shard.data, shard.data.sharding) for shard in array.addressable_shards]

@@ -26,7 +26,7 @@ def add_parser(subparsers: Any) -> None:
 def _run(args: argparse.Namespace) -> int:
     from dataclasses import replace
 
-    from .._formats.npz.limits import PickledArrayError
+    from .._formats.errors import PickledArrayError
     from .._trees.summaries import LeafSummary, TreeSummary, summarize_leaf
     from .._trees.walk import format_path, leaves_with_paths
     from .array_files import open_tree, read_leaf

@@ -77,16 +77,16 @@ class Reader(ABC):
             for key, _ in sizes:
                 yield key, next(arrays)
 
-    def read_region(
-        self, key: str, region: tuple[slice, ...], into: NDArray[Any] | None = None
-    ) -> StoredArray:
-        """Read a box of an array. A checksum covers a whole array, so all of it is read here."""
+    def read_regions(self, key: str, regions: Iterable[tuple[slice, ...]]) -> list[StoredArray]:
+        """Read boxes of an array. A checksum covers a whole array, so all of it is read here."""
         whole = self.read(key)
-        part = whole.data[(*region, ...)]
-        spec = ArraySpec(part.shape, part.dtype)
-        target = target_array(spec, into)
-        target[...] = part
-        return StoredArray(target, whole.dtype)
+        parts = []
+        for region in regions:
+            part = whole.data[(*region, ...)]
+            copy = ArraySpec(part.shape, part.dtype).allocate()
+            copy[...] = part
+            parts.append(StoredArray(copy, whole.dtype))
+        return parts
 
     def stored_size(self, key: str) -> int:
         """Return about how many bytes an array takes, for planning threads and showing progress."""

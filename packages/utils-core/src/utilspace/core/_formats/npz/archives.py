@@ -17,5 +17,9 @@ class Archive(NpzReader):
         with closing(self.read_many(self.specs)) as arrays:
             return {key: convert(key, stored) for key, stored in arrays}
 
+    def read_one(self, key: str) -> Any:
+        """Read one."""
+        return super().read(key)
+
 
 open_archive = Archive

@@ -36,9 +36,13 @@ def read_directory(file: IO[bytes]) -> list[Member]:
         blocks = (_read_at(file, at, _BLOCK) for at in range(start, start + size, _BLOCK))
         entries = sum(block.count(layout.CENTRAL_MAGIC) for block in blocks)
         check_limit("the number of members", entries, limits.MAX_MEMBERS, DamagedFileError)
-    listed = parse_or_refuse(lambda: zipfile.ZipFile(file).infolist(), "the directory is damaged ({})")
+    listed = parse_or_refuse(
+        lambda: zipfile.ZipFile(file).infolist(), "the directory is damaged ({})"
+    )
     if len(listed) != count:
-        raise DamagedFileError(f"expected {count:,} members in the directory, found {len(listed):,}")
+        raise DamagedFileError(
+            f"expected {count:,} members in the directory, found {len(listed):,}"
+        )
     members = [_locate(file, entry, start) for entry in listed]
     for first, second in pairwise(sorted(members, key=lambda member: member.start)):
         if first.end > second.start:
@@ -66,7 +70,9 @@ def _read_end_records(file: IO[bytes]) -> tuple[int, int, int]:
             end -= zip64_length
     # `zipfile` would shift all offsets, and so take an archive inside a cut-off one for the whole.
     if start + size != end:
-        raise DamagedFileError("it is cut short or damaged: the directory is not where it should be")
+        raise DamagedFileError(
+            "it is cut short or damaged: the directory is not where it should be"
+        )
     return count, size, start
 
 
