@@ -17,8 +17,9 @@ from ._arrays.conversion import array_kind as array_kind, as_numpy as as_numpy
 
 # Files of arrays
 from ._arrays.extra_dtypes import StoredArray as StoredArray
-from ._formats.npz.archives import read_npz as read_npz, write_npz as write_npz
 from ._checkpoints.tree_files import read_tree as read_tree
+from ._formats.npz.reading import read_npz as read_npz
+from ._formats.npz.writing import write_npz as write_npz
 
 # Ranks
 from ._ranks.lookup import get_rank as get_rank, get_world_size as get_world_size
