@@ -2,14 +2,20 @@
 
 import functools
 import os
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import jax
 import numpy as np
 
 from utilspace.core.backend import StoredArray, read_tree
 
+T = TypeVar("T")
 
+
+@overload
+def load_tree(path: str | os.PathLike[str], *, like: None = None) -> Any: ...
+@overload
+def load_tree(path: str | os.PathLike[str], *, like: T) -> T: ...
 def load_tree(path: str | os.PathLike[str], *, like: Any = None) -> Any:
     """Load a file from any backend's `save_tree`, with its arrays as JAX arrays.
 
@@ -70,7 +76,9 @@ def _place(array: Any, like: Any) -> Any:
         return jax.device_put(array)
     if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
         # `jax.eval_shape` names axes but no devices; those come from the current mesh.
-        return jax.device_put(array, sharding.spec if sharding.mesh.axis_names else None)
+        if not sharding.mesh.axis_names:
+            return jax.device_put(array)
+        return jax.device_put(array, sharding.spec)
     if not getattr(like, "committed", True) and len(sharding.device_set) == 1:
         # Committing it would forbid its use with arrays on other devices, which `like` allows.
         with jax.default_device(*sharding.device_set):

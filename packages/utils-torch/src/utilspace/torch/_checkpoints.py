@@ -1,13 +1,19 @@
 """Loading checkpoints as tensors."""
 
 import os
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import torch
 
 from utilspace.core.backend import StoredArray, read_tree
 
+T = TypeVar("T")
 
+
+@overload
+def load_tree(path: str | os.PathLike[str], *, like: None = None) -> Any: ...
+@overload
+def load_tree(path: str | os.PathLike[str], *, like: T) -> T: ...
 def load_tree(path: str | os.PathLike[str], *, like: Any = None) -> Any:
     """Load a file from any backend's `save_tree`, with its arrays as tensors.
 

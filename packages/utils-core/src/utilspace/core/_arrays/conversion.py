@@ -1,10 +1,13 @@
-"""Arrays of any backend as NumPy arrays. No framework is imported: its arrays prove it loaded."""
+"""Arrays of any backend as NumPy arrays. Frameworks are looked up, never imported."""
 
 import sys
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""An array of NumPy, torch, JAX or a syna-style library."""
 
 # torch's names for the floats that NumPy has; bfloat16 and float8 are not among them.
 _NUMPY_FLOATS = ("float16", "float32", "float64")
@@ -28,11 +31,13 @@ def array_kind(x: object) -> Literal["numpy", "torch", "jax", "syna"] | None:
     if isinstance(x, getattr(sys.modules.get("jax"), "Array", ())):
         return "jax"
     if hasattr(x, "backward") and hasattr(x, "grad"):
-        return "syna" if isinstance(getattr(x, "data", None), np.ndarray | np.generic) else None
+        data = getattr(x, "data", None)
+        if isinstance(data, np.ndarray | np.generic):
+            return "syna"
     return None
 
 
-def as_numpy(x: Any) -> NDArray[Any]:
+def as_numpy(x: Array) -> NDArray[Any]:
     """Convert one array of any backend, or anything `numpy.asarray` takes, as `to_numpy` does.
 
     Examples:
@@ -44,18 +49,22 @@ def as_numpy(x: Any) -> NDArray[Any]:
         return _from_torch(x)
     if kind == "syna":
         return np.asarray(x.data)
-    return np.asarray(sys.modules["jax"].random.key_data(x) if is_prng_key(x) else x)
+    if is_prng_key(x):
+        return np.asarray(sys.modules["jax"].random.key_data(x))
+    return np.asarray(x)
 
 
-def dtype_name(x: Any) -> str:
+def dtype_name(x: Array) -> str:
     """Name an array's dtype as its own backend has it, in NumPy's spelling: "bfloat16"."""
-    dtype = x.data.dtype if array_kind(x) == "syna" else x.dtype
+    if array_kind(x) == "syna":
+        x = x.data
+    dtype = x.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "biufc":
         return dtype.name  # the same in either byte order
     return str(dtype).removeprefix("torch.")
 
 
-def is_prng_key(x: Any) -> bool:
+def is_prng_key(x: Array) -> bool:
     """Tell whether something is an array of JAX's typed PRNG keys."""
     if array_kind(x) != "jax":
         return False
@@ -63,7 +72,7 @@ def is_prng_key(x: Any) -> bool:
     return bool(dtypes.issubdtype(x.dtype, dtypes.prng_key))
 
 
-def _from_torch(tensor: Any) -> NDArray[Any]:
+def _from_torch(tensor: Array) -> NDArray[Any]:
     torch = sys.modules["torch"]
     if tensor.is_meta:
         raise ValueError("expected a tensor with values, found one on the meta device")
@@ -76,7 +85,8 @@ def _from_torch(tensor: Any) -> NDArray[Any]:
     elif name == "complex32":
         tensor = tensor.to(torch.complex64)
     elif tensor.is_floating_point() and name not in _NUMPY_FLOATS:
-        if (dtype := ml_dtype(name)) is not None:
+        dtype = ml_dtype(name)
+        if dtype is not None:
             bits = tensor.resolve_neg().view({1: torch.uint8, 2: torch.int16}[tensor.itemsize])
             return np.asarray(bits.numpy().view(dtype))
         tensor = tensor.float()
@@ -100,5 +110,9 @@ def is_ml_dtype(dtype: np.dtype[Any]) -> bool:
 def as_numbers(array: NDArray[Any]) -> NDArray[Any] | None:
     """Return an array in a dtype that NumPy computes with, or None if it holds no numbers."""
     if is_ml_dtype(array.dtype):
-        return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
-    return array if array.dtype.kind in "biufc" else None
+        if "int" in array.dtype.name:
+            return array.astype(np.int8)
+        return array.astype(np.float32)
+    if array.dtype.kind in "biufc":
+        return array
+    return None

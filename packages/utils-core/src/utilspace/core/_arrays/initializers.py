@@ -30,8 +30,13 @@ def random_orthogonal(
     if len(shape) < 2:
         raise ValueError(f"expected a shape of at least two axes, found {tuple(shape)}")
     size = prod(shape[:-1]), shape[-1]
-    # Seeded weights must stay reproducible: the legacy generator and the SVD are the contract.
-    generator = np.random if seed is None else np.random.RandomState(seed)
-    left, _, right = np.linalg.svd(generator.standard_normal(size), full_matrices=False)
-    factor: NDArray[np.float64] = left if left.shape == size else right
+    # Another generator or decomposition would change the weights that a seed gives.
+    if seed is None:
+        normal = np.random.standard_normal(size)
+    else:
+        normal = np.random.RandomState(seed).standard_normal(size)
+    left, _, right = np.linalg.svd(normal, full_matrices=False)
+    factor: NDArray[np.float64] = right
+    if left.shape == size:
+        factor = left
     return gain * factor.reshape(shape)

@@ -4,10 +4,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .conversion import as_numpy
+from .conversion import Array, as_numpy
 
 
-def pp(name: str, x: Any) -> None:
+def pp(name: str, x: Array) -> None:
     """Print a name and a shape, then an array of any backend the way NumPy prints it.
 
     Takes lists and numbers too, and follows NumPy's current print options.
@@ -32,5 +32,8 @@ def pp_numpy(name: str, arr: NDArray[Any]) -> None:
         b (3)
         [0 1 2]
     """
-    shape = f"({'x'.join(map(str, arr.shape))})" if arr.ndim <= 2 else arr.shape
+    if arr.ndim <= 2:
+        shape = f"({'x'.join(map(str, arr.shape))})"
+    else:
+        shape = str(arr.shape)
     print(f"{name} {shape}\n{arr!s}")

@@ -22,5 +22,13 @@ def prod(ls: Iterable[Any]) -> Any:
     """
     if isinstance(ls, np.ndarray) and ls.ndim > 1 and ls.dtype.kind in "iu":
         ls = ls.astype(f"{ls.dtype.kind}8")
-    factors = [int(x) if isinstance(x, np.integer) else x for x in ls]
-    return functools.reduce(operator.mul, factors) if factors else 1
+    factors = [_unbounded(x) for x in ls]
+    if not factors:
+        return 1
+    return functools.reduce(operator.mul, factors)
+
+
+def _unbounded(factor: object) -> object:
+    if isinstance(factor, np.integer):
+        return int(factor)
+    return factor

@@ -14,4 +14,6 @@ def ensure_multiple_of(x: int, of: int) -> int:
     if of == 0:
         raise ZeroDivisionError(f"cannot round {x} to a multiple of 0")
     quotient, remainder = divmod(x, of)
-    return (int(quotient) + bool(remainder)) * of
+    if remainder:
+        return (int(quotient) + 1) * of
+    return int(quotient) * of

@@ -27,7 +27,8 @@ def softmax(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> NDArray[
         [[0.5, 0.5], [1.0, 0.0]]
     """
     array = np.asanyarray(x)
-    if (scores := as_numbers(array)) is None:
+    scores = as_numbers(array)
+    if scores is None:
         raise TypeError(f"expected numbers, found an array of {array.dtype}")
     if scores.dtype.kind in "biu":
         array = scores = scores.astype(np.float64)
@@ -36,7 +37,10 @@ def softmax(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> NDArray[
     with np.errstate(all="ignore"):
         large = scores.size >= _SMALL and type(scores) is np.ndarray and scores.dtype.char in "fd"
         if large and axis in (None, -1, scores.ndim - 1):
-            rows = scores.reshape(-1, scores.size if axis is None else scores.shape[-1])
+            if axis is None:
+                rows = scores.reshape(1, -1)
+            else:
+                rows = scores.reshape(-1, scores.shape[-1])
             result = _softmax_of_rows(rows).reshape(scores.shape)
         else:
             result = _shifted_softmax(scores, axis)
@@ -58,7 +62,10 @@ def _softmax_of_rows(rows: NDArray[Any]) -> NDArray[Any]:
     for start in range(0, count, step):
         block = rows[start : start + step]
         weights = np.exp(block, out=result[start : start + step])
-        sums = weights @ np.ones(width, rows.dtype) if width <= _NARROW else weights.sum(axis=1)
+        if width <= _NARROW:
+            sums = weights @ np.ones(width, rows.dtype)
+        else:
+            sums = weights.sum(axis=1)
         # The shift cancels, so it matters only for overflow and underflow. A weight that
         # underflowed is harmless if dividing by the sum makes it no larger.
         if sums.max() < np.inf and (sums.min() >= 1 or weights.min() >= tiny):

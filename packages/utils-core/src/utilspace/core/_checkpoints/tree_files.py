@@ -1,25 +1,21 @@
-"""Checkpoints: a whole tree in one npz file."""
+"""Checkpoints: a whole tree in one file."""
 
-import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
 
+from .._arrays.conversion import Array
 from .._arrays.extra_dtypes import StoredArray
 from .._files.paths import StrPath
-from .._formats.npz.archives import Archive, open_archive, write_sources
-from .._formats.npz.record import RECORD_NAME, Record
-from .._formats.npz.sources import Source, make_source
-from .._trees.walk import KeyPath, format_path, map_leaves
-from .matching import pair_up, rebuild_like, shape_fault, structure_fault
-from .outline import make_outline, read_outline
+from .._formats.opening import open_reader
+from .._formats.writer import key_namer, write_file
+from .._trees.aliases import Tree
+from .loading import load_from
+from .plan import plan_save
 
-_FAULTS_SHOWN = 10
-_MAX_KEY_LENGTH = 200
-# What would leave the folder when the file is unzipped, or confuse `numpy.load`.
-_AWKWARD = re.compile(rf"^/|\.\.|\\|\.npy$|^{RECORD_NAME}|[\0\ud800-\udfff]")
+T = TypeVar("T")
 
 
-def save_tree(path: StrPath, tree: Any, *, compress: bool = False) -> None:
+def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
     """Save a tree of arrays and plain values to one file, whole or not at all.
 
     The file is an npz archive with checksums and no pickle. `numpy.load` can open it, and the
@@ -28,7 +24,7 @@ def save_tree(path: StrPath, tree: Any, *, compress: bool = False) -> None:
 
     Args:
         path: The file, used as given.
-        tree: Any nesting that `tree_map` enters. Leaves are NumPy, torch or JAX arrays on any
+        tree: Tree nesting that `tree_map` enters. Leaves are NumPy, torch or JAX arrays on any
             device, NumPy scalars, Python numbers, strings, bytes or None.
         compress: Whether to deflate the arrays. Weights shrink by less than a tenth; masks and
             token ids by much more.
@@ -47,20 +43,15 @@ def save_tree(path: StrPath, tree: Any, *, compress: bool = False) -> None:
         ...     file["layers/0/w"]
         array([1., 1.])
     """
-    sources: dict[str, Source] = {}
-
-    def store(keys: KeyPath, array: Any) -> str:
-        # The outline says what goes where; the key is only for people who open the archive.
-        key = _AWKWARD.sub("_", "/".join(map(str, keys))[-_MAX_KEY_LENGTH:]) or "_"
-        while key in sources:
-            key += f"~{len(sources)}"
-        sources[key] = make_source(array, format_path(keys))
-        return key
-
-    write_sources(path, sources, Record(tree=[make_outline(tree, store)]), compress)
+    plan = plan_save(tree, key_namer(path))
+    write_file(path, plan.sources(), plan.outline, compress=compress)
 
 
-def load_tree(path: StrPath, *, like: Any = None) -> Any:
+@overload
+def load_tree(path: StrPath, *, like: None = None) -> Any: ...
+@overload
+def load_tree(path: StrPath, *, like: T) -> T: ...
+def load_tree(path: StrPath, *, like: Tree = None) -> Tree:
     """Load a file from any backend's `save_tree`, with its arrays as writable NumPy arrays.
 
     Plain values, lists, tuples, dicts, OrderedDicts and Counters keep their type. Other mappings,
@@ -91,8 +82,8 @@ def load_tree(path: StrPath, *, like: Any = None) -> Any:
 
 
 def read_tree(
-    path: StrPath, convert: Callable[[StoredArray, Any], Any], *, like: Any = None
-) -> Any:
+    path: StrPath, convert: Callable[[StoredArray, Any], Array], *, like: Tree = None
+) -> Tree:
     """Do what `load_tree` does, with a backend's own way of making arrays.
 
     Args:
@@ -107,71 +98,5 @@ def read_tree(
         >>> read_tree("state.npz", lambda stored, like: stored.data.tolist())
         {'w': [1.0, 1.0], 'step': 7}
     """
-    with open_archive(path) as archive:
-        skeleton, slots = read_skeleton(archive)
-        partners = {} if like is None else _find_partners(archive.name, skeleton, like)
-
-        def finish(key: str, stored: StoredArray) -> Any:
-            slot = slots[key]
-            keys, partner = partners.get(slot, ((), None))
-            if slot in partners and (fault := shape_fault(keys, stored, partner)):
-                raise _misfit(archive.name, [fault])
-            return convert(stored, partner) if slot.kind == "array" else slot.plain_value(stored)
-
-        values = archive.read(finish)
-
-    def fill(leaf: Any) -> Any:
-        return values.pop(leaf.key) if isinstance(leaf, Slot) else leaf
-
-    return map_leaves(fill, skeleton) if like is None else rebuild_like(like, skeleton, fill)
-
-
-class Slot:
-    """The place of an archive's member in a tree; `kind` is "array", "scalar" or "blob"."""
-
-    def __init__(self, kind: str, key: str) -> None:
-        self.kind = kind
-        self.key = key
-
-    def plain_value(self, stored: StoredArray) -> Any:
-        """Return the NumPy scalar or the bytes that the member was made from."""
-        return stored.to_numpy()[()] if self.kind == "scalar" else stored.data.tobytes()
-
-
-def read_skeleton(archive: Archive) -> tuple[Any, dict[str, Slot]]:
-    """Return an archive's tree with a slot in place of each member, and the slots by key."""
-    slots: dict[str, Slot] = {}
-
-    def fetch(kind: str, key: str) -> Slot:
-        if key not in archive.members or key in slots:
-            raise ValueError(f"its tree needs one more member named {key!r}")
-        slots[key] = Slot(kind, key)
-        return slots[key]
-
-    if not archive.record.tree:
-        return {key: fetch("array", key) for key in archive.members}, slots
-    with archive.refusing():
-        skeleton = read_outline(archive.record.tree[0], fetch)
-        if unused := [key for key in archive.members if key not in slots]:
-            raise ValueError(f"its member {unused[0]!r} has no place in its tree")
-    return skeleton, slots
-
-
-def _find_partners(name: str, skeleton: Any, like: Any) -> dict[Slot, tuple[KeyPath, Any]]:
-    """Return each array's path and its leaf in `like`, once the two structures agree."""
-    partners, faults = {}, []
-    for keys, stored, partner in pair_up(skeleton, like):
-        if isinstance(stored, Slot) and stored.kind == "blob":
-            stored = b""
-        elif isinstance(stored, Slot):
-            partners[stored] = keys, partner
-        if fault := structure_fault(keys, stored, partner, is_array=isinstance(stored, Slot)):
-            faults.append(fault)
-    if faults:
-        raise _misfit(name, faults)
-    return partners
-
-
-def _misfit(name: str, faults: Sequence[str]) -> ValueError:
-    more = [f"and {len(faults) - _FAULTS_SHOWN:,} more"] if len(faults) > _FAULTS_SHOWN else []
-    return ValueError(f"{name} does not fit: " + "; ".join([*faults[:_FAULTS_SHOWN], *more]))
+    with open_reader(path) as reader:
+        return load_from(reader, convert, like=like)

@@ -44,8 +44,10 @@ def split_branch(node: object) -> Branch | None:
     kind = type(node)
     if isinstance(node, tuple) and hasattr(kind, "_fields") and hasattr(kind, "_make"):
         return Branch(node._fields, node, partial(_new_tuple, node))  # type: ignore[attr-defined]
-    if kind not in _STANDARD and (registered := _split_registered(node)):
-        return registered
+    if kind not in _STANDARD:
+        registered = _split_registered(node)
+        if registered is not None:
+            return registered
     if isinstance(node, Mapping):
         keys = list(node)
         return Branch(keys, list(node.values()), partial(_new_mapping, node, keys))
@@ -80,7 +82,10 @@ def _plain_key(entry: Any) -> Any:
     """Unwrap JAX's GetAttrKey, DictKey, SequenceKey and FlattenedIndexKey."""
     if isinstance(entry, str | int):
         return entry
-    return next((getattr(entry, a) for a in ("name", "key", "idx") if hasattr(entry, a)), entry)
+    for attribute in "name", "key", "idx":
+        if hasattr(entry, attribute):
+            return getattr(entry, attribute)
+    return entry
 
 
 def _new_mapping(old: Any, keys: Iterable[Hashable], values: list[Any]) -> Any:
@@ -89,11 +94,11 @@ def _new_mapping(old: Any, keys: Iterable[Hashable], values: list[Any]) -> Any:
         return type(old)(dict(items))
     if isinstance(old, dict | UserDict):
         new: Any = copy.copy(old)
-        if getattr(old, "__dict__", None) is old:  # the attribute-dict idiom
+        if getattr(old, "__dict__", None) is old:  # a dict whose entries are also its attributes
             vars(new).clear()
             object.__setattr__(new, "__dict__", new)
     else:
-        # A shallow copy would share the inner store with the original. The entries are spared.
+        # A shallow copy would share its storage. The memo keeps the entries from being copied.
         new = copy.deepcopy(old, {id(part): part for entry in old.items() for part in entry})
     try:
         for key, value in items:
@@ -125,9 +130,10 @@ def _new_list(old: Any, items: list[Any]) -> Any:
 def _new_dataclass(old: Any, names: Iterable[str], values: list[Any]) -> Any:
     # `replace` refuses init=False fields and reruns __post_init__; `copy` trips over unset ones.
     new = old.__new__(type(old))
-    state: Any = object.__getstate__(old)  # the __dict__, or a pair of that and the slots
-    parts = state if isinstance(state, tuple) else (state,)
-    for part in (*parts, dict(zip(names, values, strict=True))):
-        for name, value in (part or {}).items():
-            object.__setattr__(new, name, value)
+    attributes: Any = object.__getstate__(old) or {}
+    if isinstance(attributes, tuple):
+        instance_dict, slots = attributes
+        attributes = (instance_dict or {}) | slots
+    for name, value in (attributes | dict(zip(names, values, strict=True))).items():
+        object.__setattr__(new, name, value)
     return new

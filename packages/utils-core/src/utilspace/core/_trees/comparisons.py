@@ -5,6 +5,7 @@ from dataclasses import replace
 from .aliases import Tree
 from .differences import Tolerance, compare_leaves
 from .pairs import ABSENT, pair_up
+from .summaries import counted
 from .walk import format_path
 
 
@@ -49,7 +50,7 @@ def assert_trees_close(
         actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, check_dtypes=check_dtypes
     )
     if lines:
-        places = "1 place" if len(lines) == 1 else f"{len(lines)} places"
+        places = counted(len(lines), "place", "places")
         heading = f"the trees differ in {places} (rtol={rtol:g}, atol={atol:g}):"
         raise AssertionError("\n  ".join([heading, *lines]))
 

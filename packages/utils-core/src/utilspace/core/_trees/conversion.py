@@ -1,12 +1,11 @@
 """Whole trees as NumPy arrays."""
 
-from typing import Any
-
 from .._arrays.conversion import array_kind, as_numpy
+from .aliases import Tree
 from .walk import map_leaves
 
 
-def to_numpy(tree: Any, /) -> Any:
+def to_numpy(tree: Tree, /) -> Tree:
     """Turn every array in a tree into a NumPy array, and leave the other leaves as they are.
 
     Takes NumPy, torch and JAX arrays and syna-style tensors, on any device, with or without
@@ -19,4 +18,10 @@ def to_numpy(tree: Any, /) -> Any:
         >>> to_numpy({"w": np.arange(3), "name": "model"})
         {'w': array([0, 1, 2]), 'name': 'model'}
     """
-    return map_leaves(lambda x: x if array_kind(x) in (None, "numpy") else as_numpy(x), tree)
+    return map_leaves(_leaf_to_numpy, tree)
+
+
+def _leaf_to_numpy(leaf: object) -> object:
+    if array_kind(leaf) in (None, "numpy"):
+        return leaf
+    return as_numpy(leaf)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._arrays.conversion import array_kind, as_numbers, as_numpy, dtype_name, is_prng_key
 from .._text.tables import format_table
 from .._text.units import human_bytes_size
+from .aliases import Tree
 from .walk import format_path, leaves_with_paths
 
 _BLOCK = 1 << 20  # elements looked at in one go, which bounds the temporaries
@@ -50,7 +51,9 @@ class LeafSummary:
     @property
     def size(self) -> int:
         """The number of elements; 0 if the leaf is no array."""
-        return 0 if self.shape is None else math.prod(self.shape)
+        if self.shape is None:
+            return 0
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,16 +92,16 @@ class TreeSummary:
     def __repr__(self) -> str:
         rows = [("path", "shape", "dtype", "device", "bytes", "range", "non-finite")]
         rows += map(_cells, self)
-        lines = [format_table(rows)]
-        lines.append(
-            f"total: {len(self):,} {'leaf' if len(self) == 1 else 'leaves'}, "
-            f"{self.size:,} {'element' if self.size == 1 else 'elements'}, "
-            f"{human_bytes_size(self.nbytes)}, {self.nonfinite:,} non-finite"
-        )
-        return "\n".join(lines)
+        totals = [
+            counted(len(self), "leaf", "leaves"),
+            counted(self.size, "element", "elements"),
+            human_bytes_size(self.nbytes),
+            f"{self.nonfinite:,} non-finite",
+        ]
+        return f"{format_table(rows)}\ntotal: {', '.join(totals)}"
 
 
-def tree_summary(tree: Any, /) -> TreeSummary:
+def tree_summary(tree: Tree, /) -> TreeSummary:
     """Tabulate what each leaf of a tree is, where it lives, and which values it holds.
 
     Takes arrays of any backend. Those on an accelerator are copied to the host one at a time.
@@ -135,11 +138,19 @@ def summarize_leaf(path: str, leaf: Any) -> LeafSummary:
     if kind == "torch":
         device, nbytes = str(leaf.device), leaf.numel() * leaf.element_size()
     else:
-        device = "cpu" if kind == "numpy" else _jax_devices(leaf)
-        nbytes = leaf.size * leaf.dtype.itemsize
+        device, nbytes = "cpu", leaf.size * leaf.dtype.itemsize
+    if kind == "jax":
+        device = _jax_devices(leaf)
     if device == "meta" or is_prng_key(leaf):
         return LeafSummary(path, shape, dtype, device, nbytes)
     return LeafSummary(path, shape, dtype, device, nbytes, *_extent(as_numpy(leaf)))
+
+
+def counted(number: int, singular: str, plural: str) -> str:
+    """Return a number with its noun: "1 leaf", "2,000 leaves"."""
+    if number == 1:
+        return f"1 {singular}"
+    return f"{number:,} {plural}"
 
 
 def short_repr(value: object) -> str:
@@ -176,7 +187,11 @@ def _cells(leaf: LeafSummary) -> tuple[str, str, str, str, str, str, str]:
     count = f"{leaf.nonfinite:,}"
     if leaf.shape is None:
         return leaf.path, "-", leaf.dtype, "-", "-", leaf.value or "-", count
-    ends = [str(x) if isinstance(x, int | None) else f"{x:.4g}" for x in (leaf.min, leaf.max)]
-    extent = "-" if leaf.min is None else " .. ".join(ends)
+    if leaf.min is None:
+        extent = "-"
+    elif isinstance(leaf.min, int):
+        extent = f"{leaf.min} .. {leaf.max}"
+    else:
+        extent = f"{leaf.min:.4g} .. {leaf.max:.4g}"
     size = human_bytes_size(leaf.nbytes)
     return leaf.path, str(leaf.shape), leaf.dtype, leaf.device or "-", size, extent, count
