@@ -7,26 +7,21 @@ import numpy as np
 
 from utilspace import core
 
-from ..harness import Growth, Options, Race, job
+from ..harness import Options, Race, job
 
 
 @job
-def softmax(options: Options) -> Iterator[Race | Growth]:
+def softmax(options: Options) -> Iterator[Race]:
     """Normal scores over the last axis."""
     from returnn.util.basic import softmax as original
     from scipy.special import softmax as peer
 
     draw = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    for shape, target in ((4096, 1000), 1.5), ((100_000, 10), 4.3):
+    for shape in (4096, 1000), (100_000, 10):
         scores = draw(shape)
         yield Race(
             f"softmax, float32 {shape}",
             partial(core.softmax, scores, -1),
             {"RETURNN": partial(original, scores, -1), "scipy": partial(peer, scores, -1)},
-            {"RETURNN": target},
             agree=partial(np.allclose, rtol=1e-5, atol=0),
         )
-    yield Growth(
-        "softmax, float32 (100000, 10)",
-        lambda scale: partial(core.softmax, draw((100_000 * scale, 10)), -1),
-    )

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utilspace.core import load_tree, save_tree
-from utilspace.core._formats.npz import pipeline
+from utilspace.core._formats import parallel
 
 Layer = collections.namedtuple("Layer", "w b")
 
@@ -197,7 +197,7 @@ def test_a_cycle_is_refused(path):
 
 @pytest.mark.parametrize("compress", [False, True])
 def test_saving_copies_less_than_a_leaf_and_loading_makes_one_tree(path, monkeypatch, compress):
-    monkeypatch.setattr(pipeline, "_thread_count", lambda: 2)
+    monkeypatch.setattr(parallel, "_thread_count", lambda: 2)
     leaf = np.zeros((2000, 2000))[:, ::2]
     tracemalloc.start()
     try:
