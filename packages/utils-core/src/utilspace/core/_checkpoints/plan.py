@@ -50,7 +50,9 @@ def plan_save(tree: Tree, name_key: Callable[[KeyPath], str]) -> Plan:
     return Plan(make_outline(tree, store), arrays, paths)
 
 
-def snapshot(sources: Mapping[str, Source], buffer: NDArray[Any] | None = None) -> dict[str, Source]:
+def snapshot(
+    sources: Mapping[str, Source], buffer: NDArray[Any] | None = None
+) -> dict[str, Source]:
     """Copy the data, so that the tree may change while the returned sources are written.
 
     Args:
