@@ -41,8 +41,11 @@ _BITS = dict.fromkeys(_FLOATS | _INTEGERS, "<u1") | {"bfloat16": "<u2", "complex
 
 def bits_dtype(name: str) -> np.dtype[Any] | None:
     """Return the dtype that an extra dtype is stored as; None for any other name."""
-    code = "<u4" if name.startswith(KEY_PREFIX) else _BITS.get(name)
-    return None if code is None else np.dtype(code)
+    if name.startswith(KEY_PREFIX):
+        return np.dtype("<u4")
+    if name in _BITS:
+        return np.dtype(_BITS[name])
+    return None
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,10 @@ class StoredArray:
         """
         if self.dtype is None or self.dtype.startswith(KEY_PREFIX):
             return self.data
-        if not widen and (dtype := ml_dtype(self.dtype)):
-            return np.asarray(self.data.view(dtype))
+        if not widen:
+            dtype = ml_dtype(self.dtype)
+            if dtype is not None:
+                return np.asarray(self.data.view(dtype))
         bits = self.data.reshape(-1)
         values: NDArray[Any]
         if self.dtype == "bfloat16":
@@ -97,7 +102,9 @@ def _value_of_each_byte(name: str) -> NDArray[Any]:
     rest, mantissa = np.divmod(byte, 1 << mantissa_bits)
     negative, exponent = np.divmod(rest, 1 << exponent_bits)
     subnormal = (exponent == 0) & (mantissa_bits > 0)
-    values = np.ldexp(~subnormal + mantissa / (1 << mantissa_bits), exponent + subnormal - bias)
+    # A subnormal has no implicit leading one, and the exponent of the smallest normal number.
+    significand = np.where(subnormal, 0, 1) + mantissa / (1 << mantissa_bits)
+    values = np.ldexp(significand, np.where(subnormal, 1, exponent) - bias)
     if nans is None:
         top = exponent == (1 << exponent_bits) - 1
         values[top] = np.where(mantissa[top], np.nan, np.inf)

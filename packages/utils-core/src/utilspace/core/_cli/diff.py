@@ -35,34 +35,31 @@ def tolerance(text: str) -> float:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from .._checkpoints.matching import ABSENT, pair_up
+    from dataclasses import replace
+
+    from .._trees.differences import Tolerance, compare_leaves
+    from .._trees.pairs import ABSENT, pair_leaves
     from .._trees.walk import format_path
-    from .array_files import open_tree
+    from .array_files import is_array, open_tree, read_leaf
+
+    allowed = Tolerance(args.rtol, args.atol)
+
+    def compare(a: Any, b: Any) -> str:
+        if a is ABSENT:
+            return f"only in {args.second}"
+        if b is ABSENT:
+            return f"only in {args.first}"
+        difference = compare_leaves(read_leaf(a), read_leaf(b), allowed)
+        # The dtypes in the files count, whatever NumPy had to make of them.
+        if is_array(a) and is_array(b) and a.spec.dtype_name != b.spec.dtype_name:
+            difference = replace(difference, dtypes=(a.spec.dtype_name, b.spec.dtype_name))
+        return str(difference)
 
     code = 0
     with open_tree(args.first) as first, open_tree(args.second) as second:
-        for keys, a, b in pair_up(first, second):
-            if a is ABSENT or b is ABSENT:
-                difference = f"only in {args.second if a is ABSENT else args.first}"
-            else:
-                difference = _compare(a, b, args.rtol, args.atol)
-            if difference:
-                print(f"{format_path(keys)}: {difference}")
+        for keys, a, b in pair_leaves(first, second):
+            text = compare(a, b)
+            if text:
+                print(f"{format_path(keys)}: {text}")
                 code = 1
     return code
-
-
-def _compare(first: Any, second: Any, rtol: float, atol: float) -> str:
-    from .._arrays.conversion import array_kind, dtype_name
-    from .._trees.comparisons import tree_differences
-    from .array_files import read_leaf
-
-    (a, stored_a), (b, stored_b) = read_leaf(first), read_leaf(second)
-    parts = []
-    both_arrays = bool(array_kind(a) and array_kind(b))
-    if both_arrays:  # the files' dtypes count, whatever NumPy had to make of them
-        names = [s.dtype if s else dtype_name(x) for x, s in ((a, stored_a), (b, stored_b))]
-        if names[0] != names[1]:
-            parts.append(f"dtype {names[0]} vs {names[1]}")
-    lines = tree_differences(a, b, rtol=rtol, atol=atol, check_dtypes=not both_arrays)
-    return "; ".join(parts + [line.partition(": ")[2] for line in lines])

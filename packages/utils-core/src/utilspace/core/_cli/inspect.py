@@ -29,16 +29,16 @@ def _run(args: argparse.Namespace) -> int:
     from .._formats.errors import PickledArrayError
     from .._trees.summaries import LeafSummary, TreeSummary, summarize_leaf
     from .._trees.walk import format_path, leaves_with_paths
-    from .array_files import open_tree, read_leaf
+    from .array_files import is_array, open_tree, read_leaf
 
     def summarize(path: str, leaf: Any) -> LeafSummary:
         try:
-            value, stored = read_leaf(leaf)
+            value = read_leaf(leaf)
         except PickledArrayError:
             return LeafSummary(path, None, "object", value="pickled, not read")
         summary = summarize_leaf(path, value)
-        if stored and stored.dtype:  # as it is in the file, whatever NumPy had to make of it
-            return replace(summary, dtype=stored.dtype, nbytes=stored.data.nbytes)
+        if is_array(leaf):  # as it is in the file, whatever NumPy had to make of it
+            return replace(summary, dtype=leaf.spec.dtype_name, nbytes=leaf.spec.nbytes)
         return summary
 
     with open_tree(args.file) as tree:

@@ -93,7 +93,9 @@ def _drop_unwritable_output() -> None:
 
 def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        text = error.strerror
+        if error.filename:
+            text = f"{error.filename}: {text}"
     else:
         text = str(error) or type(error).__name__
     return " ".join(line.strip() for line in text.splitlines())

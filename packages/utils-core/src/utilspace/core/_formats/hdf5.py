@@ -90,24 +90,30 @@ def hdf5_strings(handle: Any, name: str, data: Iterable[str | bytes]) -> None:
     if isinstance(handle.get(name), h5py.Group):
         raise ValueError(f"{name!r} is a group, and only a dataset is replaced")
     is_text_array = isinstance(data, np.ndarray) and data.dtype.kind in "UO"
-    encoded = [s.encode() if isinstance(s, str) else bytes(s) for s in strings]
+    encoded = [_encode(string) for string in strings]
     if is_text_array or any(isinstance(s, str) and not s.isascii() for s in strings):
         dtype = h5py.string_dtype("utf-8")
     else:
         dtype = f"S{max(map(len, encoded), default=0) or 1}"  # HDF5 has no strings of width 0
-    dataset = handle.create_dataset(None, data=np.array(encoded, dtype))  # as yet without a name
+    dataset = handle.create_dataset(None, data=np.array(encoded, dtype))  # anonymous until linked
     if name in handle:
         del handle[name]
     handle[name] = dataset
 
 
+def _encode(string: str | bytes) -> bytes:
+    if isinstance(string, str):
+        return string.encode()
+    return bytes(string)
+
+
 def _checked_strings(data: Iterable[str | bytes]) -> list[str | bytes]:
     if isinstance(data, str | bytes):
-        raise TypeError(f"data must be a list of strings, got a single {type(data).__name__}")
+        raise TypeError(f"expected a list of strings as data, found a single {type(data).__name__}")
     strings = list(data)
     for position, item in enumerate(strings):
         if not isinstance(item, str | bytes):
-            raise TypeError(f"data[{position}] must be str or bytes, got {type(item).__name__}")
-        if item[-1:] == ("\0" if isinstance(item, str) else b"\0"):
+            raise TypeError(f"expected str or bytes as data[{position}], found {item!r}")
+        if _encode(item).endswith(b"\0"):
             raise ValueError(f"data[{position}] ends in NUL, which HDF5 would take for padding")
     return strings
