@@ -12,9 +12,9 @@ import nox
 import nox.command
 
 CURRENT = f"{sys.version_info.major}.{sys.version_info.minor}"
-PYTHONS = sorted({"3.11", "3.12", "3.13", CURRENT})
+PYTHONS = sorted({"3.11", "3.12", "3.13", "3.14", CURRENT})
 MEMBERS = ("core", "torch", "jax", "autograd")
-CORE_WITH_EXTRAS = "core[hdf5,pickle,fast]"
+CORE_WITH_EXTRAS = "core[hdf5,pickle,fast,wer]"
 TORCH_CPU = "torch==2.13.0+cpu"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 FLAVOURS = [nox.param("cpu", id="cpu"), nox.param("cuda", id="cuda", tags=["cuda"])]
@@ -94,6 +94,7 @@ def torch(session: nox.Session, flavour: str) -> None:
     with discarded(session, if_=flavour == "cuda"):
         install_torch(session, flavour)
         install_members(session, "core", "torch", "autograd")
+        install(session, *group("test-torch"))
         check_flavours(session, torch=flavour)
         run_tests(session, "torch", "core", "autograd", framework_only=not is_full(session))
 
@@ -108,6 +109,7 @@ def jax(session: nox.Session, flavour: str) -> None:
             if not shutil.which("nvidia-smi"):
                 session.env["JAX_PLATFORMS"] = "cpu"  # or the plugin logs a traceback
         install_members(session, "core", "jax", "autograd")
+        install(session, *group("test-jax"))
         check_flavours(session, jax=flavour)
         run_tests(session, "jax", "core", "autograd", framework_only=not is_full(session))
 
@@ -120,6 +122,13 @@ def oldest(session: nox.Session) -> None:
         install_members(session, CORE_WITH_EXTRAS, "torch", "jax", "autograd")
         check_flavours(session, torch="cuda", jax="cpu")
         run_tests(session, *MEMBERS)
+
+
+@nox.session(tags=["ci"])
+def smoke(session: nox.Session) -> None:
+    """Try the main features of core and autograd; the workflow also does on Windows and macOS."""
+    install_members(session, "core[wer]", "autograd")
+    run_pytest(session, "tests/test_smoke.py")
 
 
 @nox.session(tags=["ci"])
@@ -144,8 +153,8 @@ def together(session: nox.Session) -> None:
 @nox.session(name="install", tags=["ci"])
 def install_routes(session: nox.Session) -> None:
     """Try each documented way to install, outside the checkout."""
-    install(session, *group("test"), *group("types"), "build")
-    run_pytest(session, "tests/test_install.py")
+    install(session, *group("test"), *group("types"), *group("packaging"))
+    run_pytest(session, "tests/install")
 
 
 @nox.session(tags=["ci"])
@@ -188,10 +197,13 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def release(session: nox.Session) -> None:
-    """Check a tag, build its distribution into dist/ and test that wheel: `-- utils-jax-v1.0.1`."""
+    """Check a tag, build both names into dist/ and test the wheel: `-- utils-jax-v1.0.1`."""
     install(session, "build")
     checked = session.run("python", "-m", "tools.release", *session.posargs, silent=True)
     member = str(checked).strip()
+    session.run("python", "-m", "tools.index_names", member)
+    if member == "root":  # its own wheel would name paths of this machine
+        return
     session.run("python", "-m", "build", "--outdir", "dist", f"packages/utils-{member}")
     _wheels[member] = str(max(Path("dist").glob(f"utils_{member}-*.whl"), key=os.path.getmtime))
     if member == "torch":
@@ -246,6 +258,7 @@ def install_everything(session: nox.Session) -> None:
     """Install all four distributions with core's extras, on CPU wheels."""
     install_torch(session, "cpu")
     install_members(session, CORE_WITH_EXTRAS, "torch", "jax", "autograd")
+    install(session, *group("test-torch"), *group("test-jax"))
     check_flavours(session, torch="cpu", jax="cpu")
 
 

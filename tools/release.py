@@ -7,17 +7,22 @@ from pathlib import Path
 
 
 def check_tag(tag: str, root: Path) -> tuple[str, str]:
-    """Return the member that a tag releases, and its section of the changelog."""
-    match = re.fullmatch(r"utils-([a-z]+)-v(\d\S*)", tag)
-    if not match or not (folder := root / "packages" / f"utils-{match[1]}").is_dir():
+    """Return the member that a tag releases, or "root", and the notes of the release."""
+    match = re.fullmatch(r"(?:utils-(core|torch|jax|autograd)|utilspace)-v(\d\S*)", tag)
+    if not match:
         raise ValueError(f"expected a tag such as utils-torch-v1.0.1, found {tag!r}")
     member, version = match.groups()
+    folder = root
+    if member:
+        folder = root / f"packages/utils-{member}"
     declared = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]["version"]
     if declared != version:
         raise ValueError(f"the tag says {version}, but {folder / 'pyproject.toml'} has {declared}")
+    if not member:
+        return "root", "The distribution without code, whose extras name the others."
     changelog = folder / "CHANGELOG.md"
-    sections = re.split(r"^## ", changelog.read_text("utf-8"), flags=re.MULTILINE)[1:]
-    heading, _, notes = (sections[0] if sections else "").partition("\n")
+    sections = re.split(r"^## ", changelog.read_text("utf-8"), flags=re.MULTILINE)
+    heading, _, notes = "".join(sections[1:2]).partition("\n")
     if heading.split()[:1] != [version] or not notes.strip():
         raise ValueError(f"expected {changelog} to begin with '## {version}' and what changed")
     return member, notes.strip()

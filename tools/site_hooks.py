@@ -14,3 +14,8 @@ def on_files(files: Files, config: Any) -> Files:
         text = re.sub(r"\]\(docs/", "](", (root / source).read_text("utf-8"))
         files.append(File.generated(config, page, content=text))
     return files
+
+
+def on_page_markdown(markdown: str, **context: Any) -> str:
+    """Point links to CONTRIBUTING.md, which is outside docs/, at its page in the site."""
+    return markdown.replace("](../CONTRIBUTING.md", "](CONTRIBUTING.md")

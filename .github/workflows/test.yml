@@ -23,8 +23,8 @@ jobs:
       all: ${{ steps.list.outputs.ci }}
       cuda: ${{ steps.list.outputs.cuda }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: python -m pip install nox
@@ -48,12 +48,28 @@ jobs:
       NOXSESSION: ${{ matrix.session }}
       PIP_NO_CACHE_DIR: "1" # CUDA wheels would otherwise be on the disk twice
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install nox
       - run: nox -- --full
+
+  smoke:
+    name: smoke on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 15
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - run: python -m pip install nox
+      - run: nox -s smoke
 
   # Opt in by setting the repository variable GPU_RUNNER to a runner's label.
   # Pull requests are left out, since they would run strangers' code on that runner.
@@ -70,8 +86,8 @@ jobs:
     env:
       NOXSESSION: ${{ matrix.session }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install nox

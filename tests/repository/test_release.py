@@ -20,6 +20,13 @@ def test_a_good_tag(root):
     assert check_tag("utils-jax-v1.0.1", root) == ("jax", "- A fix.")
 
 
+def test_the_tag_of_the_root(root):
+    (root / "pyproject.toml").write_text('[project]\nversion = "1.2.0"\n')
+    assert check_tag("utilspace-v1.2.0", root)[0] == "root"
+    with pytest.raises(ValueError, match="tag says"):
+        check_tag("utilspace-v1.0.1", root)
+
+
 @pytest.mark.parametrize("tag", ["", "v1.0.1", "utils-tf-v1.0.1", "utils-jax-v1.0.0"])
 def test_bad_tags(root, tag):
     with pytest.raises(ValueError, match="tag"):

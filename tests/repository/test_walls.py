@@ -19,13 +19,14 @@ ROOMS = {  # a folder may import from those after it
 }
 FACES = {f"utilspace.{name}" for name in ("core", "core.backend", "torch", "jax", "autograd")}
 LIBRARIES = {
-    "core": {"numpy", "h5py", "cloudpickle", "isal", "ml_dtypes"},
+    "core": {"numpy", "h5py", "cloudpickle", "isal", "rapidfuzz", "ml_dtypes"},
     "torch": {"numpy", "torch", "flash_attn"},
     "jax": {"numpy", "jax"},
     "autograd": {"numpy"},
 }
 # Core may import a framework only in functions whose job is to describe or patch one.
 DESCRIBERS = {
+    "utilspace.core._python.pyinstaller": {"PyInstaller"},
     "utilspace.core._returnn.versions": {"torch", "tensorflow"},
     "utilspace.core._returnn.engine": {"torch", "jax"},
 }

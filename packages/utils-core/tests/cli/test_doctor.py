@@ -26,13 +26,21 @@ devices = lambda: [Space(platform="gpu", id=0, device_kind=kind)]
 """
 
 
+def set_members(monkeypatch, versions):
+    def member_versions(member):
+        return {name: version for name, version in versions.items() if name.endswith(member)}
+
+    monkeypatch.setattr(diagnosis, "member_versions", member_versions)
+
+
 @pytest.fixture(autouse=True)
 def quiet_machine(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SLURM_", "CUDA_")) or name.endswith(("RANK", "SIZE", "_THREADS")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(diagnosis, "installed_gpus", list)
-    monkeypatch.setattr(diagnosis, "installed_version", {"utils-core": "1.2.3"}.get)
+    monkeypatch.setattr(diagnosis, "installed_version", {}.get)
+    set_members(monkeypatch, {"utils-core": "1.2.3"})
     monkeypatch.setattr(diagnosis, "cpu_limits", lambda: {"machine": 8, "affinity": 8})
 
 
@@ -117,9 +125,20 @@ def test_a_gpu_that_goes_unused(doctor, gpu, monkeypatch, cuda, visible, warning
     assert warning in found
 
 
-def test_a_backend_without_its_framework(doctor, monkeypatch):
-    monkeypatch.setattr(diagnosis, "installed_version", {"utils-jax": "1.0.0"}.get)
-    assert doctor("--json")["warnings"] == ["utils-jax is installed, but jax is not."]
+@pytest.mark.parametrize("name", ["utils-jax", "utilspace-jax"])
+def test_a_backend_without_its_framework(doctor, monkeypatch, name):
+    set_members(monkeypatch, {name: "1.0.0"})
+    assert doctor("--json")["warnings"] == [f"{name} is installed, but jax is not."]
+
+
+def test_the_names_of_an_index(doctor, monkeypatch):
+    set_members(monkeypatch, {"utilspace-core": "1.2.3"})
+    shown = rows(doctor())
+    assert shown >= {"utilspace-core 1.2.3", "No warnings."}
+    assert "utils-core not installed" not in shown
+    set_members(monkeypatch, {"utilspace-core": "1.2.3", "utils-core": "1.0.0"})
+    [warning] = doctor("--json")["warnings"]
+    assert "both installed" in warning
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 import importlib
 import pickle
+import shutil
+import subprocess
 import sys
+import zipapp
 
 import pytest
 
@@ -36,3 +39,14 @@ def test_a_typo_is_the_usual_error():
 
 def test_functions_pickle_under_their_public_name():
     assert pickle.dumps(core.hms, protocol=0).startswith(b"cutilspace.core\nhms\n")
+
+
+def test_a_zipapp_can_import_core(tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(core.__path__[0], tmp_path / "app/utilspace/core", ignore=ignored)
+    (tmp_path / "app/__main__.py").write_text(
+        "from utilspace.core import NumbersDict, hms\nprint(hms(61), NumbersDict({'a': 1})['a'])"
+    )
+    zipapp.create_archive(tmp_path / "app", tmp_path / "app.pyz")
+    command = [sys.executable, "-I", "-S", tmp_path / "app.pyz"]  # without the installed copy
+    assert subprocess.check_output(command, text=True) == "0:01:01 1\n"

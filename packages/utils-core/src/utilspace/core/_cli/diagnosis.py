@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
-from .._python.extras import installed_version
+from .._python.extras import EXTRAS, installed_version, member_versions
 from .._system.commands import query
 from .._system.environment import count_in_env
 from .._system.gpus import installed_gpus, visible_names
@@ -17,8 +17,8 @@ from .._system.host import get_cpu_model_name
 from .._system.resources import cpu_limits, memory_limits
 from . import backend_probe
 
-_OURS = ("utils-core", "utils-torch", "utils-jax", "utils-autograd")
-_DEPENDENCIES = ("numpy", "jaxlib", "h5py", "cloudpickle", "isal", "ml_dtypes")
+_MEMBERS = ("core", "torch", "jax", "autograd")
+_DEPENDENCIES = ("numpy", "jaxlib", *EXTRAS, "ml_dtypes")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # By name, never by prefix: the report is made public, and SLURM_JWT is a credential.
 _SHOWN_VARIABLES = (
@@ -73,7 +73,7 @@ def diagnose(timeout: float) -> Facts:
     facts: Facts = {
         "python": f"{platform.python_version()} ({platform.python_implementation()})",
         "platform": platform.platform(),
-        "packages": {name: installed_version(name) for name in _OURS + _DEPENDENCIES},
+        "packages": _packages(),
         "backends": {name: _probe(name, timeout) for name in ("torch", "jax")},
         "cpus": {"model": get_cpu_model_name(), **_usable(cpu_limits())},
         "memory": _usable(memory_limits()),
@@ -81,8 +81,19 @@ def diagnose(timeout: float) -> Facts:
         "variables": {name: os.environ[name] for name in _SHOWN_VARIABLES if name in os.environ},
         "warnings": [],
     }
-    facts["warnings"] = [*_backend_warnings(facts), *_job_warnings(facts)]
+    facts["warnings"] = [*_name_warnings(facts), *_backend_warnings(facts), *_job_warnings(facts)]
     return facts
+
+
+def _packages() -> dict[str, str | None]:
+    """List each member by the names that it is installed under, then the dependencies."""
+    packages: dict[str, str | None] = {}
+    for member in _MEMBERS:
+        packages[f"utils-{member}"] = None
+        packages.update(member_versions(member))
+    for name in _DEPENDENCIES:
+        packages[name] = installed_version(name)
+    return packages
 
 
 def _usable(limits: dict[str, int]) -> Resource:
@@ -102,7 +113,7 @@ def _probe(name: str, timeout: float) -> Backend:
     output, failure = "", "it ended the process"
     try:
         output = query(
-            [sys.executable, "-P", backend_probe.__file__, name], timeout=timeout, env=env
+            [sys.executable, "-P", "-m", backend_probe.__name__, name], timeout=timeout, env=env
         )
     except subprocess.TimeoutExpired as error:
         output = os.fsdecode(error.output or "")
@@ -134,6 +145,16 @@ def _cause_of_death(code: int) -> str:
     return f"it crashed with {names.get(-code, f'signal {-code}')}"
 
 
+def _name_warnings(facts: Facts) -> Iterator[str]:
+    for member in _MEMBERS:
+        by_url, by_index = f"utils-{member}", f"utilspace-{member}"
+        if facts["packages"][by_url] and facts["packages"].get(by_index):
+            yield (
+                f"{by_url} and {by_index} are both installed, and overwrite each other's files: "
+                "uninstall both, then install one."
+            )
+
+
 def _backend_warnings(facts: Facts) -> Iterator[str]:
     gpus = facts["gpus"]
     if gpus["installed"] and not gpus["visible"]:
@@ -143,8 +164,9 @@ def _backend_warnings(facts: Facts) -> Iterator[str]:
         if backend["status"] == "broken":
             yield f"{name} is installed but does not work: {backend['error']}"
         elif backend["status"] == "missing":
-            if facts["packages"][f"utils-{name}"]:
-                yield f"utils-{name} is installed, but {name} is not."
+            for distribution in (f"utils-{name}", f"utilspace-{name}"):
+                if facts["packages"].get(distribution):
+                    yield f"{distribution} is installed, but {name} is not."
         elif gpus["installed"] and backend["flavour"] == "cpu":
             yield f"{name} is a CPU wheel, but this machine has a GPU: install its CUDA wheel."
         elif gpus["visible"] and all(device.startswith("cpu") for device in devices):

@@ -71,7 +71,10 @@ def _rows(facts: "Facts") -> Iterator[tuple[str, str]]:
     yield "Python", facts["python"]
     yield "Platform", facts["platform"]
     for name, version in facts["packages"].items():
-        yield name, version or "not installed"
+        if version:
+            yield name, version
+        elif not facts["packages"].get(name.replace("utils-", "utilspace-")):
+            yield name, "not installed"
     for name, backend in facts["backends"].items():
         yield name, _backend(backend)
     yield "Processor", facts["cpus"]["model"] or "unknown"

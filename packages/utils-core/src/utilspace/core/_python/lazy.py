@@ -27,8 +27,9 @@ def lazy_exports(
         file: The module's `__file__`.
     """
     namespace = vars(sys.modules[module])
-    with open(file.rpartition(".")[0] + ".pyi", encoding="utf-8") as stub:
-        homes = _homes(stub.read())
+    # Through the loader, since the package may be inside a zip file.
+    stub = namespace["__spec__"].loader.get_data(file.rpartition(".")[0] + ".pyi")
+    homes = _homes(stub.decode())
 
     def load(name: str) -> object:
         if name not in homes:

@@ -1,54 +1,13 @@
 """The documented ways to install, each in a new environment outside the checkout."""
 
-import json
 import shutil
-import subprocess
 import sys
 import zipfile
-
-import pytest
 
 MEMBERS = ["core", "torch", "jax", "autograd"]
 
 
-def run(*command, cwd, check=True):
-    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
-    if check and done.returncode:
-        pytest.fail(f"{command} failed:\n{done.stdout}\n{done.stderr}")
-    return done.stdout
-
-
-class Environment:
-    def __init__(self, folder):
-        self.folder, self.executable = folder, folder / "bin/python"
-        run(sys.executable, "-m", "venv", folder, cwd=folder.parent)
-
-    def python(self, *args):
-        return run(self.executable, *args, cwd=self.folder)
-
-    def install(self, *args):
-        self.python("-m", "pip", "install", "--no-compile", *args)
-
-    def packages(self):
-        listed = json.loads(self.python("-m", "pip", "list", "--format=json"))
-        return {item["name"] for item in listed} - {"pip", "setuptools"}
-
-
-@pytest.fixture
-def clone(repository, tmp_path):
-    """A repository of its own that holds the working tree as its one commit."""
-    folder = tmp_path / "clone"
-    listed = run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=repository)
-    for name in filter(lambda name: (repository / name).is_file(), listed.split("\0")):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(repository / name, folder / name)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for step in ("init", "add --all", "commit --no-gpg-sign --message=Test"):
-        run(*git, *step.split(), cwd=folder)
-    return folder
-
-
-def test_wheels_built_from_the_sdists(clone, tmp_path):
+def test_wheels_built_from_the_sdists(clone, tmp_path, run, environment):
     for member in MEMBERS:
         run(sys.executable, "-m", "build", "-o", tmp_path, f"packages/utils-{member}", cwd=clone)
     wheels = {member: next(tmp_path.glob(f"utils_{member}-*.whl")) for member in MEMBERS}
@@ -60,7 +19,7 @@ def test_wheels_built_from_the_sdists(clone, tmp_path):
     quickstart = shutil.copy(clone / "examples/quickstart.py", tmp_path)
     shutil.rmtree(clone)
 
-    env = Environment(tmp_path / "env")
+    env = environment()
     env.install(wheels["core"], wheels["autograd"])
     assert env.packages() == {"numpy", "utils-core", "utils-autograd"}
     assert "BLEU after" in env.python(quickstart)
@@ -90,12 +49,12 @@ print(find_spec("utilspace.torch"), core.hms(61), autograd.pair(2), jax.StopWatc
     assert env.python("-c", source) == "None 0:01:01 (2, 2) StopWatch\n"
 
 
-def test_a_git_url_twice_at_one_commit(clone, tmp_path, monkeypatch):
+def test_a_git_url_twice_at_one_commit(clone, tmp_path, monkeypatch, run, environment):
     monkeypatch.setenv("PIP_CACHE_DIR", str(tmp_path / "cache"))
     commit = run("git", "rev-parse", "HEAD", cwd=clone).strip()
     requirement = f"utilspace[autograd] @ git+file://localhost{clone}@{commit}"
     for name in ("first", "second"):  # the second takes the root's wheel from pip's cache
-        env = Environment(tmp_path / name)
+        env = environment(name)
         env.install(requirement)
         assert env.packages() == {"numpy", "utilspace", "utils-core", "utils-autograd"}
         assert list(tmp_path.glob("cache/**/utilspace-*.whl"))
@@ -103,8 +62,8 @@ def test_a_git_url_twice_at_one_commit(clone, tmp_path, monkeypatch):
     assert f"{commit}#subdirectory=packages/utils-core" in env.python("-m", "pip", "freeze")
 
 
-def test_the_root_gives_just_what_each_extra_names(clone, tmp_path):
-    env = Environment(tmp_path / "env")
+def test_the_root_gives_just_what_each_extra_names(clone, environment):
+    env = environment()
     env.install(clone)
     assert env.packages() == {"numpy", "utilspace", "utils-core"}
 
@@ -120,5 +79,26 @@ def test_the_root_gives_just_what_each_extra_names(clone, tmp_path):
         "hdf5": {"h5py"},
         "pickle": {"cloudpickle"},
         "fast": {"isal"},
-        "all": {"utils-torch", "utils-jax", "utils-autograd", "h5py", "cloudpickle", "isal"},
+        "wer": {"rapidfuzz"},
+        "all": {
+            "utils-torch",
+            "utils-jax",
+            "utils-autograd",
+            "h5py",
+            "cloudpickle",
+            "isal",
+            "rapidfuzz",
+        },
     }
+
+
+def test_a_library_that_names_two_members_by_url(clone, tmp_path, run, environment):
+    commit = run("git", "rev-parse", "HEAD", cwd=clone).strip()
+    page = (clone / "docs/installing.md").read_text("utf-8")
+    recipe = page.split("```toml\n")[1].partition("```")[0]
+    recipe = recipe.replace("REPO", f"file://localhost{clone}").replace("COMMIT", commit)
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library/pyproject.toml").write_text(recipe.replace("torch", "autograd"))
+    env = environment()
+    env.install(tmp_path / "library")
+    assert env.packages() == {"numpy", "utils-core", "utils-autograd", "my-library"}

@@ -1,0 +1,3 @@
+"""What PyInstaller bundles with `utilspace.core`."""
+
+from utilspace.core._python.pyinstaller import hook as hook
