@@ -3,11 +3,14 @@
 import os
 import re
 import warnings
+import zlib
 from typing import Any, TypeAlias, TypeVar
 
 import jax
+import numpy as np
+from jax.sharding import Sharding
 
-from utilspace.core.backend import map_leaves
+from utilspace.core.backend import map_leaves, move_objects
 
 from ._runtime import backend_is_started
 
@@ -49,7 +52,13 @@ def get_default_device() -> Device:
     return chosen
 
 
-def move_to_device(o: T, device: Device | str, non_blocking: bool | None = None) -> T:
+def move_to_device(
+    o: T,
+    device: Device | Sharding | str,
+    non_blocking: bool | None = None,
+    *,
+    objects: bool = False,
+) -> T:
     """Return an array, or a tree of them, on another device.
 
     Containers and registered pytrees are rebuilt as `tree_map` does it, with their type and
@@ -57,16 +66,20 @@ def move_to_device(o: T, device: Device | str, non_blocking: bool | None = None)
     everything that is no JAX array, NumPy arrays included. No dtype changes.
 
     Args:
-        o: An array, or any tree.
-        device: A `jax.Device`, or a name: "cpu", "gpu" (or "cuda"), "tpu", or with the index
-            among this process's devices, "gpu:1". Without an index it is the default device,
-            if that is of this kind, and otherwise the first.
+        o: An array, or any tree. Arrays may be replicated over processes.
+        device: A `jax.Device`, a `Sharding`, or a name: "cpu", "gpu" (or "cuda"), "tpu", or with
+            the index among this process's devices, "gpu:1". Without an index it is the default
+            device, if that is of this kind, and otherwise the first. For a sharding that spans
+            processes, all of them must call this with the same values.
         non_blocking: Whether to return before the copies are done. By default true, unless
             the target is a CPU.
+        objects: Also move anything else that has a `to` method, by calling that.
 
     Raises:
         RuntimeError: If there is no such device here.
-        TypeError: If `device` is neither a device nor a string.
+        TypeError: If `device` is not a device, a sharding or a string.
+        ValueError: If this process holds only part of an array that is to go to one device, or
+            the processes give different values for one sharded array.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -77,24 +90,73 @@ def move_to_device(o: T, device: Device | str, non_blocking: bool | None = None)
     target = device
     if isinstance(device, str):
         target = _named_device(device)
-    if not isinstance(target, jax.Device):
-        raise TypeError(f"expected a jax.Device or a name like 'gpu:0', found {device!r}")
+    if isinstance(target, Sharding):
+        devices = target.device_set
+    elif isinstance(target, jax.Device):
+        devices = {target}
+    else:
+        raise TypeError(
+            f"expected a jax.Device, a Sharding or a name like 'gpu:0', found {device!r}"
+        )
+    if non_blocking is None:
+        non_blocking = all(each.platform != "cpu" for each in devices)
     copies = []
 
     def move(leaf: object) -> object:
         if isinstance(leaf, jax.core.Tracer):
             return jax.device_put(leaf, target)
-        if not isinstance(leaf, jax.Array) or leaf.devices() == {target}:
+        if not isinstance(leaf, jax.Array) or _is_on(leaf, target):
             return leaf
-        copies.append(jax.device_put(leaf, target))
+        copies.append(_put(leaf, target, devices))
         return copies[-1]
 
-    moved: T = map_leaves(move, o)
-    if non_blocking is None:
-        non_blocking = target.platform != "cpu"
+    moved: T
+    if objects:
+        moved = move_objects(o, target, non_blocking, move)
+    else:
+        moved = map_leaves(move, o)
     if not non_blocking:
         jax.block_until_ready(copies)  # type: ignore[no-untyped-call, unused-ignore]
     return moved
+
+
+def _is_on(array: jax.Array, target: Device | Sharding) -> bool:
+    if isinstance(target, Sharding):
+        return bool(array.sharding == target)
+    return array.devices() == {target}
+
+
+def _put(array: jax.Array, target: Device | Sharding, devices: set[Device]) -> jax.Array:
+    """Do what `device_put` does, also between one process's devices and those of all."""
+    if not array.is_fully_addressable and array.devices() != devices:
+        if not array.is_fully_replicated:
+            raise ValueError(
+                f"expected an array that this process holds whole, found one of shape "
+                f"{array.shape} that is split over processes; first move it to a replicated "
+                "sharding of the same mesh"
+            )
+        array = array.addressable_data(0)
+    moved: jax.Array
+    if array.is_fully_addressable and any(d.process_index != jax.process_index() for d in devices):
+        # `device_put` refuses committed arrays here, and its own check trips on NaN and keys.
+        _check_same_in_all_processes(array)
+        moved = jax.make_array_from_callback(array.shape, target, array.__getitem__)
+    else:
+        moved = jax.device_put(array, target)
+    return moved
+
+
+def _check_same_in_all_processes(array: jax.Array) -> None:
+    from jax.experimental.multihost_utils import process_allgather
+
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    checksums = process_allgather(np.uint32(zlib.crc32(array.tobytes())))
+    if len(set(checksums.tolist())) > 1:
+        raise ValueError(
+            f"expected the same values in every process, found different arrays of shape "
+            f"{array.shape}; join local parts with jax.make_array_from_process_local_data"
+        )
 
 
 def _named_device(name: str) -> Device:

@@ -2,25 +2,22 @@
 
 import os
 import sys
+from collections import namedtuple
 
+from .launchers import launcher_local_rank, launcher_rank, launcher_world_size
 
-class _Group:
-    """This process's place in a group. Importing `NamedTuple` would slow down `get_rank`."""
-
-    def __init__(self, rank: int, size: int) -> None:
-        self.rank = rank
-        self.size = size
+_Group = namedtuple("_Group", "rank size")
 
 
 def get_rank() -> int:
     """Return this process's index among all processes of the job, counting from 0.
 
     The answer is looked up on each call. It is the rank in an initialised `torch.distributed`
-    or `jax.distributed` group; without one `RANK`, else `SLURM_PROCID`, else 0. An empty or
-    negative variable counts as unset.
+    or `jax.distributed` group. Without one it comes from the variables of the launcher: torchrun,
+    Lightning, Horovod, Open MPI, MPICH or `srun`. Without those it is 0.
 
     Raises:
-        ValueError: If the variable is not an integer.
+        ValueError: If a variable is not an integer, or the variables do not settle the rank.
 
     Examples:
         >>> 0 <= get_rank() < get_world_size()
@@ -28,25 +25,16 @@ def get_rank() -> int:
     """
     group = _group() or _jax_backend_group()
     if group is not None:
-        return group.rank
-    return _launcher()[0]
-
-
-def peek_rank() -> int:
-    """Return the rank without ever calling into JAX, which logs while it holds its own locks."""
-    group = _group()
-    if group is not None:
-        return group.rank
-    return _launcher()[0]
+        return int(group.rank)
+    return launcher_rank()
 
 
 def get_world_size() -> int:
     """Return the number of processes in the job, from the source that `get_rank` uses.
 
-    That is the size of the initialised group; without one `WORLD_SIZE` beside `RANK`, or the
-    number of tasks that `srun` started; else 1. A Slurm batch script is one process, however
-    many tasks it has reserved. So `data[get_rank()::get_world_size()]` is this process's
-    share both before and after the group is set up.
+    A Slurm batch script or interactive shell is one process, however many tasks it has reserved.
+    So `data[get_rank()::get_world_size()]` is this process's share both before and after the
+    group is set up.
 
     Raises:
         ValueError: If the environment gives a rank, but no size that is greater.
@@ -57,30 +45,43 @@ def get_world_size() -> int:
     """
     group = _group() or _jax_backend_group()
     if group is not None:
-        return group.size
-    rank, source = _launcher()
-    if source == "RANK":
-        variable = "WORLD_SIZE"
-    elif source == "SLURM_PROCID":
-        # A batch script has rank 0 and SLURM_NTASKS too, but only `srun` makes a step.
-        if rank == 0 or "SLURM_STEP_NUM_TASKS" in os.environ:
-            variable = "SLURM_STEP_NUM_TASKS"
-        else:
-            variable = "SLURM_NTASKS"
-    else:
-        return 1
-    size = _number(variable) or 1
-    if rank >= size:
-        raise ValueError(
-            f"expected {variable} to be greater than {source}={rank}, "
-            f"found {os.environ.get(variable) or 'it unset'}"
-        )
-    return size
+        return int(group.size)
+    return launcher_world_size()
 
 
 def get_local_rank() -> int:
-    """Return this process's index on its node: `LOCAL_RANK`, or 0."""
-    return _number("LOCAL_RANK") or 0
+    """Return this process's index on its node, which is how a rank picks its GPU.
+
+    It comes from the variables of the launchers that `get_rank` knows, and is 0 without them.
+
+    Raises:
+        ValueError: If the variable is not an integer.
+
+    Examples:
+        >>> with override_env_var("LOCAL_RANK", "3"):
+        ...     get_local_rank()
+        3
+    """
+    return launcher_local_rank()
+
+
+def peek_rank() -> int:
+    """Return the rank for a log record: the lowest possible one, where it is not yet settled.
+
+    It never calls into JAX, which logs while it holds its own locks.
+    """
+    group = _group()
+    if group is not None:
+        return int(group.rank)
+    return launcher_rank(exact=False)
+
+
+def group_size() -> int:
+    """Return the size of the initialised group, or 1 if there is none."""
+    group = _group() or _jax_backend_group()
+    if group is None:
+        return 1
+    return int(group.size)
 
 
 def _group() -> _Group | None:
@@ -115,25 +116,3 @@ def _jax_backend_group() -> _Group | None:
         return None
     jax = sys.modules["jax"]
     return _Group(jax.process_index(), jax.process_count())
-
-
-def _launcher() -> tuple[int, str | None]:
-    """Return the rank that the environment gives, and the variable that gives it."""
-    for variable in ("RANK", "SLURM_PROCID"):
-        rank = _number(variable)
-        if rank is not None:
-            return rank, variable
-    return 0, None
-
-
-def _number(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
-    if not text:
-        return None
-    try:
-        number = int(text)
-    except ValueError:
-        raise ValueError(f"expected an integer in {variable}, found {text!r}") from None
-    if number < 0:  # some launchers write -1 for "not distributed"
-        return None
-    return number

@@ -81,5 +81,6 @@ def set_env_variables() -> None:
     Existing values stay. OpenMP reads its variable when it is loaded, so libraries that are
     already running keep their thread count; child processes get the new one.
     """
-    set_env_var("OMP_NUM_THREADS", "8")
+    if os.environ.get("OMP_NUM_THREADS") != "1":  # torchrun's own default is no conflict
+        set_env_var("OMP_NUM_THREADS", "8")
     set_env_var("TOKENIZERS_PARALLELISM", "false")

@@ -52,10 +52,12 @@ def query(argv: Sequence[StrPath], *, timeout: float, env: Mapping[str, str] | N
     return output
 
 
-def try_query(argv: Sequence[StrPath], *, timeout: float) -> str | None:
+def try_query(
+    argv: Sequence[StrPath], *, timeout: float, env: Mapping[str, str] | None = None
+) -> str | None:
     """Return what `query` does, or None if the program is missing, fails or hangs."""
     try:
-        return query(argv, timeout=timeout)
+        return query(argv, timeout=timeout, env=env)
     except (OSError, subprocess.SubprocessError):
         return None
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 from .commands import try_query, which
@@ -29,17 +30,40 @@ def installed_gpus() -> list[Gpu]:
 
 
 def visible_names(gpus: list[Gpu]) -> list[str]:
-    """Apply `CUDA_VISIBLE_DEVICES` as CUDA does, which stops reading at a bad item."""
+    """Apply `CUDA_VISIBLE_DEVICES` as torch does.
+
+    The first item decides whether all are indices, GPU UUIDs or MIG UUIDs. Reading stops at an
+    item of another kind, or one that names no device. A device named twice hides all of them.
+    """
     selection = os.environ.get("CUDA_VISIBLE_DEVICES")
     if selection is None or not gpus:
         return [gpu.name for gpu in gpus]
+    items = _items(selection)
+    if len(set(items)) < len(items):
+        return []
     chosen: dict[str, str] = {}
-    for item in selection.split(","):
-        uuid, name = _device(item.strip(), gpus)
-        if not uuid or uuid in chosen:
+    for item in items:
+        uuid, name = _device(item, gpus)
+        if not uuid:
             break
+        if uuid in chosen:
+            return []
         chosen[uuid] = name
     return list(chosen.values())
+
+
+def _items(selection: str) -> list[str]:
+    """Return the leading items that are of the first one's kind, with indices normalised."""
+    if selection.startswith(("GPU-", "MIG-")):
+        prefix = selection[:4]
+        return list(takewhile(lambda item: item.startswith(prefix), selection.split(",")))
+    indices = []
+    for item in selection.split(","):
+        number = re.match(r"\s*([+-]?\d+)", item)  # like `strtoul`, so "1gpu" is 1
+        if not number or int(number[1]) < 0:
+            break
+        indices.append(str(int(number[1])))
+    return indices
 
 
 def _device(item: str, gpus: list[Gpu]) -> tuple[str, str]:
@@ -52,7 +76,7 @@ def _device(item: str, gpus: list[Gpu]) -> tuple[str, str]:
     if item.isdecimal():
         matches = [gpu for gpu in gpus if gpu.number == int(item)]
     else:
-        matches = [gpu for gpu in gpus if item.startswith("GPU-") and gpu.uuid.startswith(item)]
+        matches = [gpu for gpu in gpus if gpu.uuid.startswith(item)]
     if len(matches) != 1:
         return "", ""
     return matches[0].uuid, matches[0].name

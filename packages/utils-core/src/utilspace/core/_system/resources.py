@@ -8,7 +8,7 @@ from typing import IO
 
 from . import cgroups
 from .environment import count_in_env
-from .schedulers import read_sge_num_procs, slurm_cpu_limit, slurm_memory_limit
+from .schedulers import read_sge_num_procs, sge_slots, slurm_cpu_limit, slurm_memory_limit
 
 
 def cpu_limits() -> dict[str, int]:
@@ -16,11 +16,16 @@ def cpu_limits() -> dict[str, int]:
     affinity = None
     if hasattr(os, "sched_getaffinity"):
         affinity = len(os.sched_getaffinity(0))
+    # Every Grid Engine job has one slot, also where CPUs are asked for by `num_proc`.
+    slots = None
+    if sge_slots() > 1:
+        slots = sge_slots()
     return _known(
         machine=os.cpu_count(),
         affinity=affinity,
         cgroup=cgroups.cpu_limit(),
         slurm=slurm_cpu_limit(),
+        sge=slots,
     )
 
 
@@ -36,8 +41,9 @@ def get_number_available_cpus() -> int:
     """Return how many CPUs this process may use, at least 1.
 
     That is the least of the machine's CPUs, the affinity mask (`taskset`, cpusets), the cgroup
-    quota rounded up (`docker --cpus`, Kubernetes), and Slurm's `SLURM_CPUS_PER_TASK` and
-    `SLURM_CPUS_ON_NODE`. `utilspace doctor` shows which of them binds.
+    quota rounded up (`docker --cpus`, Kubernetes), Slurm's `SLURM_CPUS_PER_TASK` and
+    `SLURM_CPUS_ON_NODE`, and the `NSLOTS` of a parallel Grid Engine job. `utilspace doctor` shows
+    which of them binds.
 
     Examples:
         >>> with override_env_var("SLURM_CPUS_PER_TASK", "1"):
@@ -73,7 +79,8 @@ def guess_requested_max_num_threads(
     """Return the number of threads that the job asked for, raised to at least 2.
 
     The first positive number counts: Grid Engine's `num_proc`, `OMP_NUM_THREADS` (the first of
-    a list), then `SLURM_CPUS_PER_TASK`. A source that cannot be read is skipped.
+    a list), `SLURM_CPUS_PER_TASK`, then Grid Engine's `NSLOTS`. A source that cannot be read is
+    skipped.
 
     Args:
         log_file: Is told where the number came from, and why any source was skipped.
@@ -129,6 +136,8 @@ def _requests() -> Iterator[tuple[str, int | str]]:
             yield name, count
         elif os.environ.get(name):
             yield name, f"{os.environ[name]!r} is not a positive integer"
+    if sge_slots():
+        yield "SGE's NSLOTS", sge_slots()
 
 
 def _note(file: IO[str] | None, line: str) -> None:

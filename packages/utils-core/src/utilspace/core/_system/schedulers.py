@@ -1,7 +1,9 @@
 """What Slurm and Grid Engine have granted to the current job."""
 
+import math
 import os
 import re
+import time
 
 from .commands import query, try_query
 from .environment import count_in_env
@@ -23,12 +25,21 @@ def slurm_time_left_sec() -> int | None:
     """Return the seconds until the current Slurm job reaches its time limit.
 
     Each call asks the cluster's controller through `squeue`, so call it once an epoch rather
-    than once a step.
+    than once a step, or give `Preemption` a `margin`.
 
     Returns:
-        None outside a job, for a job without a limit, and if `squeue` is missing, fails or
-        takes more than 30 seconds.
+        0 once the limit has passed. None outside a job and for a job without a limit. If `squeue`
+        is missing, fails or takes more than 30 seconds, the answer comes from
+        `SLURM_JOB_END_TIME`, which Slurm sets from 23.02 on, or else is None.
     """
+    seconds = slurm_time_left()
+    if seconds is None or seconds == math.inf:
+        return None
+    return int(seconds)
+
+
+def slurm_time_left() -> float | None:
+    """Return the seconds left: infinity without a limit, and None if Slurm does not tell."""
     job = os.environ.get("SLURM_JOB_ID")
     if not job:
         return None
@@ -36,14 +47,34 @@ def slurm_time_left_sec() -> int | None:
     array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
     if array == job and task:
         job = f"{array}_{task}"
-    output = try_query(["squeue", "-h", "-j", job, "-O", "TimeLeft"], timeout=_TIMEOUT) or ""
-    times = re.findall(r"^\s*(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)\s*$", output, re.MULTILINE)
-    # A heterogeneous job has a line for each part.
-    return min((_in_seconds(*time) for time in times), default=None)
+    # The user's defaults for `squeue` could filter this job out.
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SQUEUE_", "SLURM_CLUSTERS"))
+    }
+    output = try_query(["squeue", "-h", "-j", job, "-O", "TimeLeft"], timeout=_TIMEOUT, env=env)
+    answers = [_seconds(word) for word in (output or "").split()]
+    known = [seconds for seconds in answers if seconds is not None]
+    if known:
+        return min(known)  # a heterogeneous job has a line for each part
+    end_time = count_in_env("SLURM_JOB_END_TIME")  # containers often lack `squeue`
+    if end_time:
+        return max(0.0, end_time - time.time())
+    return None
 
 
-def _in_seconds(days: str, hours: str, minutes: str, seconds: str) -> int:
-    return int(days or 0) * 86400 + int(hours or 0) * 3600 + int(minutes) * 60 + int(seconds)
+def _seconds(time_left: str) -> float | None:
+    """Parse what `squeue` prints, such as "1-02:03:04" or "3:04"."""
+    if time_left == "INVALID":  # a negative time
+        return 0
+    if time_left in ("UNLIMITED", "NOT_SET"):
+        return math.inf
+    found = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", time_left)
+    if not found:
+        return None
+    days, hours, minutes, seconds = map(int, found.groups(default="0"))
+    return days * 86400 + hours * 3600 + minutes * 60 + seconds
 
 
 def read_sge_num_procs(job_id: int | str | None = None) -> int | None:
@@ -65,7 +96,7 @@ def read_sge_num_procs(job_id: int | str | None = None) -> int | None:
     if job_id is None:
         return None
     output = query(["qstat", "-j", str(job_id)], timeout=_TIMEOUT)
-    line = re.search(r"^[ \t]*hard resource_list:(.*)", output, re.MULTILINE)
+    line = re.search(r"^[ \t]*hard[ _]resource_list:(.*)", output, re.MULTILINE)
     expected = f"qstat -j {job_id}: expected num_proc=<number>"
     if not line:
         raise ValueError(f"{expected}, found no 'hard resource_list:' line")
@@ -73,6 +104,11 @@ def read_sge_num_procs(job_id: int | str | None = None) -> int | None:
     if not number:
         raise ValueError(f"{expected}, found {line[0]!r}")
     return int(number[1])
+
+
+def sge_slots() -> int:
+    """Return the slots that Grid Engine has granted on each host, or 0 outside a job."""
+    return math.ceil(count_in_env("NSLOTS") / (count_in_env("NHOSTS") or 1))
 
 
 def slurm_cpu_limit() -> int | None:

@@ -1,4 +1,4 @@
-"""Background threads whose failure stops the program."""
+"""Background threads, and stopping the program from one."""
 
 import signal
 import sys
@@ -100,6 +100,17 @@ class AsyncThreadRun(threading.Thread, Generic[T]):
         """Wait for the thread to end, and return `result`."""
         self.join()
         return self.result
+
+
+class ProtectedThread(threading.Thread):
+    """A thread, such as a background save, that must end before `Preemption` lets signals in."""
+
+    @staticmethod
+    def join_all() -> None:
+        """Wait for every running thread of this class."""
+        for thread in threading.enumerate():
+            if isinstance(thread, ProtectedThread):
+                thread.join()
 
 
 def _interrupt(thread_id: int) -> None:

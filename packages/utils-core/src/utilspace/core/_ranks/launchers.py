@@ -1,0 +1,149 @@
+"""The ranks that launchers write into the environment.
+
+Launchers nest, and the outer one's variables stay set: `mpirun` in a batch script leaves
+`SLURM_PROCID=0` in every process. So they are tried from the innermost outwards.
+"""
+
+import os
+from collections import namedtuple
+
+_Launcher = namedtuple("_Launcher", "rank size local_rank")
+
+_TORCHRUN = _Launcher("RANK", "WORLD_SIZE", "LOCAL_RANK")
+_HOROVOD = _Launcher("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK")
+_OPEN_MPI = _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK")
+_MPICH = _Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID")
+_SLURM = _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
+_LAUNCHERS = (_TORCHRUN, _HOROVOD, _OPEN_MPI, _MPICH, _SLURM)
+
+
+def launcher_rank(*, exact: bool = True) -> int:
+    """Return the rank. Without `exact`, take the lowest of several possible ones."""
+    launcher = _innermost_launcher()
+    if _is_lightning(launcher):
+        return _lightning_rank(_size(launcher), exact)
+    if launcher is None:
+        return 0
+    return _number(launcher.rank) or 0
+
+
+def launcher_world_size() -> int:
+    """Return the number of processes."""
+    launcher = _innermost_launcher()
+    if _is_lightning(launcher):
+        return _number("WORLD_SIZE") or 1
+    return _size(launcher)
+
+
+def launcher_local_rank() -> int:
+    """Return the rank on this node. A wrapper script often sets `RANK` but not `LOCAL_RANK`."""
+    for launcher in _LAUNCHERS:
+        local_rank = _number(launcher.local_rank)
+        if local_rank is not None:
+            return local_rank
+    return 0
+
+
+def _innermost_launcher() -> _Launcher | None:
+    for launcher in _LAUNCHERS:
+        if launcher is _MPICH and _is_slurms_pmi():
+            continue
+        if _number(launcher.rank) is not None:
+            return launcher
+    return None
+
+
+def _size(launcher: _Launcher | None) -> int:
+    if launcher is None:
+        return 1
+    rank = _number(launcher.rank) or 0
+    variable = launcher.size
+    if launcher is _SLURM:
+        if rank == 0 and _is_in_slurm_shell():
+            return 1
+        # A batch script has rank 0 and SLURM_NTASKS too, but only `srun` makes a step.
+        if rank > 0 and variable not in os.environ:
+            variable = "SLURM_NTASKS"
+    size = _number(variable) or 1
+    if rank >= size:
+        raise ValueError(
+            f"expected {variable} to be greater than {launcher.rank}={rank}, "
+            f"found {os.environ.get(variable) or 'it unset'}"
+        )
+    return size
+
+
+def _is_slurms_pmi() -> bool:
+    """Tell whether `PMI_RANK` was set by `srun --mpi=pmi2` rather than by `mpirun`."""
+    same_rank = os.environ.get("PMI_RANK") == os.environ.get("SLURM_PROCID")
+    return same_rank and "MPI_LOCALRANKID" not in os.environ and _SLURM.size in os.environ
+
+
+def _is_in_slurm_shell() -> bool:
+    """Tell whether this was started from `srun --pty bash`, whose other tasks exited at once.
+
+    `SLURM_PTY_PORT` is also inherited by the tasks of an `srun` that is typed into that shell,
+    and set by `srun --pty python train.py`. Only the task's process tells these apart.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:
+        task = f"/proc/{os.environ['SLURM_TASK_PID']}"
+        with open(f"{task}/stat", "rb") as file:
+            _state, _parent, group, _session, terminal, *_ = file.read().rpartition(b")")[2].split()
+        with open(f"{task}/cmdline", "rb") as file:
+            _program, *arguments = file.read().rstrip(b"\0").split(b"\0")
+    except (KeyError, OSError):
+        return True
+    if int(terminal) == 0:
+        return False
+    runs_no_script = all(argument.startswith(b"-") for argument in arguments)
+    has_job_control = int(group) != os.getpgrp()
+    return runs_no_script or has_job_control
+
+
+def _is_lightning(launcher: _Launcher | None) -> bool:
+    """Tell whether Lightning's launcher, which sets no `RANK`, runs inside this launcher."""
+    if launcher is _TORCHRUN:
+        return False
+    world_size = _number("WORLD_SIZE")
+    if world_size is None or _number("LOCAL_RANK") is None:
+        return False
+    if launcher is None:
+        return True
+    # Scripts also export these two under `srun` or `mpirun`, to please other libraries.
+    return "NODE_RANK" in os.environ and _size(launcher) < world_size
+
+
+def _lightning_rank(outer_size: int, exact: bool) -> int:
+    """Work the rank out. Lightning does not say how many processes each node has."""
+    node = _number("NODE_RANK") or 0
+    local_rank = _number("LOCAL_RANK") or 0
+    size = _number("WORLD_SIZE") or 1
+    per_node = _number("LOCAL_WORLD_SIZE")
+    if not per_node and outer_size > 1:
+        per_node = size // outer_size
+    if per_node:
+        return node * per_node + local_rank
+    if node == 0 and local_rank < size:
+        return local_rank
+    possible = [n for n in range(local_rank + 1, size // (node + 1) + 1) if size % n == 0]
+    if exact and len(possible) != 1:
+        raise ValueError(
+            f"cannot tell the rank from NODE_RANK={node}, LOCAL_RANK={local_rank} and "
+            f"WORLD_SIZE={size}; set LOCAL_WORLD_SIZE, or initialise the process group first"
+        )
+    return node * min(possible, default=local_rank + 1) + local_rank
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    if not text:
+        return None
+    try:
+        number = int(text)
+    except ValueError:
+        raise ValueError(f"expected an integer in {variable}, found {text!r}") from None
+    if number < 0:  # some launchers write -1 for "not distributed"
+        return None
+    return number

@@ -1,0 +1,147 @@
+"""Noticing that the job is about to be stopped."""
+
+import math
+import os
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterable
+from typing import Self
+
+from .._system.schedulers import slurm_time_left
+from .._system.threads import ProtectedThread
+from .lookup import get_world_size, group_size
+from .signals import WARNING_SIGNALS, SignalCatcher
+
+_POLL_INTERVAL = 60  # seconds between questions to Slurm, in case the limit is changed
+
+
+class Preemption:
+    """Within a `with` block, note a scheduler's warning instead of dying of it.
+
+    The loop asks `requested()` once a step, and saves and stops when it is true. The signals do
+    nothing else, however often they come, and the workers of a torch `DataLoader` survive them.
+    Leaving the block waits for a background save of `Checkpoints`, and then restores the
+    handlers. Enter it in the main thread.
+
+    This class serves one process. Those of `utilspace.torch` and `utilspace.jax` make all ranks
+    stop at the same step.
+
+    Args:
+        signals: The signals that ask for a stop. Windows has no SIGUSR1.
+        margin: Also stop once Slurm's time limit is less than this many seconds away. Outside
+            Slurm it has no effect.
+
+    Raises:
+        ValueError: If a signal is unknown, or `margin` is negative.
+
+    Examples:
+        >>> import signal
+        >>> with Preemption() as preemption:
+        ...     for step in range(100):
+        ...         if step == 3:
+        ...             signal.raise_signal(signal.SIGTERM)
+        ...         if preemption.requested():
+        ...             break
+        >>> step
+        3
+    """
+
+    __module__ = "utilspace.core"
+
+    def __init__(
+        self, signals: Iterable[int] = WARNING_SIGNALS, *, margin: float | None = None
+    ) -> None:
+        if margin is not None and not margin >= 0:
+            raise ValueError(f"expected margin to be 0 or more seconds, found {margin!r}")
+        if isinstance(signals, int):
+            signals = [signals]
+        self._signals = [signal.Signals(number) for number in signals]
+        self._margin = margin
+        self._catcher: SignalCatcher | None = None
+        self._clock: _SlurmClock | None = None
+        self._was_asked = False
+        self._is_agreed = False
+
+    def __enter__(self) -> Self:
+        if self._catcher is not None and self._catcher.is_installed:
+            raise RuntimeError("this Preemption is already in use by another `with` block")
+        self._was_asked = self._is_agreed = False
+        self._catcher = SignalCatcher(self._signals)
+        try:
+            self._catcher.install()
+            if self._margin is not None and os.environ.get("SLURM_JOB_ID"):
+                self._clock = _SlurmClock(self._margin)
+        except BaseException:
+            self._catcher.uninstall()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        try:
+            # Schedulers repeat their signal, which must not kill the last save.
+            ProtectedThread.join_all()
+        finally:
+            if self._catcher is not None:
+                self._catcher.uninstall()
+
+    def requested(self) -> bool:
+        """Tell whether the job should save and stop. Once true, it stays true.
+
+        With a process group this is a collective: every rank must call it equally often.
+
+        Raises:
+            RuntimeError: If the `with` block has not been entered.
+        """
+        if self._catcher is None:
+            raise RuntimeError("no signal is caught yet: write `with Preemption() as preemption:`")
+        if not self._was_asked:
+            self._was_asked = True
+            self._catcher.reinstall()
+        if not self._is_agreed:
+            is_late = self._clock is not None and self._clock.is_late()
+            self._is_agreed = self._any_rank(self._catcher.has_caught or is_late)
+        return self._is_agreed
+
+    def _any_rank(self, flag: bool) -> bool:
+        """Tell whether the flag is true on any rank. The backends override this; keep its name."""
+        if group_size() > 1:
+            warnings.warn(
+                "the Preemption of utilspace.core hears only this process, so the other ranks "
+                "will hang when it stops; import it from utilspace.torch or utilspace.jax",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return flag
+
+
+class _SlurmClock:
+    """Counts down to the job's time limit. Only the first question to Slurm is waited for."""
+
+    def __init__(self, margin: float) -> None:
+        self._margin = margin
+        self._deadline = math.inf
+        # However many ranks there are, the controller gets at most one question a second.
+        self._interval = max(_POLL_INTERVAL, get_world_size())
+        self._asked_at = time.monotonic()
+        if not self._ask():
+            warnings.warn(
+                "squeue did not tell the job's time limit, so `margin` has no effect until it does",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def is_late(self) -> bool:
+        now = time.monotonic()
+        if now - self._asked_at > self._interval:
+            self._asked_at = now
+            threading.Thread(target=self._ask, name="squeue", daemon=True).start()
+        return self._deadline - now < self._margin
+
+    def _ask(self) -> bool:
+        seconds = slurm_time_left()
+        if seconds is None:
+            return False
+        self._deadline = time.monotonic() + seconds
+        return True

@@ -1,0 +1,56 @@
+"""Stopping all processes of `jax.distributed` at the same step."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from utilspace import core
+
+from ._runtime import process_count
+
+
+class Preemption(core.Preemption):
+    """Within a `with` block, note a scheduler's warning, and stop all processes at the same step.
+
+    This is `utilspace.core.Preemption`, with the same arguments, for the processes that joined by
+    `jax.distributed.initialize`. `requested()` turns true in all of them when any one was
+    signalled or is out of time, so each must call it once a step, outside `jit`. It costs one
+    small collective, which waits for the computations that were dispatched before it.
+
+    `jax.distributed.initialize` sets a SIGTERM handler of its own, so call it before the block.
+    JAX's handler is out of action within the block, and returns afterwards.
+
+    Examples:
+        >>> with Preemption(margin=120) as preemption:
+        ...     preemption.requested()
+        False
+    """
+
+    __module__ = "utilspace.jax"
+
+    def _any_rank(self, flag: bool) -> bool:
+        if process_count() == 1:
+            return super()._any_rank(flag)
+        return _any_process()(flag)
+
+
+@functools.cache
+def _any_process() -> Callable[[bool], bool]:
+    """Compile the collective once; `process_allgather` rebuilds its mesh on every call."""
+    mesh = Mesh(np.array(jax.devices()), ("devices",))
+    split = NamedSharding(mesh, PartitionSpec("devices"))
+    reduce = jax.jit(jax.numpy.max, out_shardings=NamedSharding(mesh, PartitionSpec()))
+    inputs = {
+        flag: jax.make_array_from_process_local_data(
+            split, np.full(jax.local_device_count(), flag, np.int32)
+        )
+        for flag in (False, True)
+    }
+
+    def any_process(flag: bool) -> bool:
+        return bool(reduce(inputs[flag]).addressable_data(0))
+
+    return any_process
