@@ -4,6 +4,8 @@ import struct
 
 import pytest
 
+JOB_VARIABLES = ("SLURM_", "SGE_", "JOB_ID", "NSLOTS", "NHOSTS", "OMP_", "OLMO_", "CUDA_VISIBLE")
+
 
 @pytest.fixture
 def fake_program(tmp_path, monkeypatch):
@@ -25,7 +27,7 @@ def fake_program(tmp_path, monkeypatch):
 def set_job(monkeypatch):
     """Leave whatever job the tests run in, and return a function that sets variables."""
     for name in list(os.environ):
-        if name.startswith(("SLURM_", "SGE_", "JOB_ID", "OMP_", "OLMO_", "CUDA_VISIBLE")):
+        if name.startswith(JOB_VARIABLES):
             monkeypatch.delenv(name)
 
     def set_variables(**variables):

@@ -109,11 +109,29 @@ def test_what_needs_no_move_comes_back_itself():
     assert moved is not leaves and all(a is b for a, b in zip(moved, leaves, strict=True))
 
 
+def test_objects_are_moved_by_their_own_method_on_request():
+    class Graph:
+        def to(self, device):
+            return device
+
+    graph, x, device = Graph(), jnp.ones(1), get_default_device()
+    assert move_to_device([graph], device) == [graph]
+    moved = move_to_device([graph, x], device, objects=True)
+    assert moved[0] == device and moved[1] is x
+
+
 def test_gradients_and_jit_pass_through():
     def loss(x):
         return move_to_device([x], get_default_device())[0] ** 2
 
     assert jax.jit(jax.grad(loss))(3.0) == 6
+
+
+def test_a_sharding_works_inside_jit_too():
+    mesh = jax.sharding.Mesh(jax.local_devices()[:1], ["x"])
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+    assert move_to_device([jnp.ones(2)], sharding)[0].sharding == sharding
+    assert jax.jit(lambda x: move_to_device(x, sharding) + 1)(jnp.ones(1)).tolist() == [2]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import sys
 import types
 
 import numpy as np
@@ -41,36 +42,81 @@ def test_default_device_without_a_group(monkeypatch, cuda, mps, expected):
 
 @pytest.fixture
 def in_group(monkeypatch):
-    def pretend(backend, cuda=True):
+    def pretend(backend, config, cuda=True):
         monkeypatch.setattr(dist, "is_initialized", lambda: True)
         monkeypatch.setattr(dist, "get_backend", lambda: backend)
-        monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
+        monkeypatch.setattr(dist, "get_backend_config", lambda: config)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
 
     return pretend
 
 
 @pytest.mark.parametrize(
-    ("backend", "cuda", "expected"),
+    ("backend", "config", "cuda", "expected"),
     [
-        ("nccl", True, "cuda"),
-        ("cpu:gloo,cuda:nccl", True, "cuda"),
-        ("gloo", True, "cpu"),
-        ("cpu:gloo", True, "cpu"),
-        ("mpi", True, "cpu"),
-        ("undefined", True, "cuda"),
-        ("undefined", False, "cpu"),
+        ("nccl", "cuda:nccl", True, "cuda"),
+        ("cpu:gloo,cuda:nccl", "cpu:gloo,cuda:nccl", True, "cuda"),
+        ("gloo", "cpu:gloo,cuda:gloo", True, "cpu"),
+        ("mpi", "cpu:mpi,cuda:mpi", True, "cpu"),
+        ("xccl", "xpu:xccl", False, "xpu"),
+        ("ucc", "cpu:ucc,cuda:ucc", True, "cuda"),
+        ("ucc", "cpu:ucc,cuda:ucc", False, "cpu"),
+        ("undefined", "cpu:gloo,cuda:nccl", True, "cuda"),
+        ("undefined", "cpu:gloo,cuda:nccl", False, "cpu"),
     ],
 )
-def test_default_device_in_a_group(in_group, backend, cuda, expected):
-    in_group(backend, cuda)
+def test_default_device_in_a_group(in_group, backend, config, cuda, expected):
+    in_group(backend, config, cuda)
     assert get_default_device() == torch.device(expected)
 
 
-def test_default_device_of_an_unknown_backend(in_group):
-    in_group("ucc")
-    with pytest.raises(NotImplementedError, match="'ucc'"):
+@pytest.mark.parametrize(
+    ("backend", "expected"), [("gloo", "cpu"), ("cpu:gloo", "cpu"), ("cuda:gloo", "cuda")]
+)
+def test_default_device_in_a_real_group(monkeypatch, backend, expected):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert get_default_device() == torch.device(expected)
+    finally:
+        dist.destroy_process_group()
+
+
+def test_default_device_of_a_backend_without_one(in_group):
+    in_group("abacus", "")
+    with pytest.raises(NotImplementedError, match="'abacus'"):
         get_default_device()
+
+
+def test_objects_are_moved_by_their_own_method_on_request():
+    class Cache:
+        def __init__(self):
+            self.keys = torch.ones(1)
+
+        def to(self, device):
+            self.keys = self.keys.to(device)
+
+    @dataclasses.dataclass
+    class Graph:
+        nodes: object
+        non_blocking: object = None
+
+        def to(self, device, non_blocking=False):
+            return Graph(self.nodes.to(device), non_blocking)
+
+    class Encoding(collections.UserDict):
+        def to(self, device):
+            self.data = {key: value.to(device) for key, value in self.items()}
+            return self
+
+    x = torch.ones(1)
+    batch = [Cache(), Graph(x), Encoding(ids=x), {"x": x}, pack_sequence([x]), Graph, "text"]
+    assert move_to_device(batch, "meta")[0].keys.is_cpu
+    cache, graph, encoding, plain, packed, *rest = move_to_device(batch, "meta", objects=True)
+    assert cache.keys.is_meta and graph.nodes.is_meta and graph.non_blocking is True
+    assert encoding["ids"].is_meta and batch[2]["ids"] is x
+    assert plain["x"].is_meta and packed.data.is_meta and rest == [Graph, "text"]
+    assert move_to_device(x, "cpu", objects=True) is x
 
 
 @pytest.mark.parametrize(

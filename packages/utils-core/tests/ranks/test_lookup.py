@@ -1,17 +1,23 @@
+import os
+import subprocess
 import sys
 import types
+from pathlib import Path
 
 import pytest
 
-from utilspace.core.backend import get_rank, get_world_size
+from utilspace.core import get_local_rank, get_rank, get_world_size, wait_for
+from utilspace.core._ranks.lookup import peek_rank
 
-VARIABLES = ["RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_STEP_NUM_TASKS"]
+BATCH = "SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=2"
+SRUN = "SLURM_PROCID=3 SLURM_LOCALID=1 SLURM_STEP_NUM_TASKS=4"
 
 
 @pytest.fixture
 def environment(monkeypatch):
-    for name in VARIABLES:
-        monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if name.startswith("SLURM_") or name.endswith(("RANK", "RANKID", "_SIZE")):
+            monkeypatch.delenv(name)
 
     def set_all(text):
         for assignment in text.split():
@@ -43,6 +49,68 @@ def environment(monkeypatch):
 def test_rank_and_size_come_from_one_launcher(environment, variables, expected):
     environment(variables)
     assert (get_rank(), get_world_size()) == expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("", (0, 1, 0)),
+        (SRUN, (3, 4, 1)),
+        (f"{SRUN} PMI_RANK=3 PMI_SIZE=4", (3, 4, 1)),
+        (f"{SRUN} RANK=3 WORLD_SIZE=4", (3, 4, 1)),
+        (f"{SRUN} LOCAL_RANK=1 WORLD_SIZE=4 NODE_RANK=1", (3, 4, 1)),
+        (f"{SRUN} RANK=6 WORLD_SIZE=8 LOCAL_RANK=0", (6, 8, 0)),
+        (f"{BATCH} SLURM_STEP_NUM_TASKS=1 PMI_RANK=0 PMI_SIZE=2 MPI_LOCALRANKID=0", (0, 2, 0)),
+        (f"{BATCH} SLURM_STEP_NUM_TASKS=1 PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1", (1, 2, 1)),
+        (
+            f"{BATCH} OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=1",
+            (3, 4, 1),
+        ),
+        ("HOROVOD_RANK=3 HOROVOD_SIZE=4 HOROVOD_LOCAL_RANK=1", (3, 4, 1)),
+        (f"{BATCH} SLURM_STEP_NUM_TASKS=2 SLURM_PTY_PORT=1", (0, 1, 0)),
+        (f"{SRUN} SLURM_PTY_PORT=1", (3, 4, 1)),
+        # Lightning's launcher
+        ("NODE_RANK=0 LOCAL_RANK=1 WORLD_SIZE=8", (1, 8, 1)),
+        (f"{BATCH} NODE_RANK=0 LOCAL_RANK=0 WORLD_SIZE=2", (0, 2, 0)),
+        ("NODE_RANK=1 LOCAL_RANK=3 WORLD_SIZE=8", (7, 8, 3)),
+        ("NODE_RANK=1 LOCAL_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4", (4, 8, 0)),
+        (f"{SRUN} NODE_RANK=3 LOCAL_RANK=0 WORLD_SIZE=8", (6, 8, 0)),
+    ],
+)
+def test_the_innermost_launcher_wins(environment, variables, expected):
+    environment(variables)
+    assert (get_rank(), get_world_size(), get_local_rank()) == expected
+
+
+def test_a_rank_that_lightning_leaves_open_is_not_guessed(environment):
+    environment("NODE_RANK=1 LOCAL_RANK=0 WORLD_SIZE=8")
+    with pytest.raises(ValueError, match="set LOCAL_WORLD_SIZE"):
+        get_rank()
+    assert peek_rank() > 0  # all that logging needs
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize(
+    ("task", "terminal", "size"),
+    [("cat", True, 1), ("cat", False, 4), ("cat /dev/stdin", True, 4)],
+    ids=["srun --pty shell", "srun typed into that shell", "srun --pty script"],
+)
+def test_only_the_shell_of_a_pty_step_is_alone(environment, monkeypatch, task, terminal, size):
+    master, slave = os.openpty()
+    login = "os.login_tty(0)" if terminal else "os.setsid()"
+    source = f"import os; {login}; os.execvp('cat', {task.split()})"
+    with subprocess.Popen([sys.executable, "-Sc", source], stdin=slave) as process:
+        try:
+            command = Path(f"/proc/{process.pid}/cmdline")
+            wait_for(lambda: command.read_bytes().startswith(b"cat"), "starting", timeout=60)
+            environment("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1")
+            environment(f"SLURM_TASK_PID={process.pid}")
+            monkeypatch.setattr(os, "getpgrp", lambda: process.pid)
+            assert get_world_size() == size
+        finally:
+            process.kill()
+            os.close(master)
+            os.close(slave)
 
 
 @pytest.mark.parametrize(("variables", "found"), [("", "it unset"), ("WORLD_SIZE=3", "3")])

@@ -2,8 +2,10 @@ import io
 import itertools
 import os
 import queue
+import sys
 import threading
 import time
+import types
 from unittest import mock
 
 import numpy as np
@@ -60,6 +62,57 @@ def test_the_first_next_starts_one_named_daemon():
     assert source.made == 0
     next(items)
     assert (source.thread.name, source.thread.daemon) == (repr(source), True)
+
+
+def test_the_name_does_not_list_the_items():
+    class Dataset(list):
+        def __iter__(self):
+            yield threading.current_thread().name
+
+    [name] = threaded_generator(Dataset(["an item"]))
+    assert "Dataset object" in name and "an item" not in name
+
+
+def test_the_thread_gets_the_callers_cuda_device(monkeypatch):
+    current = threading.local()
+    cuda = types.SimpleNamespace(
+        is_initialized=lambda: True,
+        current_device=lambda: getattr(current, "device", 0),
+        set_device=lambda device: setattr(current, "device", device),
+    )
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    cuda.set_device(3)
+    assert list(threaded_generator(cuda.current_device() for _ in range(1))) == [3]
+
+
+def test_the_exit_waits_for_a_busy_source_but_not_for_a_blocked_one(run_python):
+    source = """
+        import atexit, threading, time
+        from utilspace.core import threaded_generator
+
+        def source(work):
+            yield 1
+            work()
+            yield 2
+
+        def compute():
+            end = time.process_time() + 0.1
+            while time.process_time() < end:
+                pass
+            print("computed")
+
+        @atexit.register
+        def read_on():
+            try:
+                list(busy)
+            except RuntimeError as error:
+                print(error.__cause__)
+
+        busy = threaded_generator(source(compute))
+        blocked = threaded_generator(source(threading.Event().wait))
+        next(blocked), next(busy)
+    """
+    assert run_python(source, timeout=25) == "computed\nthe program is exiting\n"
 
 
 @pytest.mark.parametrize("maxsize", [1, 3])

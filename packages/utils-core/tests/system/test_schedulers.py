@@ -1,9 +1,11 @@
 import socket
 import subprocess
+import time
 
 import pytest
 
-from utilspace.core import is_running_on_cluster, read_sge_num_procs, slurm_time_left_sec
+from utilspace.core import guess_requested_max_num_threads, is_running_on_cluster, read_sge_num_procs, slurm_time_left_sec
+from utilspace.core._system.resources import cpu_limits
 
 pytestmark = pytest.mark.usefixtures("set_job")
 
@@ -27,7 +29,9 @@ def test_is_running_on_cluster(set_job, monkeypatch, host, job, expected):
         ("echo 0:00", 0),
         ("echo 9:00; echo 2:00", 120),
         ("echo UNLIMITED", None),
-        ("echo INVALID", None),
+        ("echo INVALID", 0),
+        ("echo UNLIMITED; echo 2:00", 120),
+        ("echo CLUSTER: one; echo 2:00", 120),
         ("true", None),
         ("echo 3:04; exit 1", None),
     ],
@@ -45,6 +49,30 @@ def test_time_left_is_that_of_this_array_task(set_job, fake_program):
     assert slurm_time_left_sec() == 30
     set_job(SLURM_JOB_ID=13, SLURM_ARRAY_TASK_ID=0)
     assert slurm_time_left_sec() == 20
+
+
+def test_the_users_filters_do_not_hide_the_job(set_job, fake_program):
+    fake_program("squeue", 'test -z "$SQUEUE_PARTITION$SQUEUE_STATES" && echo 0:30')
+    set_job(SLURM_JOB_ID=12, SQUEUE_PARTITION="other", SQUEUE_STATES="PD")
+    assert slurm_time_left_sec() == 30
+
+
+def test_without_squeue_the_end_time_is_read(set_job, tmp_path):
+    set_job(PATH=tmp_path, SLURM_JOB_ID=12, SLURM_JOB_END_TIME=int(time.time()) + 1000)
+    assert 900 < slurm_time_left_sec() <= 1000
+    set_job(SLURM_JOB_END_TIME=5)
+    assert slurm_time_left_sec() == 0
+
+
+def test_grid_engine_slots_count_where_nothing_else_is_asked_for(set_job, fake_program):
+    fake_program("qstat", "echo 'parallel environment:  smp range: 6'")
+    set_job(SGE_ROOT="/sge", JOB_ID=1, NSLOTS=6)
+    assert guess_requested_max_num_threads() == cpu_limits()["sge"] == 6
+    set_job(NHOSTS=2)
+    assert guess_requested_max_num_threads() == 3
+    set_job(NSLOTS=1, NHOSTS=1)
+    fake_program("qstat", "echo 'hard_resource_list:  h_rt=60,num_proc=8'")
+    assert guess_requested_max_num_threads() == 8 and "sge" not in cpu_limits()
 
 
 def test_the_current_grid_engine_job(set_job, fake_program):

@@ -50,8 +50,13 @@ def _group_device() -> torch.device:
         raise NotImplementedError(f"expected a backend with a device, found {dist.get_backend()!r}")
     if "cpu" not in backends:
         return torch.device(next(iter(backends)))
+    chosen_by_torch = dist.get_backend() == "undefined"
     for device, backend in backends.items():
-        if device != "cpu" and backend not in _CPU_BACKENDS and _is_available(device):
+        if device == "cpu" or backend in _CPU_BACKENDS:
+            continue
+        # torch also lists devices that are absent, by default and for backends such as ucc.
+        is_deliberate = backend != backends["cpu"] and not chosen_by_torch
+        if is_deliberate or _is_available(device):
             return torch.device(device)
     return torch.device("cpu")
 

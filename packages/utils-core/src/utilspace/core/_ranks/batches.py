@@ -50,9 +50,9 @@ def batch_indices(
         >>> [next(batches).tolist() for _ in range(4)]
         [[0, 1], [2, 3], [4, 0], [1, 2]]
         >>> next(batch_indices(100, 4, start=1_000_000)).tolist()
-        [0]
+        [65, 95, 44, 49]
         >>> next(batch_indices(100, 4, start=1_000_000, rank=1, world_size=2)).tolist()
-        [0]
+        [44, 49]
     """
     if world_size is None:
         world_size = get_world_size()

@@ -1,6 +1,5 @@
 """Which process of a distributed job this is. Nothing here imports a framework."""
 
-import os
 import sys
 from collections import namedtuple
 

@@ -127,9 +127,8 @@ def _shield(parent_catches: MutableSequence[int]) -> None:
             os._exit(0)  # as torch does; with another code the parent would raise from SIGCHLD
 
     for number in range(len(parent_catches)):
-        if parent_catches[number] or number == signal.SIGTERM:
-            signal.signal(number, handle)
-        elif number in WARNING_SIGNALS and signal.getsignal(number) == signal.SIG_DFL:
+        is_fatal = number in WARNING_SIGNALS and signal.getsignal(number) == signal.SIG_DFL
+        if parent_catches[number] or is_fatal or number == signal.SIGTERM:
             signal.signal(number, handle)
 
 

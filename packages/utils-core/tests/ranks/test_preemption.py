@@ -1,0 +1,168 @@
+import os
+import signal
+import sys
+import threading
+import time
+import types
+
+import pytest
+
+from utilspace.core import Preemption, wait_for
+from utilspace.core._ranks import preemption as module
+from utilspace.core._system.threads import ProtectedThread
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
+    pytest.mark.usefixtures("set_job"),
+]
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+def test_a_signal_is_only_noted_however_often_it_comes(name):
+    number = signal.Signals[name]
+    before = signal.getsignal(number)
+    with Preemption() as preemption:
+        assert preemption.requested() is False
+        for _ in range(3):
+            os.kill(os.getpid(), number)
+        wait_for(preemption.requested, "waiting for the signal")
+        assert preemption.requested() is True
+    assert signal.getsignal(number) == before and preemption.requested()
+    with preemption:
+        assert not preemption.requested()
+
+
+def test_blocks_nest_and_restore_after_an_error():
+    before = signal.getsignal(signal.SIGUSR2)
+    with Preemption(signal.SIGUSR2) as outer, Preemption() as deaf:
+        with pytest.raises(KeyError), Preemption([signal.SIGUSR2]) as inner:
+            signal.raise_signal(signal.SIGUSR2)
+            raise KeyError
+        assert (outer.requested(), deaf.requested(), inner.requested()) == (True, False, True)
+    assert signal.getsignal(signal.SIGUSR2) == before
+
+
+def test_the_last_save_is_safe_from_a_repeated_signal():
+    def save():
+        time.sleep(0.05)
+        handlers.append(signal.getsignal(signal.SIGTERM))
+
+    handlers = []
+    with Preemption():
+        handlers.append(signal.getsignal(signal.SIGTERM))
+        ProtectedThread(target=save).start()
+    assert handlers[0] is handlers[1]
+
+
+def test_misuse():
+    with pytest.raises(RuntimeError, match="with Preemption"):
+        Preemption().requested()
+    with pytest.raises(ValueError, match="margin .* found -1"):
+        Preemption(margin=-1)
+    with pytest.raises(ValueError, match="TERM"):
+        Preemption(["TERM"])
+    with Preemption() as preemption, pytest.raises(RuntimeError, match="already in use"):
+        preemption.__enter__()
+    before = signal.getsignal(signal.SIGHUP)
+    with pytest.raises(OSError), Preemption([signal.SIGHUP, signal.SIGKILL]):
+        pass
+    assert signal.getsignal(signal.SIGHUP) == before
+
+
+def test_another_thread_may_ask():
+    answers = []
+    with Preemption() as preemption:
+        thread = threading.Thread(target=lambda: answers.append(preemption.requested()))
+        thread.start()
+        thread.join()
+    assert answers == [False]
+
+
+def test_a_group_that_it_cannot_reach_is_warned_of(monkeypatch):
+    group = types.SimpleNamespace(
+        is_initialized=lambda: True, get_rank=lambda: 0, get_world_size=lambda: 2
+    )
+    monkeypatch.setitem(sys.modules, "torch.distributed", group)
+    with Preemption() as preemption, pytest.warns(RuntimeWarning, match="only this process"):
+        preemption.requested()
+
+
+@pytest.mark.parametrize(
+    ("time_left", "stops"), [("5:00", False), ("UNLIMITED", False), ("0:59", True), ("INVALID", True)]
+)
+def test_the_margin_costs_one_question(set_job, fake_program, tmp_path, time_left, stops):
+    fake_program("squeue", f"echo asked >> '{tmp_path}/calls'; echo {time_left}")
+    with Preemption(margin=60) as outside_slurm:
+        assert not outside_slurm.requested()
+    set_job(SLURM_JOB_ID=1)
+    with Preemption(margin=60) as preemption:
+        assert {preemption.requested() for _ in range(100)} == {stops}
+    assert (tmp_path / "calls").read_text() == "asked\n"
+
+
+def test_the_margin_counts_down(set_job, fake_program):
+    fake_program("squeue", "echo 1:00")
+    set_job(SLURM_JOB_ID=1)
+    with Preemption(margin=59.9) as preemption:
+        wait_for(preemption.requested, "waiting for the margin")
+
+
+def test_slurm_is_asked_again(set_job, fake_program, monkeypatch):
+    monkeypatch.setattr(module, "_POLL_INTERVAL", 0.05)
+    monkeypatch.setattr(module, "get_world_size", lambda: 0)
+    set_job(SLURM_JOB_ID=1)
+    fake_program("squeue", "exit 1")
+    with pytest.warns(RuntimeWarning, match="margin"), Preemption(margin=60) as preemption:
+        assert not preemption.requested()
+        fake_program("squeue", "echo 0:30")
+        wait_for(preemption.requested, "waiting for the new limit")
+
+
+def test_forked_children(run_python):
+    """A loader's worker survives the job's signal, and all children can still be terminated."""
+    source = """
+        import multiprocessing, os, signal, sys, time, types
+        from utilspace.core import Preemption
+        from utilspace.core.backend import worker_shield
+
+        def echo(connection, set_up):
+            set_up()
+            while True:
+                connection.send(connection.recv())
+
+        def start(set_up):
+            ours, theirs = multiprocessing.Pipe()
+            fork = multiprocessing.get_context("fork")
+            child = fork.Process(target=echo, args=(theirs, set_up), daemon=True)
+            child.start()
+            theirs.close()
+            ours.send(1), ours.recv()
+            return child, ours
+
+        # What a DataLoader does: fork from its own package, and reset SIGTERM in the worker.
+        handling = types.ModuleType("torch.utils.data._utils.signal_handling")
+        handling._set_worker_signal_handlers = lambda: signal.signal(15, signal.SIG_DFL)
+        sys.modules[handling.__name__] = handling
+        loader = {"__name__": "torch.utils.data.dataloader", "start": start, "handling": handling}
+
+        early = start(worker_shield())
+        with Preemption():
+            plain, _ = start(int)
+            plain.terminate()
+            plain.join()
+            late = eval("start(lambda: handling._set_worker_signal_handlers())", loader)
+            for number in signal.SIGTERM, signal.SIGUSR1:
+                os.killpg(0, number)
+            for child, connection in early, late:
+                connection.send("alive")
+                print(connection.recv())
+        for child, _ in early, late:
+            child.terminate()
+            child.join()
+        print(plain.exitcode, early[0].exitcode, late[0].exitcode)
+
+        Preemption().__enter__()
+        start(worker_shield())  # the exit must not wait for this one
+    """
+    output = run_python(source, start_new_session=True, timeout=60)
+    assert output.split() == ["alive", "alive", "-15", "0", "0"]
