@@ -55,7 +55,11 @@ def assert_same_containers(tree):
 
 
 def test_what_needs_no_framework_is_cores_own_object(backend):
-    shared = set(backend.face.__all__) & set(core.__all__) - {"load_tree", "Preemption", "Checkpoints"}
+    shared = set(backend.face.__all__) & set(core.__all__) - {
+        "load_tree",
+        "Preemption",
+        "Checkpoints",
+    }
     assert {"tree_map", "setup_logging"} < shared
     assert [n for n in shared if getattr(backend.face, n) is not getattr(core, n)] == []
 

@@ -119,16 +119,6 @@ def test_a_stream_is_refused():
         step_loader(Stream(), 2)
 
 
-def test_the_recipe_for_torchdata_resumes_exactly():
-    stateful = pytest.importorskip("torchdata.stateful_dataloader")
-
-    def build():
-        generator = torch.Generator().manual_seed(0)
-        return stateful.StatefulDataLoader(Augmented(), 2, shuffle=True, generator=generator)
-
-    raise NotImplementedError
-
-
 @pytest.mark.gpu("torch")
 def test_augmentations_on_the_gpu_repeat_and_leave_its_generator_alone():
     def noise(examples):

@@ -34,12 +34,15 @@ def test_any_ranks_resume_at_any_step(world_size):
 def test_the_order_never_changes():
     """Stored runs resume on it."""
     assert first(2, 10, 5).tolist() == [[4, 7, 2, 6, 0], [8, 9, 3, 1, 5]]
-    assert first(1, 10**15, 2, seed=2**63, start=10**15).tolist() == [[448571830997151, 416499473320105]]
+    assert first(1, 10**15, 2, seed=2**63, start=10**15).tolist() == [
+        [448571830997151, 416499473320105]
+    ]
 
 
 def test_orders_are_evenly_spread_over_epochs_and_seeds():
     counts = collections.Counter(map(tuple, first(4800, 4, 4).tolist()))
-    assert len(counts) == 24 and min(counts.values()) > 150 and max(counts.values()) < 250
+    chi_square = sum((count - 200) ** 2 / 200 for count in counts.values())
+    assert len(counts) == 24 and chi_square < 49.7  # p = 0.001
     orders = np.concatenate([first(3, 50, 50, seed=seed) for seed in range(3)])
     assert len(np.unique(orders, axis=0)) == 9
 

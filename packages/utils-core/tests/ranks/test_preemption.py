@@ -57,7 +57,7 @@ def test_the_last_save_is_safe_from_a_repeated_signal():
 def test_misuse():
     with pytest.raises(RuntimeError, match="with Preemption"):
         Preemption().requested()
-    with pytest.raises(ValueError, match="margin .* found -1"):
+    with pytest.raises(ValueError, match=r"margin .* found -1"):
         Preemption(margin=-1)
     with pytest.raises(ValueError, match="TERM"):
         Preemption(["TERM"])
@@ -88,7 +88,8 @@ def test_a_group_that_it_cannot_reach_is_warned_of(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("time_left", "stops"), [("5:00", False), ("UNLIMITED", False), ("0:59", True), ("INVALID", True)]
+    ("time_left", "stops"),
+    [("5:00", False), ("UNLIMITED", False), ("0:59", True), ("INVALID", True)],
 )
 def test_the_margin_costs_one_question(set_job, fake_program, tmp_path, time_left, stops):
     fake_program("squeue", f"echo asked >> '{tmp_path}/calls'; echo {time_left}")

@@ -107,3 +107,10 @@ def test_set_env_variables_fills_in_what_is_unset(given):
     with mock.patch.dict(os.environ, given, clear=True):
         set_env_variables()
         assert os.environ == {"OMP_NUM_THREADS": "8", "TOKENIZERS_PARALLELISM": "false"} | given
+
+
+@pytest.mark.parametrize(("threads", "warns"), [("1", False), ("3", True)])
+def test_torchruns_own_thread_count_is_no_conflict(caplog, threads, warns):
+    with mock.patch.dict(os.environ, {"OMP_NUM_THREADS": threads}, clear=True):
+        set_env_variables()
+    assert ("WARNING" in caplog.text) is warns

@@ -4,7 +4,12 @@ import time
 
 import pytest
 
-from utilspace.core import guess_requested_max_num_threads, is_running_on_cluster, read_sge_num_procs, slurm_time_left_sec
+from utilspace.core import (
+    guess_requested_max_num_threads,
+    is_running_on_cluster,
+    read_sge_num_procs,
+    slurm_time_left_sec,
+)
 from utilspace.core._system.resources import cpu_limits
 
 pytestmark = pytest.mark.usefixtures("set_job")
