@@ -328,3 +328,12 @@ from ._returnn.patches import (
     monkeypatch_audioread as monkeypatch_audioread,
 )
 from ._returnn.cache_manager import cf as cf
+
+# Ranks and pre-emption
+from ._ranks.lookup import (
+    get_local_rank as get_local_rank,
+    get_rank as get_rank,
+    get_world_size as get_world_size,
+)
+from ._ranks.preemption import Preemption as Preemption
+from ._ranks.batches import batch_indices as batch_indices

@@ -11,6 +11,7 @@ from ._trees.walk import (
     map_leaves as map_leaves,
     split_branch as split_branch,
 )
+from ._trees.moving import move_objects as move_objects
 
 # Arrays of any backend
 from ._arrays.conversion import array_kind as array_kind, as_numpy as as_numpy
@@ -24,3 +25,4 @@ from ._formats.npz.writing import write_npz as write_npz
 # Ranks
 from ._ranks.lookup import get_rank as get_rank, get_world_size as get_world_size
 from ._ranks.reduction import reduce_across_ranks as reduce_across_ranks
+from ._ranks.signals import worker_shield as worker_shield

@@ -31,6 +31,8 @@ from ._npz import load_dict_from_npz as load_dict_from_npz, save_dict_to_npz as 
 # Many ranks
 from ._distributed import all_reduce as all_reduce
 from utilspace.core.backend import get_rank as get_rank, get_world_size as get_world_size
+from utilspace.core import batch_indices as batch_indices, get_local_rank as get_local_rank
+from ._preemption import Preemption as Preemption
 
 # Logging
 from utilspace.core import (

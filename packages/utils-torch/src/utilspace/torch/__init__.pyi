@@ -27,6 +27,7 @@ from ._seeding import (
     seed_all as seed_all,
     set_rng_state as set_rng_state,
 )
+from ._loaders import step_loader as step_loader
 
 # Trees and checkpoints
 from ._checkpoints import load_tree as load_tree
@@ -41,6 +42,8 @@ from utilspace.core import (
 # Many ranks
 from ._distributed import all_reduce as all_reduce
 from utilspace.core.backend import get_rank as get_rank, get_world_size as get_world_size
+from utilspace.core import batch_indices as batch_indices, get_local_rank as get_local_rank
+from ._preemption import Preemption as Preemption
 
 # Logging
 from utilspace.core import (
