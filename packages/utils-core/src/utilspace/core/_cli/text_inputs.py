@@ -30,10 +30,11 @@ class TextInputs(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.names: list[str] = []
-        self.lines_read = 0  # from the first file
+        self._lines_read = 0  # from the first file
         self._sized_file: tuple[io.BufferedIOBase, int] | None = None  # shows how far we are
         self._next_draw = time.monotonic() + _QUIET_SECONDS
         self._drawn = False
+        self.callback(self.wipe_progress)
 
     def lines(self, path: str) -> Iterator[str]:
         """Open a plain or gzipped file, or standard input for `-`, and return its lines."""
@@ -61,22 +62,26 @@ class TextInputs(ExitStack):
         if now < self._next_draw or not is_tty(sys.stderr):
             return
         self._next_draw = now + _REDRAW_SECONDS
-        if not self._drawn:
-            self._drawn = True
-            self.callback(progress_bar, 1.0, file=sys.stderr)
+        self._drawn = True
         if share is None:
             redraw_line(activity, sys.stderr)
         else:
             progress_bar(min(share, 0.9999), activity, file=sys.stderr)  # 1 would wipe it
 
+    def wipe_progress(self) -> None:
+        """Clear the line of progress, if there is one."""
+        if self._drawn:
+            progress_bar(1.0, file=sys.stderr)
+            self._drawn = False
+
     def _counted(self, blocks: Iterator[list[str]]) -> Iterator[list[str]]:
         for lines in blocks:
-            self.lines_read += len(lines)
+            self._lines_read += len(lines)
             share = None
             if self._sized_file:
                 file, size = self._sized_file
                 share = file.tell() / size
-            self.show(f"{self.lines_read:,} lines", share)
+            self.show(f"{self._lines_read:,} lines", share)
             yield lines
 
 

@@ -2,12 +2,12 @@
 
 import argparse
 
+FILES = "Files hold one sentence per line and may be gzipped; - is standard input."
 
-def add_inputs(parser: argparse.ArgumentParser) -> None:
-    """Add the files of references and of systems."""
-    add = parser.add_argument
-    add("references", nargs="+", metavar="REF", help="a file with one reference for each sentence")
-    add(
+
+def add_systems(parser: argparse.ArgumentParser) -> None:
+    """Add the files of the systems."""
+    parser.add_argument(
         "-i",
         "--input",
         nargs="+",
@@ -19,12 +19,42 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 def add_outputs(parser: argparse.ArgumentParser) -> None:
     """Add the significance test and the form of the output."""
-    add = parser.add_argument
+    add = parser.add_argument_group("significance").add_argument
+    add("-ci", "--confidence", action="store_true", help="add 95%% confidence intervals")
     add(
         "--paired-bs",
         action="store_true",
         help="add confidence intervals, and p-values against the first system",
     )
-    add("--paired-bs-n", type=int, default=1000, metavar="N", help="resamples (default: 1000)")
+    add(
+        "--paired-bs-n",
+        "--confidence-n",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="resamples (default: 1000)",
+    )
     add("--seed", type=int, default=12345, metavar="N", help="of the resamples (default: 12345)")
-    add("--json", action="store_true", help="print an object, or for several systems a list")
+
+    output = parser.add_argument_group("output")
+    output.add_argument("-b", "--score-only", action="store_true", help="print only the score")
+    output.add_argument(
+        "-w", "--width", type=int, metavar="N", help="decimals (default: 2, and 1 with -b)"
+    )
+    add = output.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print an object, or for several scores a list")
+    add("-f", "--format", choices=["text", "json", "latex"], help="(default: text)")
+
+
+def system_paths(args: argparse.Namespace) -> list[str]:
+    """Check the shared options, and return the files of the systems."""
+    systems: list[str] = args.input or ["-"]
+    if (systems + args.references).count("-") > 1:
+        args.usage_error("standard input can be read only once; name the other files")
+    if args.paired_bs_n < 1 or args.seed < 0:
+        args.usage_error("--paired-bs-n must be at least 1, and --seed at least 0")
+    if args.width is not None and not 0 <= args.width <= 20:
+        args.usage_error(f"expected a --width from 0 to 20, found {args.width}")
+    if args.score_only and args.paired_bs:
+        args.usage_error("--score-only would hide the p-values of --paired-bs; choose one")
+    return systems

@@ -1,80 +1,86 @@
-"""Scoring the files of a command line with any text metric, and printing the results."""
+"""Scoring the files of a command line with any text metrics, in one pass."""
 
 import argparse
-import json
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple, Protocol
 
-from .._metrics.text.bootstrap import BootstrapScore, bootstrap_systems
-from .._metrics.text.corpus import Corpus
-from .._metrics.text.metric import Metric, Score, Scored
-from .._text.tables import format_table
+from .._metrics.text.bootstrap import Bootstrap, BootstrapScore
+from .._metrics.text.corpus import Chunk, Corpus
+from .._metrics.text.metric import Metric, Scored, Totals
+from .script_hints import hint, unsegmented_language
 from .text_inputs import TextInputs
 
 _WHAT_COUNTS = " (an empty line is a sentence too, and only LF or CRLF ends a line)"
+_SAMPLE_CHARACTERS = 50_000  # of the references, to tell their script
 
 
-def run_metric(
-    args: argparse.Namespace, metric: Metric[Score], details: Callable[[Score], dict[str, str]]
-) -> int:
-    """Score and print. `details` gives the cells that follow a score in the table, by heading."""
-    systems = args.input or ["-"]
-    paths = systems + args.references
-    if paths.count("-") > 1:
-        args.usage_error("standard input can be read only once; name the other files")
-    if args.paired_bs_n < 1 or args.seed < 0:
-        args.usage_error("--paired-bs-n must be at least 1, and --seed at least 0")
+class Collector(Protocol):
+    """Something that sees every chunk of the corpus."""
 
-    tests: list[BootstrapScore[Score]] = []
-    with TextInputs() as inputs:
-        streams = [inputs.lines(path) for path in paths]
-        corpus = Corpus(streams, inputs.names, len(systems), _WHAT_COUNTS)
-        if args.paired_bs:
-            on_progress = partial(inputs.show, "resampling")
-            tests = bootstrap_systems(metric, corpus, args.paired_bs_n, args.seed, on_progress)
-            results = [test.result for test in tests]
-        else:
-            results = metric.score_systems(corpus)
-        if not inputs.lines_read:
-            raise ValueError(f"there is nothing to score: {' and '.join(inputs.names)} are empty")
-
-    if args.json:
-        print(_as_json(systems, results, tests))
-        return 0
-    if tests:
-        print(_as_table(systems, metric.name, results, [_test_cells(test) for test in tests]))
-    elif len(results) > 1:
-        print(_as_table(systems, metric.name, results, [details(result) for result in results]))
-    else:
-        print(results[0])
-    print(results[0].signature)
-    return 0
+    def add(self, chunk: Chunk) -> None:
+        """Take in the next chunk."""
 
 
-def _as_json(
-    systems: list[str], results: Sequence[Scored], tests: Sequence[BootstrapScore[Scored]]
-) -> str:
-    objects = []
-    for system, result in zip(systems, results, strict=True):
-        objects.append({"system": system, **vars(result)})
-    for fields, test in zip(objects, tests, strict=False):
-        fields.update(mean=test.mean, low=test.low, high=test.high, p_value=test.p_value)
-    if len(objects) == 1:
-        return json.dumps(objects[0], indent=2)
-    return json.dumps(objects, indent=2)
+class Scores(NamedTuple):
+    """One metric's result for each system, and their tests if any were asked for."""
+
+    name: str
+    results: Sequence[Scored]
+    tests: Sequence[BootstrapScore[Scored]] = ()
 
 
-def _test_cells(test: BootstrapScore[Scored]) -> dict[str, str]:
-    p_value = "baseline"
-    if test.p_value is not None:
-        p_value = f"{test.p_value:.4g}"
-    return {"95% interval": f"{test.low:.2f} to {test.high:.2f}", "p-value": p_value}
+def corpus_of_files(inputs: TextInputs, systems: list[str], references: list[str]) -> Corpus:
+    """Open the files as streams of lines."""
+    streams = [inputs.lines(path) for path in systems + references]
+    return Corpus(streams, inputs.names, len(systems), _WHAT_COUNTS)
 
 
-def _as_table(
-    systems: list[str], name: str, results: Sequence[Scored], details: list[dict[str, str]]
-) -> str:
-    rows = [["system", name, *details[0]]]
-    for system, result, cells in zip(systems, results, details, strict=True):
-        rows.append([system, f"{result.score:.2f}", *cells.values()])
-    return format_table(rows, right=range(1, len(rows[0])))
+def score(
+    args: argparse.Namespace,
+    metrics: Sequence[Metric[Scored]],
+    corpus: Corpus,
+    inputs: TextInputs,
+    others: Sequence[Collector] = (),
+) -> list[Scores]:
+    """Return the scores of each metric. `others` see the corpus as well."""
+    if not (args.paired_bs or args.confidence):
+        totals = [Totals(metric, corpus.systems) for metric in metrics]
+        _read(corpus, metrics, [*totals, *others], inputs)
+        return [Scores(total.metric.name, total.results()) for total in totals]
+
+    bootstraps = [Bootstrap(metric, args.paired_bs_n, args.seed) for metric in metrics]
+    _read(corpus, metrics, [*bootstraps, *others], inputs)
+    scores = []
+    for bootstrap in bootstraps:
+        tests = bootstrap.results(partial(inputs.show, "resampling"))
+        scores.append(Scores(bootstrap.metric.name, [test.result for test in tests], tests))
+    return scores
+
+
+def _read(
+    corpus: Corpus,
+    metrics: Sequence[Metric[Scored]],
+    collectors: Sequence[Collector],
+    inputs: TextInputs,
+) -> None:
+    sample: list[str] = []
+    room = _SAMPLE_CHARACTERS
+    for chunk in min(metrics, key=lambda metric: metric.chunk_size).chunks(corpus):
+        for collector in collectors:
+            collector.add(chunk)
+        if room > 0:
+            sample += [line[:_SAMPLE_CHARACTERS] for line in chunk.references[0]]
+            room -= sum(len(line) + 1 for line in chunk.references[0])
+    if not sample:
+        raise ValueError(f"there is nothing to score: {' and '.join(corpus.names)} are empty")
+
+    language = unsegmented_language(sample)
+    if language is None or sys.stderr is None:
+        return
+    for metric in metrics:
+        message = hint(metric, language)
+        if message:
+            inputs.wipe_progress()
+            print(f"utilspace: hint: {message}", file=sys.stderr)

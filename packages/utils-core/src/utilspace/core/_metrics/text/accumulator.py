@@ -1,12 +1,14 @@
 """The running sum of a text metric's rows, over batches, shards or ranks."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, Self
 
 from ..versioning import checked_state
 from .metric import Metric, Score
 
-_STATE_VERSION = 1
+_STATE_VERSION = 1  # of `state_dict`
+_PICKLE_VERSION = 1
 
 
 class Accumulator(Generic[Score]):
@@ -43,10 +45,47 @@ class Accumulator(Generic[Score]):
         """Return the score of all that was added so far; 0 if that is nothing."""
         return self._metric.result(self._sums, self._metric.signature(self._reference_counts))
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return the settings and the sums as plain values, for a checkpoint or `all_reduce`."""
+        # The structure is the same whatever was added, so a new accumulator can serve as `like`.
+        return {
+            "version": _STATE_VERSION,
+            "metric": self._kind,
+            "settings": self._metric.settings._asdict(),
+            "sums": list(self._sums),
+            "min_references": min(self._reference_counts, default=0),
+            "max_references": max(self._reference_counts, default=0),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replace all that was added by a result of `state_dict`.
+
+        Raises:
+            ValueError: The state is of another metric, other settings or a newer release, or is
+                incomplete. Nothing has changed then.
+        """
+        if state.get("metric") != self._kind:
+            raise ValueError(
+                f"expected the state of a {self._kind}, found metric={state.get('metric')!r}"
+            )
+        fields = checked_state(dict(state), self._kind, _STATE_VERSION)
+        try:
+            metric = self._metric_from(fields["settings"])
+            sums = [operator.index(number) for number in fields["sums"]]
+            counts = {int(fields["min_references"]), int(fields["max_references"])}
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"this is not a whole state of a {self._kind}: {error!r}") from error
+        differences = self._differences(metric)
+        if differences:
+            raise ValueError(f"cannot load a {self._kind} with different settings: {differences}")
+        if len(sums) != metric.width or min(sums) < 0:
+            raise ValueError(f"expected {metric.width} sums from 0 up, found {sums}")
+        self._sums = sums
+        self._reference_counts = frozenset(counts - {0})
+
     def _update(self, hypotheses: object, references: object) -> None:
-        corpus = self._metric.corpus({"hypotheses": hypotheses}, references)
-        (sums,), reference_counts = self._metric.sum_rows(corpus)
-        self._add(sums, reference_counts)
+        totals = self._metric.totals(hypotheses, references)
+        self._add(totals.sums[0].tolist(), totals.reference_counts)
 
     def _add(self, sums: list[int], reference_counts: Iterable[int]) -> None:
         self._sums = [a + b for a, b in zip(self._sums, sums, strict=True)]
@@ -66,14 +105,14 @@ class Accumulator(Generic[Score]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "version": _STATE_VERSION,
+            "version": _PICKLE_VERSION,
             "settings": self._metric.settings._asdict(),
             "sums": list(self._sums),
             "reference_counts": sorted(self._reference_counts),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        fields = checked_state(state, self._kind, _STATE_VERSION)
+        fields = checked_state(state, self._kind, _PICKLE_VERSION)
         self._metric = self._metric_from(fields["settings"])
         self._sums = list(fields["sums"])
         self._reference_counts = frozenset(fields["reference_counts"])

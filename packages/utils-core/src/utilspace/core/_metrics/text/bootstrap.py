@@ -3,13 +3,13 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .corpus import Corpus
-from .metric import Metric, Score, Scored
+from .corpus import Chunk
+from .metric import Metric, Score
 
 Floats = NDArray[np.float64]
 
@@ -18,7 +18,18 @@ _BLOCK = 80_000  # sentences drawn at a time
 
 @dataclass(frozen=True)
 class BootstrapScore(Generic[Score]):
-    """One system's result, with its confidence interval and its p-value against the first."""
+    """One system's chrF or error rate, with what `paired_bootstrap` found out about it.
+
+    Attributes:
+        result: The `ChrfScore` or `WerScore` of the whole corpus. Its signature also names the
+            resamples and the seed.
+        mean: The mean score over the resamples.
+        low: The lower end of the 95 % confidence interval.
+        high: Its upper end.
+        p_value: As in `BootstrapResult`; None for the baseline.
+    """
+
+    __module__ = "utilspace.core"
 
     result: Score
     mean: float
@@ -26,48 +37,57 @@ class BootstrapScore(Generic[Score]):
     high: float
     p_value: float | None
 
-
-def bootstrap_systems(
-    metric: Metric[Score],
-    corpus: Corpus,
-    n_samples: int,
-    seed: int,
-    on_progress: Callable[[float], None] = lambda share: None,
-) -> list[BootstrapScore[Score]]:
-    """Run the test on a corpus, telling `on_progress` the share of resamples that is done."""
-    if operator.index(n_samples) < 1:
-        raise ValueError(f"n_samples is {n_samples}; expected at least 1")
-    if operator.index(seed) < 0:
-        raise ValueError(f"seed is {seed}; expected an integer from 0 up")
-    table, reference_counts = _sentence_table(metric, corpus)
-    signature = metric.signature(reference_counts, f"bs:{n_samples}", f"seed:{seed}")
-    sums = table.sum(axis=0).astype(np.int64).reshape(corpus.systems, metric.width)
-    results = [metric.result(row, signature) for row in sums.tolist()]
-
-    resampled = _resampled_sums(table, n_samples, seed, on_progress).reshape(-1, metric.width)
-    scores = np.array([metric.formula(row) for row in resampled.tolist()])
-    samples = scores.reshape(n_samples, corpus.systems).T
-    tail = n_samples // 40  # 2.5 % at either end
-    tested = []
-    for system, (result, sample) in enumerate(zip(results, samples, strict=True)):
-        low, high = np.sort(sample)[[tail, -1 - tail]].tolist()
-        p_value = None
-        if system > 0:
-            p_value = _p_value(sample - samples[0], result.score - results[0].score)
-        tested.append(BootstrapScore(result, float(sample.mean()), low, high, p_value))
-    return tested
+    @property
+    def score(self) -> float:
+        """The score on the whole corpus."""
+        return self.result.score
 
 
-def _sentence_table(metric: Metric[Scored], corpus: Corpus) -> tuple[Floats, set[int]]:
-    """Return all systems' rows side by side, and how many references the sentences had."""
-    parts, reference_counts = [], set()
-    for rows, counts in metric.corpus_rows(corpus):
-        parts.append(np.hstack(list(rows)).astype(np.min_scalar_type(rows.max())))
-        reference_counts |= counts
-    if not parts:
-        raise ValueError("the corpus is empty; resampling needs at least one sentence")
-    # Floats multiply far quicker than integers, and in double precision the sums stay exact.
-    return np.concatenate(parts, dtype=np.float64), reference_counts
+class Bootstrap(Generic[Score]):
+    """Keeps every sentence's rows, and then resamples them."""
+
+    def __init__(self, metric: Metric[Score], n_samples: int, seed: int) -> None:
+        if operator.index(n_samples) < 1:
+            raise ValueError(f"n_samples is {n_samples}; expected at least 1")
+        if operator.index(seed) < 0:
+            raise ValueError(f"seed is {seed}; expected an integer from 0 up")
+        self.metric = metric
+        self._n_samples = n_samples
+        self._seed = seed
+        self._parts: list[NDArray[np.unsignedinteger[Any]]] = []
+        self._reference_counts: set[int] = set()
+
+    def add(self, chunk: Chunk) -> None:
+        """Keep the rows of a chunk, those of all systems side by side."""
+        rows = self.metric.rows(chunk)
+        self._parts.append(np.hstack(list(rows)).astype(np.min_scalar_type(rows.max())))
+        self._reference_counts |= chunk.reference_counts()
+
+    def results(
+        self, on_progress: Callable[[float], None] = lambda share: None
+    ) -> list[BootstrapScore[Score]]:
+        """Run the test, telling `on_progress` the share of resamples that is done."""
+        if not self._parts:
+            raise ValueError("the corpus is empty; resampling needs at least one sentence")
+        metric, n_samples, seed = self.metric, self._n_samples, self._seed
+        # Floats multiply far quicker than integers, and in double precision the sums stay exact.
+        table = np.concatenate(self._parts, dtype=np.float64)
+        signature = metric.signature(self._reference_counts, f"bs:{n_samples}", f"seed:{seed}")
+        sums = table.sum(axis=0).astype(np.int64).reshape(-1, metric.width)
+        results = [metric.result(row, signature) for row in sums.tolist()]
+
+        resampled = _resampled_sums(table, n_samples, seed, on_progress).reshape(-1, metric.width)
+        scores = np.array([metric.formula(row) for row in resampled.tolist()])
+        samples = scores.reshape(n_samples, len(results)).T
+        tail = n_samples // 40  # 2.5 % at either end
+        tested = []
+        for system, (result, sample) in enumerate(zip(results, samples, strict=True)):
+            low, high = np.sort(sample)[[tail, -1 - tail]].tolist()
+            p_value = None
+            if system > 0:
+                p_value = _p_value(sample - samples[0], result.score - results[0].score)
+            tested.append(BootstrapScore(result, float(sample.mean()), low, high, p_value))
+        return tested
 
 
 def _resampled_sums(

@@ -26,6 +26,7 @@ class Chunk(NamedTuple):
 
     systems: list[list[Sentence]]
     references: list[list[Sentence]]
+    start: int = 0  # the index of the first sentence in the corpus
 
     def missing(self) -> NDArray[np.bool_]:
         """Return where a reference is None, with the shape `(streams, sentences)`."""
@@ -53,8 +54,10 @@ class Corpus(NamedTuple):
             if not all(set(map(type, sentences)) == {str} for sentences in chunk):
                 self._check_each(chunk, start, check_sentence)
 
+        start = 0
         for chunk in aligned_chunks(self.streams, self.names, max_size, self.advice, check):
-            yield Chunk(chunk[: self.systems], chunk[self.systems :])
+            yield Chunk(chunk[: self.systems], chunk[self.systems :], start)
+            start += len(chunk[0])
 
     def _check_each(
         self, chunk: list[list[Sentence]], start: int, check_sentence: SentenceCheck
@@ -67,7 +70,10 @@ class Corpus(NamedTuple):
                 check_sentence(sentence, f"{name}[{index}]")
         for index, references in enumerate(zip(*chunk[self.systems :], strict=False), start):
             if all(reference is None for reference in references):
-                raise ValueError(f"every reference of sentence {index} is None; pass at least one")
+                raise ValueError(
+                    f"every reference of sentence {index} is None; pass at least one, "
+                    "which may be an empty string"
+                )
 
 
 def corpus_of_streams(systems: Mapping[str, Hypotheses], references: References) -> Corpus:

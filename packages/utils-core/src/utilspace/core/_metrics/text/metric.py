@@ -76,29 +76,39 @@ class Metric(ABC, Generic[Score]):
         version = f"version:utilspace-{_version()}"
         return "|".join([references, *extra, *self.signature_fields(), version])
 
-    def corpus_rows(self, corpus: Corpus) -> Iterator[tuple[Integers, set[int]]]:
-        """Yield each chunk's rows, and how many references its sentences have."""
-        for chunk in corpus.chunks(self.chunk_size, self.check_sentence):
-            yield self.rows(chunk), chunk.reference_counts()
+    def chunks(self, corpus: Corpus) -> Iterator[Chunk]:
+        """Yield the corpus in checked chunks of the size that suits this metric."""
+        return corpus.chunks(self.chunk_size, self.check_sentence)
 
-    def sum_rows(self, corpus: Corpus) -> tuple[list[list[int]], set[int]]:
-        """Return each system's summed row, and how many references the sentences have."""
-        sums = np.zeros((corpus.systems, self.width), np.int64)
-        reference_counts: set[int] = set()
-        for rows, counts in self.corpus_rows(corpus):
-            sums += rows.sum(axis=1)
-            reference_counts |= counts
-        return sums.tolist(), reference_counts
-
-    def score_systems(self, corpus: Corpus) -> list[Score]:
-        """Score each system of a corpus, in one pass over it."""
-        sums, reference_counts = self.sum_rows(corpus)
-        signature = self.signature(reference_counts)
-        return [self.result(row, signature) for row in sums]
+    def totals(self, hypotheses: object, references: object) -> "Totals[Score]":
+        """Sum the rows of one system, given as a caller's arguments."""
+        totals = Totals(self, systems=1)
+        for chunk in self.chunks(self.corpus({"hypotheses": hypotheses}, references)):
+            totals.add(chunk)
+        return totals
 
     def score_corpus(self, hypotheses: object, references: object) -> Score:
         """Score one system, given as a caller's arguments."""
-        return self.score_systems(self.corpus({"hypotheses": hypotheses}, references))[0]
+        return self.totals(hypotheses, references).results()[0]
+
+
+class Totals(Generic[Score]):
+    """Each system's sum of rows."""
+
+    def __init__(self, metric: Metric[Score], systems: int) -> None:
+        self.metric = metric
+        self.sums = np.zeros((systems, metric.width), np.int64)
+        self.reference_counts: set[int] = set()
+
+    def add(self, chunk: Chunk) -> None:
+        """Add the rows of a chunk."""
+        self.sums += self.metric.rows(chunk).sum(axis=1)
+        self.reference_counts |= chunk.reference_counts()
+
+    def results(self) -> list[Score]:
+        """Return each system's score."""
+        signature = self.metric.signature(self.reference_counts)
+        return [self.metric.result(row, signature) for row in self.sums.tolist()]
 
 
 def case_field(lowercase: bool) -> str:

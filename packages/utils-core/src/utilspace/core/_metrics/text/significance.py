@@ -1,18 +1,24 @@
 """Confidence intervals and significance by paired bootstrap resampling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, overload
 
+from .accumulator import Accumulator
 from .bleu.formula import BleuScore
 from .bleu.metric import Bleu
+from .bleu.scores import BleuStats
 from .bleu.settings import Settings, SmoothMethod, TokenizerName
-from .bootstrap import bootstrap_systems
+from .bootstrap import Bootstrap, BootstrapScore
+from .chrf import ChrfScore, ChrfStats
 from .corpus import Hypotheses, References, require_stream
+from .metric import Metric, Scored
+from .wer import Transcripts, WerScore, WerStats
 
 
 @dataclass(frozen=True)
 class BootstrapResult:
-    """One system's score, with what `paired_bootstrap` found out about it.
+    """One system's BLEU, with what `paired_bootstrap` found out about it.
 
     Attributes:
         bleu: The score on the whole corpus. Its signature also names the resamples and the seed.
@@ -31,11 +37,23 @@ class BootstrapResult:
     high: float
     p_value: float | None
 
+    @property
+    def result(self) -> BleuScore:
+        """`bleu`, under the name that it has for every metric."""
+        return self.bleu
 
+    @property
+    def score(self) -> float:
+        """The score on the whole corpus."""
+        return self.bleu.score
+
+
+@overload
 def paired_bootstrap(
     systems: Iterable[Hypotheses],
     references: References,
     *,
+    metric: BleuStats | None = None,
     n_samples: int = 1000,
     seed: int = 12345,
     tokenize: TokenizerName | str = "13a",
@@ -44,19 +62,66 @@ def paired_bootstrap(
     smooth_value: float | None = None,
     use_effective_order: bool = False,
     max_ngram_order: int = 4,
-) -> list[BootstrapResult]:
+) -> list[BootstrapResult]: ...
+
+
+@overload
+def paired_bootstrap(
+    systems: Iterable[Hypotheses],
+    references: References,
+    *,
+    metric: ChrfStats,
+    n_samples: int = 1000,
+    seed: int = 12345,
+) -> list[BootstrapScore[ChrfScore]]: ...
+
+
+@overload
+def paired_bootstrap(
+    systems: Iterable[Transcripts],
+    references: Transcripts,
+    *,
+    metric: WerStats,
+    n_samples: int = 1000,
+    seed: int = 12345,
+) -> list[BootstrapScore[WerScore]]: ...
+
+
+def paired_bootstrap(
+    systems: Iterable[Transcripts],
+    references: References | Transcripts,
+    *,
+    metric: BleuStats | ChrfStats | WerStats | None = None,
+    n_samples: int = 1000,
+    seed: int = 12345,
+    tokenize: TokenizerName | str = "13a",
+    lowercase: bool = False,
+    smooth_method: SmoothMethod | str = "exp",
+    smooth_value: float | None = None,
+    use_effective_order: bool = False,
+    max_ngram_order: int = 4,
+) -> Sequence[BootstrapResult | BootstrapScore[Scored]]:
     """Give each system a confidence interval, and a p-value against the first.
 
     `systems` holds each system's hypotheses, beginning with the baseline, and the results come in
     that order. All are scored on the same `n_samples` resamples of the sentences, drawn from a
-    generator of their own with `seed`. The other arguments are those of `corpus_bleu`.
+    generator of their own with `seed`.
+
+    Without `metric` the score is BLEU, and the remaining arguments are those of `corpus_bleu`.
+    With one, such as `ChrfStats(word_order=2)` or `WerStats()`, its settings count, and
+    `references` is as for its `update`. What it has accumulated is neither used nor changed.
 
     The defaults give the figures of sacreBLEU's paired bootstrap, except that a system with the
     same output as the baseline gets the p-value 1.
 
+    Returns:
+        A list of `BootstrapResult` for BLEU, or else of `BootstrapScore`. Both have `score`,
+        `result`, `mean`, `low`, `high` and `p_value`.
+
     Raises:
-        TypeError: `systems` is a flat list of strings, or as for `corpus_bleu`.
-        ValueError: There is no system, sentence or resample, or as for `corpus_bleu`.
+        TypeError: `systems` is a flat list of strings, `metric` comes with settings of BLEU, or
+            as for the metric's `update`.
+        ValueError: There is no system, sentence or resample, or as for the metric's `update`.
 
     Examples:
         >>> references = [f"Train {n} leaves at noon." for n in range(40)]
@@ -65,10 +130,13 @@ def paired_bootstrap(
         >>> baseline, system = paired_bootstrap([old, new], [references])
         >>> baseline.high < system.low, system.p_value < 0.05
         (True, True)
+        >>> paired_bootstrap([old, new], [references], metric=ChrfStats())[1].result.name
+        'chrF2'
     """
     settings = Settings.checked(
         tokenize, lowercase, smooth_method, smooth_value, use_effective_order, max_ngram_order
     )
+    scorer = _choose_metric(metric, settings)
     expected = "a list with each system's hypotheses: [baseline, system, ...]"
     require_stream(systems, "systems", expected)
     named = {f"systems[{index}]": system for index, system in enumerate(systems)}
@@ -76,6 +144,26 @@ def paired_bootstrap(
         raise ValueError(f"systems is empty; pass {expected}")
     for name, system in named.items():
         require_stream(system, name, f"as systems {expected}")
-    metric = Bleu(settings)
-    tested = bootstrap_systems(metric, metric.corpus(named, references), n_samples, seed)
-    return [BootstrapResult(t.result, t.mean, t.low, t.high, t.p_value) for t in tested]
+    corpus = scorer.corpus(named, references)
+    bootstrap = Bootstrap(scorer, n_samples, seed)
+    for chunk in scorer.chunks(corpus):
+        bootstrap.add(chunk)
+    tests = bootstrap.results()
+    if isinstance(scorer, Bleu):
+        return [BootstrapResult(t.result, t.mean, t.low, t.high, t.p_value) for t in tests]
+    return tests
+
+
+def _choose_metric(metric: object, settings: Settings) -> Metric[Any]:
+    if metric is None:
+        return Bleu(settings)
+    if not isinstance(metric, Accumulator):
+        raise TypeError(
+            f"expected as metric BleuStats(), ChrfStats() or WerStats(), found {metric!r}"
+        )
+    if settings != Settings.checked("13a", False, "exp", None):
+        raise TypeError(
+            "with a metric, paired_bootstrap takes no settings of its own; give them to the "
+            f"metric, as in metric={metric._kind}(lowercase=True)"
+        )
+    return metric._metric

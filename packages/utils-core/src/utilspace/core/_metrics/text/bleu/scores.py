@@ -98,8 +98,7 @@ def sentence_bleu(
 class BleuStats(Accumulator[BleuScore]):
     """Adds up batches, shards or ranks to exactly the `corpus_bleu` of them all.
 
-    It takes the settings of `corpus_bleu`, holds a few integers however much text it has seen,
-    and can be pickled.
+    It takes the settings of `corpus_bleu`, and holds a few integers however much text it has seen.
 
     Examples:
         >>> first, second = BleuStats(), BleuStats()

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..chunks import aligned_chunks
 from ..ngrams import Integers, chunk_matches, ngram_totals, number_tokens, sentence_matches
+from ..tokens import by_value, token_list
 
 _Corpus = Iterable[Iterable[Hashable]]
 _Counts = tuple[list[int], list[int], int]  # matches and totals by order; the references' length
@@ -34,7 +35,7 @@ def compute_bleu(
 
     Args:
         reference_corpus: One reference for each translation. A sentence is a sequence of hashable
-            tokens, such as a list of words or a row of ids.
+            tokens, such as a list of words, a row of ids or a list of a tensor's elements.
         translation_corpus: The sentences to score.
         max_order: The length of the longest n-grams.
         use_bp: Whether translations that are shorter in total than their references lose points.
@@ -83,8 +84,8 @@ def compute_bleu(
 
 def _count_few(translations: _Corpus, references: _Corpus, max_order: int) -> _Counts:
     matches, totals, reference_length = [0] * max_order, [0] * max_order, 0
-    pairs = zip(map(_as_list, translations), map(_as_list, references), strict=True)
-    for translation, reference in pairs:
+    for left, right in zip(translations, references, strict=True):
+        translation, reference = by_value(token_list(left)), by_value(token_list(right))
         found = sentence_matches(translation, [reference], max_order)
         for order in range(min(max_order, len(translation))):
             matches[order] += found[order]
@@ -97,7 +98,7 @@ def _count_many(translations: _Corpus, references: _Corpus, max_order: int) -> _
     matches, totals = np.zeros((2, max_order), np.int64)
     reference_length = 0
     for left, right in aligned_chunks([translations, references], _NAMES, _CHUNK_TOKENS):
-        sentences = list(map(_as_list, left + right))
+        sentences = list(map(token_list, left + right))
         lengths = np.fromiter(map(len, sentences), np.int64, len(sentences)).reshape(2, -1)
         tokens = _as_numbers(sentences)
         matches += chunk_matches(tokens, lengths, max_order).sum(axis=0)
@@ -106,20 +107,11 @@ def _count_many(translations: _Corpus, references: _Corpus, max_order: int) -> _
     return matches.tolist(), totals.tolist(), reference_length
 
 
-def _as_list(sentence: Iterable[Hashable]) -> list[Hashable]:
-    if type(sentence) is list:
-        return sentence
-    if hasattr(sentence, "tolist"):
-        # An array's own elements are slow to hash, and a tensor's are hashed by identity.
-        return list(sentence.tolist())
-    return list(sentence)
-
-
 def _as_numbers(sentences: list[list[Any]]) -> Integers:
     ids = array("I")
     try:
         for sentence in sentences:
             ids.fromlist(sentence)
     except (TypeError, OverflowError):  # not all are integers that fit in 32 bits
-        return number_tokens(chain.from_iterable(sentences))
+        return number_tokens(by_value(list(chain.from_iterable(sentences))))
     return np.array(ids, np.int64)

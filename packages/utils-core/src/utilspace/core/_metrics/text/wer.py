@@ -1,0 +1,286 @@
+"""Word and character error rates, with jiwer's counts."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..._python.extras import import_extra
+from .accumulator import Accumulator
+from .corpus import Chunk, Corpus, require_stream
+from .metric import Metric, case_field
+from .ngrams import Integers
+from .tokens import by_value, token_list
+
+Unit = Literal["word", "char"]
+Transcript = str | Iterable[Hashable]
+Transcripts = Iterable[Transcript]
+
+_NAMES = {"word": "WER", "char": "CER"}
+_FLAT = "a flat list with one string, or one list of tokens, for each sentence"
+_NOT_NESTED = f". Unlike for BLEU, references is {_FLAT}"
+
+# As in jiwer, a lone tab or no-break space does not end a word.
+_BETWEEN_WORDS = re.compile(r"\s{2,}| ")
+
+
+@dataclass(frozen=True)
+class WerScore:
+    """An error rate, with the counts of the alignment that it came from.
+
+    Attributes:
+        score: Errors per 100 units of the references: 0 is perfect, and there is no upper limit.
+            If all references are empty, each insertion counts 100.
+        substitutions: Units of the references for which the hypotheses have another.
+        deletions: Units of the references that the hypotheses lack.
+        insertions: Units that only the hypotheses have.
+        hits: Units of the references that the hypotheses have right.
+        ref_len: All units of the references.
+        name: `WER` or `CER`.
+        signature: The settings and our version. Report it with the score.
+
+    Examples:
+        >>> print(corpus_wer(["it was light"], ["it was very late"]))
+        WER = 50.00 (sub = 1 del = 1 ins = 0 hits = 2 ref_len = 4)
+    """
+
+    __module__ = "utilspace.core"
+
+    score: float
+    substitutions: int
+    deletions: int
+    insertions: int
+    hits: int
+    ref_len: int
+    name: str
+    signature: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name} = {self.score:.2f} (sub = {self.substitutions} del = {self.deletions} "
+            f"ins = {self.insertions} hits = {self.hits} ref_len = {self.ref_len})"
+        )
+
+
+def corpus_wer(
+    hypotheses: Transcripts,
+    references: Transcripts,
+    *,
+    unit: Unit | str = "word",
+    lowercase: bool = False,
+) -> WerScore:
+    """Return the word or character error rate: all errors over the length of all references.
+
+    The counts are jiwer's. Punctuation and case count, and nothing is normalised. An empty
+    reference is silence, so all of its hypothesis is inserted. Streams are read once, so they may
+    be generators. Needs the `wer` extra.
+
+    Args:
+        hypotheses: One item for each sentence: a string, or a sequence of hashable tokens such as
+            a row of ids or the result of `parse_orthography`. Tokens are compared as they are,
+            whatever the `unit`.
+        references: One item for each hypothesis. The list is flat, unlike that of `corpus_bleu`.
+        unit: How a string is split, once white space is stripped from its ends: `"word"` at
+            spaces, `"char"` into code points, spaces included.
+        lowercase: Whether to ignore case, in tokens too.
+
+    Raises:
+        TypeError: An argument is one bare string, or an item is neither text nor tokens.
+        ValueError: The lists differ in length, `unit` is not valid, or a string is compared with
+            tokens that it could never be split into, as when `references` is nested.
+        ModuleNotFoundError: rapidfuzz is not installed.
+
+    Examples:
+        >>> hypotheses = ["the cat sat on a mat", "it was late"]
+        >>> references = ["the cat sat on the mat", "it was very late"]
+        >>> wer = corpus_wer(hypotheses, references)
+        >>> wer.score, wer.substitutions, wer.deletions
+        (20.0, 1, 1)
+        >>> corpus_wer([[5, 7, 7]], [[5, 7]]).insertions
+        1
+    """
+    return Wer(unit, lowercase).score_corpus(hypotheses, references)
+
+
+class WerStats(Accumulator[WerScore]):
+    """Adds up batches, shards or ranks to exactly the `corpus_wer` of them all.
+
+    It takes the settings of `corpus_wer`, and holds four integers however much text it has seen.
+
+    Examples:
+        >>> first, second = WerStats(), WerStats()
+        >>> first.update(["the cat sat on a mat"], ["the cat sat on the mat"])
+        >>> second.update(["it was late"], ["it was very late"])
+        >>> first.merge(second).score().score
+        20.0
+    """
+
+    __module__ = "utilspace.core"
+    _kind = "WerStats"
+
+    def __init__(self, *, unit: Unit | str = "word", lowercase: bool = False) -> None:
+        super().__init__(Wer(unit, lowercase))
+        _levenshtein()  # a missing extra must show now, not at the first evaluation
+
+    @staticmethod
+    def _metric_from(settings: dict[str, Any]) -> Metric[WerScore]:
+        return Wer(**settings)
+
+    def update(self, hypotheses: Transcripts, references: Transcripts) -> None:
+        """Add a batch, given as to `corpus_wer`.
+
+        Raises:
+            TypeError: As for `corpus_wer`. After any error, nothing of the batch has been added.
+            ValueError: As for `corpus_wer`.
+        """
+        self._update(hypotheses, references)
+
+
+class _Settings(NamedTuple):
+    unit: str
+    lowercase: bool
+
+
+class Wer(Metric[WerScore]):
+    """A row holds the substitutions, deletions, insertions and hits."""
+
+    settings: _Settings
+    width = 4
+
+    def __init__(self, unit: str, lowercase: bool) -> None:
+        if unit not in _NAMES:
+            raise ValueError(f"unit is {unit!r}; expected one of {list(_NAMES)}")
+        self.settings = _Settings(str(unit), bool(lowercase))
+        self.name = _NAMES[unit]
+
+    def corpus(self, systems: Mapping[str, Any], references: Any) -> Corpus:
+        """Take one flat stream of references."""
+        streams = {**systems, "references": references}
+        for name, stream in streams.items():
+            require_stream(stream, name, f"{_FLAT}: [sentence] for a single one")
+        return Corpus(list(streams.values()), list(streams), len(systems), _NOT_NESTED)
+
+    def check_sentence(self, sentence: object, name: str) -> None:
+        """Take strings and sequences of tokens."""
+        if isinstance(sentence, bytes | bytearray):
+            raise TypeError(f"{name} is of type {type(sentence).__name__}; decode it first")
+        is_scalar = not isinstance(sentence, Iterable) or getattr(sentence, "ndim", None) == 0
+        if is_scalar or isinstance(sentence, Mapping | Set):
+            raise TypeError(f"{name} is of type {type(sentence).__name__}; pass {_FLAT}")
+
+    def rows(self, chunk: Chunk) -> Integers:
+        """Align each hypothesis with its reference."""
+        editops = _levenshtein().editops
+        (references,) = chunk.references
+        counts = []
+        for position, items in enumerate(zip(references, *chunk.systems, strict=True), chunk.start):
+            wanted, *outputs = self._comparable(items, position)
+            for output in outputs:
+                edits = editops(wanted, output)
+                # Applied to marks in place of the units, the edits leave a `=` for each hit. That
+                # is many times quicker than a loop over the edits.
+                hits = edits.apply("=" * len(wanted), "x" * len(output)).count("=")
+                insertions = len(edits) - (len(wanted) - hits)
+                substitutions = len(output) - hits - insertions
+                deletions = len(wanted) - hits - substitutions
+                counts.append((substitutions, deletions, insertions, hits))
+        return np.array(counts, np.int64).reshape(len(references), -1, 4).swapaxes(0, 1)
+
+    def formula(self, sums: Sequence[float]) -> float:
+        """Return the errors per 100 units of the references."""
+        substitutions, deletions, insertions, hits = sums
+        errors = substitutions + deletions + insertions
+        return 100 * errors / max(substitutions + deletions + hits, 1)
+
+    def result(self, sums: list[int], signature: str) -> WerScore:
+        """Return the rate with its counts."""
+        substitutions, deletions, insertions, hits = sums
+        return WerScore(
+            score=self.formula(sums),
+            substitutions=substitutions,
+            deletions=deletions,
+            insertions=insertions,
+            hits=hits,
+            ref_len=substitutions + deletions + hits,
+            name=self.name,
+            signature=signature,
+        )
+
+    def signature_fields(self) -> list[str]:
+        """Name the case and the unit."""
+        return [case_field(self.settings.lowercase), f"unit:{self.settings.unit}"]
+
+    def align(self, hypothesis: str, reference: str) -> Iterator[tuple[str, str]]:
+        """Yield the units of the reference and the hypothesis in pairs; a gap is empty."""
+        wanted, output = self._split(reference), self._split(hypothesis)
+        for _, start, end, output_start, output_end in _levenshtein().opcodes(wanted, output):
+            yield from zip_longest(wanted[start:end], output[output_start:output_end], fillvalue="")
+
+    def _split(self, line: str) -> Sequence[str]:
+        if self.settings.lowercase:
+            line = line.lower()
+        line = line.strip()
+        if self.settings.unit == "char":
+            return line
+        if line.isprintable():  # so it has no white space but spaces
+            return line.split()
+        return _BETWEEN_WORDS.split(line)
+
+    def _comparable(self, items: Sequence[Any], position: int) -> list[Sequence[Hashable]]:
+        """Return the units of a reference and of its hypotheses, in a form that rapidfuzz takes."""
+        has_text = [isinstance(item, str) for item in items]
+        if all(has_text):
+            return [self._split(item) for item in items]
+
+        # rapidfuzz compares hashes, which would make "a" equal to 97. Numbers are exact.
+        numbers: dict[Hashable, int] = {}
+        numbered: list[Sequence[Hashable]] = []
+        for item in items:
+            try:
+                units = self._units(item)
+                numbered.append([numbers.setdefault(unit, len(numbers)) for unit in units])
+            except TypeError as error:
+                raise TypeError(
+                    f"sentence {position} is not a sequence of hashable tokens ({error}); "
+                    f"pass {_FLAT}"
+                ) from error
+        if any(has_text):
+            self._require_units(numbers, position)
+        return numbered
+
+    def _units(self, item: Transcript) -> Sequence[Hashable]:
+        if isinstance(item, str):
+            return self._split(item)
+        tokens = by_value(token_list(item))
+        if self.settings.lowercase:
+            return list(map(_lowered, tokens))
+        return tokens
+
+    def _require_units(self, tokens: Iterable[Hashable], position: int) -> None:
+        """Refuse tokens that no string is split into, since they could never match."""
+        for token in tokens:
+            if not isinstance(token, str):
+                fits = False
+            elif self.settings.unit == "char":
+                fits = len(token) == 1
+            else:
+                fits = self._split(token) == [token]
+            if not fits:
+                raise ValueError(
+                    f"sentence {position} is a string on one side, so expected one "
+                    f"{self.settings.unit} in each token of the other, found {token!r}. Pass "
+                    f"both as strings or both as tokens{_NOT_NESTED}"
+                )
+
+
+def _lowered(token: Hashable) -> Hashable:
+    if isinstance(token, str):
+        return token.lower()
+    return token
+
+
+def _levenshtein() -> Any:
+    return import_extra("rapidfuzz", "WER").distance.Levenshtein
