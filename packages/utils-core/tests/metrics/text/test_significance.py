@@ -3,7 +3,15 @@ import random
 import numpy as np
 import pytest
 
-from utilspace.core import corpus_bleu, paired_bootstrap
+from utilspace.core import (
+    BleuStats,
+    ChrfStats,
+    WerStats,
+    corpus_bleu,
+    corpus_chrf,
+    corpus_wer,
+    paired_bootstrap,
+)
 from utilspace.core._metrics.text import bootstrap
 
 rng = random.Random(0)
@@ -81,6 +89,18 @@ def test_short_and_long_sentences_in_different_chunks():
         ([BASELINE, BETTER[1:]], {}, ValueError, r"60 sentences but systems\[1\] has 59"),
         ([BASELINE], {"n_samples": 0}, ValueError, "n_samples is 0"),
         ([BASELINE], {"seed": -1}, ValueError, "seed is -1"),
+        (
+            [BASELINE],
+            {"metric": ChrfStats},
+            TypeError,
+            r"ChrfStats\(\) or WerStats\(\), found <class",
+        ),
+        (
+            [BASELINE],
+            {"metric": ChrfStats(), "lowercase": True},
+            TypeError,
+            "give them to the metric",
+        ),
     ],
 )
 def test_bad_arguments(systems, options, error, message):
@@ -91,3 +111,37 @@ def test_bad_arguments(systems, options, error, message):
 def test_an_empty_corpus():
     with pytest.raises(ValueError, match="at least one sentence"):
         paired_bootstrap([[]], [[]])
+
+
+def test_bleu_as_a_metric_gives_the_same():
+    stats = BleuStats(max_ngram_order=2)
+    stats.update(["unrelated"], [["text"]])
+    before = stats.score()
+    (test,) = paired_bootstrap([BASELINE], [REFERENCES], metric=stats, n_samples=9)
+    assert [test] == paired_bootstrap([BASELINE], [REFERENCES], max_ngram_order=2, n_samples=9)
+    assert (test.result, test.score, stats.score()) == (test.bleu, test.bleu.score, before)
+
+
+@pytest.mark.parametrize("name", ["chrF", "CER"])
+def test_other_metrics(name):
+    def score(draw, lines):
+        if name == "CER":
+            return corpus_wer(np.take(lines, draw), np.take(REFERENCES, draw), unit="char").score
+        return corpus_chrf(np.take(lines, draw), [np.take(REFERENCES, draw)], word_order=2).score
+
+    if name == "CER":
+        pytest.importorskip("rapidfuzz")
+        metric, references = WerStats(unit="char"), REFERENCES
+    else:
+        metric, references = ChrfStats(word_order=2), [REFERENCES]
+    systems = [BASELINE, BETTER, BASELINE]
+    tests = paired_bootstrap(systems, references, metric=metric, n_samples=9, seed=7)
+    draws = np.random.default_rng(7).integers(60, size=(9, 60))
+    for test, lines in zip(tests, systems, strict=True):
+        sample = [score(draw, lines) for draw in draws]
+        assert (test.score, test.low, test.high) == (
+            score(range(60), lines),
+            min(sample),
+            max(sample),
+        )
+    assert [test.p_value for test in tests] == [None, 0.1, 1]

@@ -99,3 +99,19 @@ def test_what_is_not_a_list_of_sentences(references, copies):
 def test_order_below_one():
     with pytest.raises(ValueError, match="max_order is 0"):
         compute_bleu([[1]], [[1]], 0)
+
+
+@pytest.mark.parametrize("sentences", [1, 9])
+@pytest.mark.parametrize("last", [9, -100, 0.5])
+@pytest.mark.parametrize("framework", ["numpy", "torch", "jax.numpy"])
+def test_elements_of_arrays_are_compared_by_value(framework, last, sentences):
+    row = pytest.importorskip(framework).asarray([5, 6, 7, last])
+
+    def corpus(token):
+        return [[token(row[index, ...]) for index in range(4)]] * sentences
+
+    assert compute_bleu(corpus(lambda x: x), corpus(lambda x: x)) == 1
+    assert compute_bleu(corpus(lambda x: x[None]), [[5, 6, 7, last]] * sentences) == 1
+    assert compute_bleu(corpus(lambda x: (x, "a")), corpus(lambda x: (x, "a"))) == 1
+    with pytest.raises(TypeError, match=r"expected one token, found an array of shape \(4,\)"):
+        compute_bleu(corpus(lambda x: row), corpus(lambda x: row))

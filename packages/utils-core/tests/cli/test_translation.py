@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from utilspace.core import corpus_bleu, paired_bootstrap
+from utilspace.core import corpus_bleu, corpus_chrf, paired_bootstrap
 from utilspace.core._cli import text_inputs
 from utilspace.core._cli.main import main
 
@@ -27,14 +27,14 @@ def run(tmp_path, monkeypatch, capsys):
     for name, lines in TEXTS.items():
         Path(name).write_text("\n".join(lines) + "\n", "utf-8")
 
-    def run(arguments, stdin=b"", code=0):
+    def run(arguments, stdin=b"", code=0, command="bleu", hint=""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)) if stdin else None)
-        assert main(["bleu", *arguments.split()]) == code
+        assert main([command, *arguments.split()]) == code
         out, err = capsys.readouterr()
         if code:
             assert (out, err.count("\n")) == ("", 1)
             return err
-        assert not err
+        assert hint in err and bool(hint) == bool(err)
         return json.loads(out) if "--json" in arguments else out
 
     return run
@@ -146,10 +146,101 @@ def test_nothing_to_read(run):
         "ref --paired-bs-n 0",
         "ref --seed -1",
         "ref --smooth-method floor --smooth-value nan",
+        "ref -m ter",
+        "ref -m chrf --char-order 0",
+        "ref -l en",
+        "ref -l en-ja",
+        "ref -w -1",
+        "ref -b --paired-bs",
+        "ref --json -f text",
     ],
 )
 def test_wrong_usage(run, arguments):
     assert "utilspace bleu --help" in run(arguments, code=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {}),
+        ("-lc", {"lowercase": True}),
+        ("--char-order 4 --word-order 2 --beta 1", {"char_order": 4, "word_order": 2, "beta": 1}),
+    ],
+)
+def test_chrf(run, flags, options):
+    chrf = corpus_chrf(TEXTS["old"], [TEXTS["ref"], TEXTS["ref2"]], **options)
+    assert run(f"ref ref2 -i old {flags}", command="chrf") == f"{chrf}\n{chrf.signature}\n"
+    assert run(f"ref ref2 -i old {flags} --json", command="chrf") == {"system": "old", **vars(chrf)}
+
+
+def test_both_metrics_from_one_pass_over_standard_input(run):
+    bleu, chrf = run("ref -m chrf bleu -lc --json", stdin=OLD.encode())
+    assert (bleu["name"], chrf["name"]) == ("BLEU", "chrF2")
+    assert bleu["score"] == corpus_bleu(TEXTS["old"], [TEXTS["ref"]], lowercase=True).score
+    assert chrf["score"] == corpus_chrf(TEXTS["old"], [TEXTS["ref"]]).score  # as in sacreBLEU
+    tables = [run("ref -i old new", command=command) for command in ("bleu", "chrf")]
+    assert run("ref -i old new -m bleu chrf") == "\n".join(tables)
+    assert tables[1].split()[:4] == ["system", "chrF2", "precision", "recall"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "start"),
+    [
+        ("-b", "25.9\n"),
+        ("-b -w 0", "26\n"),
+        ("new -b", "[\n25.9,\n82.7\n]\n"),
+        ("new -b -w 2 -f text", "25.92\n82.74\n"),
+        ("-b --confidence", "25.9 (μ = "),
+        ("-w 1 -f text", "BLEU = 25.9 81.8/"),
+        ("-w 1 -f json", '{\n  "system": "old",\n  "score": 25.9,'),
+    ],
+)
+def test_forms_of_output(run, flags, start):
+    assert run(f"ref -i old {flags}").startswith(start)
+
+
+def test_latex(run):
+    Path("new").rename("new_1")
+    assert run("ref -i old new_1 -f latex").splitlines()[2:6] == [
+        r"system & BLEU & precisions & BP \\",
+        r"\midrule",
+        r"old & 25.92 & 81.8/55.6/14.3/10.0 & 0.913 \\",
+        r"new\_1 & 82.74 & 78.6/81.8/87.5/83.3 & 1.000 \\",
+    ]
+
+
+def test_confidence_is_the_bootstrap_without_p_values(run):
+    expected = run("ref -i old --paired-bs --paired-bs-n 50 --json")
+    del expected["p_value"]
+    assert run("ref -i old --confidence --confidence-n 50 --json") == expected
+    assert run("ref -i old --confidence").splitlines()[0].endswith("95% interval")
+
+
+@pytest.mark.parametrize(
+    ("flags", "tokenize"), [("-l en-zh", "zh"), ("-l zh-en", "13a"), ("-l en-ja -tok char", "char")]
+)
+def test_the_language_pair_chooses_the_tokeniser(run, flags, tokenize):
+    assert f"|tok:{tokenize}|" in run(f"ref -i old {flags}")
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "hint"),
+    [
+        ("今天下午图书馆不开门。", "", "try --tokenize zh"),
+        ("你好", "-tok intl", "look like Chinese"),
+        ("今天下午图书馆不开门。", "-tok zh", ""),
+        ("今天下午图书馆不开门。", "-m chrf", ""),
+        ("今天下午图书馆不开门。", "-m chrf --word-order 2", "try --word-order 0"),
+        ("今天 下午 图书馆 不 开门 。", "-tok none", ""),
+        ("図書館は今日の午後は休みです。", "-tok zh", "look like Japanese"),
+        ("วันนี้ห้องสมุดปิดตอนบ่าย พรุ่งนี้เปิดตามปกติ", "", "try --tokenize char"),
+        ("วันนี้ห้องสมุดปิดตอนบ่าย", "-tok char", ""),
+        ("The sign on the door said 今天不开门.", "", ""),
+    ],
+)
+def test_a_hint_for_scripts_without_spaces(run, line, flags, hint):
+    Path("text").write_text(line, "utf-8")
+    run(f"text -i text {flags}", hint=hint)
 
 
 @pytest.fixture

@@ -1,16 +1,27 @@
-"""`compute_bleu` against RETURNN, and standard BLEU against sacreBLEU."""
+"""`compute_bleu` against RETURNN, BLEU and chrF against sacreBLEU, WER against jiwer."""
 
 import random
+import subprocess
 import sys
 import unicodedata
 
+import jiwer
 import pytest
 import regex
 import sacrebleu
 from returnn.util import basic
 from sacrebleu.significance import PairedTest
 
-from utilspace.core import compute_bleu, corpus_bleu, paired_bootstrap, sentence_bleu
+from utilspace.core import (
+    ChrfStats,
+    compute_bleu,
+    corpus_bleu,
+    corpus_chrf,
+    corpus_wer,
+    paired_bootstrap,
+    sentence_bleu,
+    sentence_chrf,
+)
 
 TOKENIZERS = ["13a", "none", "char", "intl", "zh"]
 PIECES = [
@@ -116,16 +127,92 @@ def test_smoothing(method, value, effective):
 
 
 @pytest.mark.parametrize(("sentences", "n_samples"), [(25, 99), (501, 1000)])
-def test_bootstrap(sentences, n_samples, monkeypatch):
+@pytest.mark.parametrize("name", ["BLEU", "chrF2++"])
+def test_bootstrap(name, sentences, n_samples, monkeypatch):
     monkeypatch.delenv("SACREBLEU_SEED", raising=False)
     *systems, first, second = awkward_corpus(random.Random(sentences), sentences, 5)
-    metrics = {"BLEU": sacrebleu.BLEU(references=[first, second], force=True)}
+    if name == "BLEU":
+        metrics, metric = {name: sacrebleu.BLEU(references=[first, second], force=True)}, None
+    else:
+        metrics = {name: sacrebleu.CHRF(references=[first, second], word_order=2)}
+        metric = ChrfStats(word_order=2)
     named = [(str(index), system) for index, system in enumerate(systems)]
     _, table = PairedTest(named, metrics, None, test_type="bs", n_samples=n_samples)()
-    results = paired_bootstrap(systems, [first, second], n_samples=n_samples)
-    for ours, theirs in zip(results, table["BLEU"], strict=True):
+    results = paired_bootstrap(systems, [first, second], metric=metric, n_samples=n_samples)
+    for ours, theirs in zip(results, table[name], strict=True):
         assert ours.p_value == theirs.p_value
-        assert ours.bleu.score == pytest.approx(theirs.score, abs=1e-9)
+        assert ours.score == pytest.approx(theirs.score, abs=1e-9)
         # sacreBLEU scores its resamples in single precision.
         assert ours.mean == pytest.approx(theirs.mean, abs=1e-4)
         assert (ours.high - ours.low) / 2 == pytest.approx(theirs.ci, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("references", "options"),
+    [
+        (1, {}),
+        (1, {"word_order": 2}),
+        (3, {"word_order": 2, "lowercase": True}),
+        (3, {"char_order": 2, "beta": 1}),  # many references tie
+        (2, {"char_order": 0, "word_order": 3, "beta": 3}),
+    ],
+)
+def test_chrf_of_awkward_text(references, options):
+    rng = random.Random(f"{references} {options}")
+    hypotheses, *streams = awkward_corpus(rng, 2000, 1 + references)
+    for stream in streams[1:]:
+        stream[::7] = [None] * len(stream[::7])
+    metric = sacrebleu.CHRF(**options)
+    ours = corpus_chrf(hypotheses, streams, **options)
+    theirs = metric.corpus_score(hypotheses, streams)
+    assert ours.score == pytest.approx(theirs.score, abs=1e-9)
+    assert str(ours) == str(theirs)
+    assert ours.signature.startswith(str(metric.get_signature()).partition("version:")[0])
+    for hypothesis, *known in list(zip(hypotheses, *streams, strict=True))[:600]:
+        expected = metric.sentence_score(hypothesis, [each for each in known if each is not None])
+        score = sentence_chrf(hypothesis, known, **options).score
+        assert score == pytest.approx(expected.score, abs=1e-9), hypothesis
+
+
+def edits(result):
+    return result.substitutions, result.deletions, result.insertions, result.hits
+
+
+@pytest.mark.parametrize(
+    ("unit", "process", "rate"),
+    [("word", jiwer.process_words, "wer"), ("char", jiwer.process_characters, "cer")],
+)
+def test_error_rates_of_awkward_text(unit, process, rate):
+    hypotheses, references = awkward_corpus(random.Random(unit), 5000, 2)
+    hypotheses.append(" ".join(hypotheses))  # long enough for another method of alignment
+    references.append(" ".join(references))
+    ours, theirs = corpus_wer(hypotheses, references, unit=unit), process(references, hypotheses)
+    assert edits(ours) == edits(theirs)
+    assert ours.score == pytest.approx(100 * getattr(theirs, rate), abs=1e-9)
+    for hypothesis, reference in zip(hypotheses[:-1], references, strict=False):
+        ours = corpus_wer([hypothesis], [reference], unit=unit)
+        theirs = process([reference], [hypothesis])
+        assert edits(ours) == edits(theirs), (hypothesis, reference)
+        assert ours.score == pytest.approx(100 * getattr(theirs, rate), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-b",
+        "-b -w 4 -lc -m chrf bleu",
+        "-b -f text -l en-zh -m bleu chrf --chrf-word-order 2 --chrf-lowercase",
+        "-b -tok char --confidence",
+    ],
+)
+def test_the_bare_scores_of_the_command(flags, tmp_path, monkeypatch):
+    monkeypatch.delenv("SACREBLEU_SEED", raising=False)
+    monkeypatch.delenv("SACREBLEU_FORMAT", raising=False)
+    (tmp_path / "ref").write_text("The cat sat on the mat.\nIt was very late, 中文.\n", "utf-8")
+    (tmp_path / "hyp").write_text("the cat sat on a mat.\nIt was late, 中国.\n", "utf-8")
+
+    def output(*program):
+        command = [sys.executable, "-m", *program, "ref", "-i", "hyp", *flags.split()]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+
+    assert output("utilspace.core", "bleu") == output("sacrebleu")

@@ -1,0 +1,137 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from utilspace.core import WerStats, corpus_wer, paired_bootstrap
+from utilspace.core._cli.main import main
+
+pytest.importorskip("rapidfuzz")
+
+TEXTS = {
+    "ref": ["the cat sat on the mat", "", "it was very late", "good night"],
+    "old": ["The cat sat on a mat", "uh", "it was late", "good night"],
+    "new": ["the cat sat on a mat", "", "it was very late", "good night"],
+}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(arguments, code=0, **files):
+        for name, lines in (TEXTS | files).items():
+            Path(name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        assert main(["wer", *arguments.split()]) == code
+        out, err = capsys.readouterr()
+        if code:
+            assert (out, err.count("\n")) == ("", 1)
+        if "--json" in arguments and not code:
+            return json.loads(out)
+        return out + err
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"), [("", {}), ("--unit char -lc", {"unit": "char", "lowercase": True})]
+)
+def test_one_system(run, flags, options):
+    wer = corpus_wer(TEXTS["old"], TEXTS["ref"], **options)
+    assert run(f"ref -i old {flags}") == f"{wer}\n{wer.signature}\n"
+    assert run(f"ref -i old {flags} --json") == {"system": "old", **vars(wer)}
+
+
+def test_several_systems(run):
+    assert run("ref -i old new").splitlines()[:3] == [
+        "system    WER  sub  del  ins  ref_len",
+        "old     33.33    2    1    1       12",
+        "new      8.33    1    0    0       12",
+    ]
+    _, test = paired_bootstrap([TEXTS["old"], TEXTS["new"]], TEXTS["ref"], metric=WerStats())
+    _, found = run("ref -i old new --paired-bs --json")
+    assert (found["high"], found["p_value"]) == (test.high, test.p_value)
+
+
+def test_ids_pair_lines_in_any_order(run):
+    ref = [f"u{n} {line}".strip() for n, line in enumerate(TEXTS["ref"])]
+    old = [f" u{n}\t{line}" for n, line in enumerate(TEXTS["old"])]
+    for flags in "", "--unit char", "--paired-bs":
+        with_ids = run(f"ref -i old --ids {flags}", ref=ref, old=["", *reversed(old)])
+        assert with_ids == run(f"ref -i old {flags}")
+
+
+@pytest.mark.parametrize(
+    ("ref", "old", "message"),
+    [
+        ("a b c", "b", "old lacks ids of ref: 'a', 'c' ("),
+        ("a b", "a x", "old lacks ids of ref: 'b'; ref lacks ids of old: 'x'"),
+        ("a b", "a b a", "old: expected each id once, found 'a' (again on line 3)"),
+        ("a a", "a", "ref: expected each id once"),
+        ("a b c d e f g h i j k l", "", "'j' and 2 more"),
+        ("", "", "nothing to score"),
+    ],
+)
+def test_ids_that_do_not_fit(run, ref, old, message):
+    assert message in run("ref -i old --ids", code=1, ref=ref.split(), old=old.split())
+
+
+def test_show_errors(run):
+    report = """\
+line 1
+REF: the cat sat on the mat
+HYP: The cat sat on a   mat
+     S              S
+
+line 2
+REF: **
+HYP: uh
+     I
+
+line 3
+REF: it was very late
+HYP: it was **** late
+            D
+
+commonest errors in old
+count  error         reference  hypothesis
+    1  substitution  the        The
+    1  substitution  the        a
+    1  deletion      very
+    1  insertion                uh
+
+"""
+    assert run("ref -i old --show-errors") == report + run("ref -i old")
+
+
+def test_errors_are_named_by_id_and_system_and_can_be_seen(run):
+    files = {"ref": ["u1 中 文\u200b"], "old": ["u1 a文"], "new": ["u1 中 文\u200b"]}
+    report = run("ref -i old new --ids --unit char --show-errors", **files)
+    assert report.startswith(
+        "u1 in old\nREF: 中 ␣ 文 \\u200b\nHYP: a  * 文 ******\n     S  D    D\n"
+    )
+    assert "in new" not in report
+
+
+def test_the_commonest_errors_of_a_long_text(run):
+    ref = [" ".join(f"w{n}" for n in range(size)) for size in range(1, 41)] * 11
+    lines = run("ref -i old --show-errors", ref=ref, old=[""] * 440).splitlines()
+    assert "line 440" in lines and max(map(len, lines)) <= 100
+    table = [line.split() for line in lines[lines.index("commonest errors in old") + 2 : -3]]
+    assert table == [[str(11 * (40 - n)), "deletion", f"w{n}"] for n in range(10)]
+
+
+def test_no_report_of_files_that_do_not_fit(run):
+    message = run("ref -i old --show-errors", code=1, ref=["a"] * 500, old=["b"] * 501)
+    assert "old has 501 sentences but ref has 500" in message
+
+
+def test_a_hint_for_chinese(run):
+    files = {"ref": ["火车晚点了十分钟"], "old": ["火车晚点了五分钟"]}
+    assert "try --unit char" in run("ref -i old", **files)
+    assert run("ref -i old --unit char -b", **files) == "12.5\n"
+
+
+@pytest.mark.parametrize("arguments", ["ref --show-errors --json", "ref --unit phone", "ref old"])
+def test_wrong_usage(run, arguments):
+    assert "--help" in run(arguments, code=2)
