@@ -1,6 +1,8 @@
 """Score a system on several ranks, and get the figures that one process would.
 
 Usage: torchrun --standalone --nproc-per-node 3 evaluate_ranks.py     (or plain python)
+
+The word error rate needs the `wer` extra.
 """
 
 import os
@@ -9,7 +11,7 @@ from pydoc_data.topics import topics
 import torch.distributed
 
 from utilspace import torch as utils
-from utilspace.core import BleuStats, Stats
+from utilspace.core import BleuStats, ChrfStats, Stats, WerStats
 
 
 def system(sentence: str) -> str:
@@ -18,20 +20,24 @@ def system(sentence: str) -> str:
 
 
 def main() -> None:
-    """Let each rank score its share of the lines, then combine."""
+    """Let each rank score its share of the lines, then combine all metrics in one call."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         torch.distributed.init_process_group("gloo")
     references = [line for line in "".join(topics.values()).splitlines() if line.strip()]
     share = references[utils.get_rank() :: utils.get_world_size()]
 
-    bleu, lengths = BleuStats(), Stats()
+    bleu, chrf, wer, lengths = BleuStats(), ChrfStats(word_order=2), WerStats(), Stats()
     hypotheses = [system(line) for line in share]
     bleu.update(hypotheses, [share])
-    lengths.collect([len(line.split()) for line in hypotheses])
-    bleu, lengths = utils.all_reduce(bleu), utils.all_reduce(lengths)
+    chrf.update(hypotheses, [share])
+    wer.update(hypotheses, share)
+    lengths.update([len(line.split()) for line in hypotheses])
+    bleu, chrf, wer, lengths, lines = utils.all_reduce((bleu, chrf, wer, lengths, len(share)))
 
     if utils.get_rank() == 0:
-        print(f"BLEU {bleu.score().score!r} on {lengths.total_data_len} lines")
+        print(f"BLEU {bleu.score().score!r} on {lines} lines")
+        print(chrf.score())
+        print(wer.score())
         print(f"words per line: {lengths.get_mean():.9f} +- {lengths.get_std_dev():.9f}")
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()

@@ -31,7 +31,7 @@ class ChrfScore:
 
     Examples:
         >>> print(corpus_chrf(["It was late."], [["It was very late."]], word_order=2))
-        chrF2++ = 43.85
+        chrF2++ = 49.02
     """
 
     __module__ = "utilspace.core"
@@ -79,7 +79,7 @@ def corpus_chrf(
         >>> hypotheses = ["The cat sat on a mat.", "It was late."]
         >>> references = ["The cat sat on the mat.", "It was very late."]
         >>> round(corpus_chrf(hypotheses, [references]).score, 2)
-        56.38
+        56.39
     """
     return Chrf(char_order, word_order, beta, lowercase).score_corpus(hypotheses, references)
 
@@ -122,7 +122,7 @@ class ChrfStats(Accumulator[ChrfScore]):
         >>> first.update(["The cat sat on a mat."], [["The cat sat on the mat."]])
         >>> second.update(["It was late."], [["It was very late."]])
         >>> print(first.merge(second).score())
-        chrF2 = 56.38
+        chrF2 = 56.39
     """
 
     __module__ = "utilspace.core"

@@ -165,6 +165,8 @@ class Wer(Metric[WerScore]):
 
     def check_sentence(self, sentence: object, name: str) -> None:
         """Take strings and sequences of tokens."""
+        if isinstance(sentence, str):
+            return
         if isinstance(sentence, bytes | bytearray):
             raise TypeError(f"{name} is of type {type(sentence).__name__}; decode it first")
         is_scalar = not isinstance(sentence, Iterable) or getattr(sentence, "ndim", None) == 0

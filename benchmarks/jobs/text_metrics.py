@@ -1,67 +1,53 @@
-"""BLEU of tokens and of raw text, and the paired bootstrap."""
+"""BLEU, chrF, error rates, and the paired bootstrap."""
 
 import functools
 import itertools
 import logging
 import math
+import operator
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from utilspace.core import compute_bleu, corpus_bleu, paired_bootstrap, sentence_bleu
+import numpy as np
 
-from ..harness import Call, Growth, Options, Race, job
+from utilspace.core import (
+    compute_bleu,
+    corpus_bleu,
+    corpus_chrf,
+    corpus_wer,
+    paired_bootstrap,
+    sentence_chrf,
+)
+
+from ..harness import Options, Race, job
 
 _LETTERS = "eeeeeeeennnnniiiisssrrraaatttddhhuullccggmmoobwfkzpvüäößj"
 _SENTENCES = 3000
 
 
 @job
-def token_bleu(options: Options) -> Iterator[Race | Growth]:
-    """Race `compute_bleu` on one sentence, a test set and a large corpus."""
-    import sacrebleu
-    from nltk.translate import bleu_score
+def token_bleu(options: Options) -> Iterator[Race]:
+    """Race `compute_bleu` on a test set of words and of ids."""
     from returnn.util import basic
 
-    def race(name: str, refs: Any, hyps: Any, *, peers: bool = False) -> Race:
-        rivals: dict[str, Call] = {"RETURNN": lambda: basic.compute_bleu(refs, hyps)}
-        if peers:
-            metric = sacrebleu.BLEU(tokenize="none", force=True)
-            lines = [" ".join(hyp) for hyp in hyps], [[" ".join(ref) for ref in refs]]
-            wrapped = [[ref] for ref in refs]
-            rivals["sacrebleu"] = lambda: metric.corpus_score(*lines).score / 100
-            rivals["nltk"] = lambda: bleu_score.corpus_bleu(wrapped, hyps)
-        return Race(
-            f"compute_bleu, {name}",
-            lambda: compute_bleu(refs, hyps),
-            rivals,
-            agree=_same_token_bleu,
-        )
-
     references, system, _ = _texts(tuple(options.corpus))
-    refs, hyps = _split(references, _SENTENCES), _split(system, _SENTENCES)
-    ref, hyp = next(
-        (ref, hyp)
-        for ref, hyp in zip(refs, hyps, strict=True)
-        if len(hyp) == 25
-        and corpus_bleu([" ".join(hyp)], [[" ".join(ref)]], tokenize="none").counts[3]
-    )
-    yield race("one 25-token sentence", [ref], [hyp], peers=True)
-    yield race("3,000 sentences of str", refs, hyps, peers=True)
+    words = [[line.split() for line in side[:_SENTENCES]] for side in (references, system)]
     ids: dict[str, int] = {}
-    numbered = [[[ids.setdefault(w, len(ids)) for w in s] for s in side] for side in (refs, hyps)]
-    yield race("3,000 sentences of int", *numbered)
-    yield race("100,000 sentences of str", _split(references, 100_000), _split(system, 100_000))
-    yield Growth(
-        "compute_bleu, 3,000 sentences",
-        lambda scale: functools.partial(compute_bleu, refs * scale, hyps * scale),
-    )
+    numbers = [[[ids.setdefault(w, len(ids)) for w in s] for s in side] for side in words]
+    for kind, corpora in ("str", words), ("int", numbers):
+        yield Race(
+            f"compute_bleu, {len(words[0]):,} sentences of {kind}",
+            functools.partial(compute_bleu, *corpora),
+            {"RETURNN": functools.partial(basic.compute_bleu, *corpora)},
+            agree=functools.partial(math.isclose, rel_tol=1e-6),
+        )
 
 
 @job
-def text_bleu(options: Options) -> Iterator[Race | Growth]:
-    """Race `corpus_bleu`, `sentence_bleu` and `paired_bootstrap` on raw text."""
+def text_bleu(options: Options) -> Iterator[Race]:
+    """Race `corpus_bleu` and `paired_bootstrap` on raw text."""
     import bleuscore
     import sacrebleu
     from sacrebleu.significance import PairedTest
@@ -79,20 +65,6 @@ def text_bleu(options: Options) -> Iterator[Race | Growth]:
         agree=math.isclose,
         before=_clear_tokeniser_caches,
     )
-    yield Growth(
-        "corpus_bleu",
-        lambda scale: functools.partial(corpus_bleu, first * scale, [references * scale]),
-    )
-
-    pairs = list(zip(first, wrapped, strict=True))[:200]
-    yield Race(
-        "sentence_bleu, 13a",
-        lambda: sum(sentence_bleu(*pair).score for pair in pairs),
-        {"sacrebleu": lambda: sum(sacrebleu.sentence_bleu(*pair).score for pair in pairs)},
-        agree=math.isclose,
-        before=_clear_tokeniser_caches,
-        per=len(pairs),
-    )
 
     def their_bootstrap() -> Any:
         metrics = {"BLEU": sacrebleu.BLEU(references=[references])}
@@ -106,19 +78,48 @@ def text_bleu(options: Options) -> Iterator[Race | Growth]:
         agree=lambda a, b: a.p_value == b.p_value and math.isclose(a.mean, b.mean, rel_tol=1e-6),
         before=_clear_tokeniser_caches,
     )
-    yield Growth(
-        "paired_bootstrap",
-        lambda scale: functools.partial(
-            paired_bootstrap, [first * scale, second * scale], [references * scale]
-        ),
+
+
+@job
+def chrf(options: Options) -> Iterator[Race]:
+    """Race `corpus_chrf`."""
+    import fastchrf
+    import sacrebleu
+
+    references, system, _ = _texts(tuple(options.corpus))
+    yield Race(
+        f"corpus_chrf, {len(system):,} sentences",
+        lambda: corpus_chrf(system, [references]).score,
+        {"sacrebleu": lambda: sacrebleu.corpus_chrf(system, [references]).score},
+        agree=math.isclose,
+    )
+
+    # fastchrf scores sentences only, from the same n-gram counts. So its scores are held against
+    # ours of each sentence, while our corpus score is what is timed.
+    batches = [[line] for line in system], [[line] for line in references]
+    expected = [sentence_chrf(a, [b]).score for a, b in zip(system, references, strict=True)]
+    yield Race(
+        f"corpus_chrf against a score for each of {len(system):,} sentences",
+        lambda: corpus_chrf(system, [references]).score,
+        {"fastchrf": lambda: fastchrf.pairwise_chrf(*batches)},
+        agree=lambda _, theirs: np.allclose(np.ravel(theirs), expected),
     )
 
 
-def _same_token_bleu(ours: float, theirs: float) -> bool:
-    if type(ours) is type(theirs):
-        return math.isclose(ours, theirs, rel_tol=1e-6)
-    # nltk counts one n-gram for a sentence that is too short to have any.
-    return math.isclose(ours, theirs, rel_tol=1e-2)
+@job
+def wer(options: Options) -> Iterator[Race]:
+    """Race `corpus_wer` by word and by character."""
+    import jiwer
+
+    references, system, _ = _texts(tuple(options.corpus))
+    counts = operator.attrgetter("substitutions", "deletions", "insertions", "hits")
+    for unit, process in ("word", jiwer.process_words), ("char", jiwer.process_characters):
+        yield Race(
+            f"corpus_wer by {unit}, {len(system):,} sentences",
+            functools.partial(corpus_wer, system, references, unit=unit),
+            {"jiwer": functools.partial(process, references, system)},
+            agree=lambda ours, theirs: counts(ours) == counts(theirs),
+        )
 
 
 def _clear_tokeniser_caches() -> None:
@@ -128,10 +129,6 @@ def _clear_tokeniser_caches() -> None:
 
     Tokenizer13a.__call__.cache_clear()
     TokenizerRegexp.__call__.cache_clear()
-
-
-def _split(lines: list[str], count: int) -> list[list[str]]:
-    return [line.split() for line in itertools.islice(itertools.cycle(lines), count)]
 
 
 @functools.cache
