@@ -132,6 +132,19 @@ def test_a_hint_for_chinese(run):
     assert run("ref -i old --unit char -b", **files) == "12.5\n"
 
 
+@pytest.mark.parametrize(
+    ("ref", "old", "hint"),
+    [
+        ("sp\xe4t", "spa\u0308t", "old is not in Unicode's normal form NFC"),
+        ("10\xa0km", "10 km", "ref has tabs, no-break spaces"),
+        ("a b", "a\tb", "old has tabs"),
+    ],
+)
+def test_a_hint_for_differences_that_cannot_be_seen(run, ref, old, hint):
+    assert hint in run("ref -i old", ref=[ref], old=[old])
+    assert "hint" not in run("ref -i old", ref=[ref] + ["a"] * 9, old=[old] + ["a"] * 9)
+
+
 @pytest.mark.parametrize("arguments", ["ref --show-errors --json", "ref --unit phone", "ref old"])
 def test_wrong_usage(run, arguments):
     assert "--help" in run(arguments, code=2)

@@ -9,11 +9,10 @@ from typing import NamedTuple, Protocol
 from .._metrics.text.bootstrap import Bootstrap, BootstrapScore
 from .._metrics.text.corpus import Chunk, Corpus
 from .._metrics.text.metric import Metric, Scored, Totals
-from .script_hints import hint, unsegmented_language
+from .text_hints import Hints
 from .text_inputs import TextInputs
 
 _WHAT_COUNTS = " (an empty line is a sentence too, and only LF or CRLF ends a line)"
-_SAMPLE_CHARACTERS = 50_000  # of the references, to tell their script
 
 
 class Collector(Protocol):
@@ -65,22 +64,15 @@ def _read(
     collectors: Sequence[Collector],
     inputs: TextInputs,
 ) -> None:
-    sample: list[str] = []
-    room = _SAMPLE_CHARACTERS
+    hints = Hints(corpus)
+    is_empty = True
     for chunk in min(metrics, key=lambda metric: metric.chunk_size).chunks(corpus):
-        for collector in collectors:
+        is_empty = False
+        for collector in [*collectors, hints]:
             collector.add(chunk)
-        if room > 0:
-            sample += [line[:_SAMPLE_CHARACTERS] for line in chunk.references[0]]
-            room -= sum(len(line) + 1 for line in chunk.references[0])
-    if not sample:
+    if is_empty:
         raise ValueError(f"there is nothing to score: {' and '.join(corpus.names)} are empty")
-
-    language = unsegmented_language(sample)
-    if language is None or sys.stderr is None:
-        return
-    for metric in metrics:
-        message = hint(metric, language)
-        if message:
-            inputs.wipe_progress()
+    for message in hints.messages(metrics):
+        inputs.wipe_progress()
+        if sys.stderr:  # without one, `print` would mix the hint into the results
             print(f"utilspace: hint: {message}", file=sys.stderr)

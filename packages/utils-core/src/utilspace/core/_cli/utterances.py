@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from .._metrics.text.corpus import Corpus
 
 _NAMED = 10  # ids in a message
+_WHAT_COUNTS = " (an id alone on its line is an empty text, and only LF or CRLF ends a line)"
 
 
 def pair_by_id(corpus: Corpus) -> tuple[Corpus, list[str]]:
@@ -24,7 +25,7 @@ def pair_by_id(corpus: Corpus) -> tuple[Corpus, list[str]]:
         if extra:
             problems.append(f"{reference_name} lacks ids of {name}: {_listed(extra)}")
         if problems:
-            raise ValueError("; ".join(problems) + " (an id alone on its line is an empty text)")
+            raise ValueError("; ".join(problems) + _WHAT_COUNTS)
     streams = [[texts[key] for key in reference] for texts in [*systems, reference]]
     return Corpus(streams, corpus.names, corpus.systems), list(reference)
 
