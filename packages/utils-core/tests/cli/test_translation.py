@@ -9,7 +9,6 @@ import pytest
 
 from utilspace.core import corpus_bleu, corpus_chrf, paired_bootstrap
 from utilspace.core._cli import text_inputs
-from utilspace.core._cli.main import main
 
 TEXTS = {
     "ref": ["Die Katze saß auf der Matte.", "", "Es war sehr spät."],
@@ -22,15 +21,15 @@ EXPECTED = corpus_bleu(TEXTS["old"], [TEXTS["ref"]])
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     for name, lines in TEXTS.items():
         Path(name).write_text("\n".join(lines) + "\n", "utf-8")
 
-    def run(arguments, stdin=b"", code=0, command="bleu", hint=""):
+    def run(arguments, stdin=b"", code=0, name="bleu", hint=""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)) if stdin else None)
-        assert main([command, *arguments.split()]) == code
-        out, err = capsys.readouterr()
+        found, out, err = command(name, *arguments.split())
+        assert found == code
         if code:
             assert (out, err.count("\n")) == ("", 1)
             return err
@@ -123,11 +122,10 @@ def test_bad_files(run, data, message):
     assert message in run("ref -i bad", code=1)
 
 
-def test_an_error_never_goes_to_standard_output(run, monkeypatch, capsys):
+def test_an_error_never_goes_to_standard_output(run, monkeypatch, command):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", None)
-        assert main(["bleu", "ref", "-i", "missing"]) == 1
-    assert capsys.readouterr().out == ""
+        assert command("bleu", "ref", "-i", "missing") == (1, "", "")
 
 
 def test_nothing_to_read(run):
@@ -169,8 +167,8 @@ def test_wrong_usage(run, arguments):
 )
 def test_chrf(run, flags, options):
     chrf = corpus_chrf(TEXTS["old"], [TEXTS["ref"], TEXTS["ref2"]], **options)
-    assert run(f"ref ref2 -i old {flags}", command="chrf") == f"{chrf}\n{chrf.signature}\n"
-    assert run(f"ref ref2 -i old {flags} --json", command="chrf") == {"system": "old", **vars(chrf)}
+    assert run(f"ref ref2 -i old {flags}", name="chrf") == f"{chrf}\n{chrf.signature}\n"
+    assert run(f"ref ref2 -i old {flags} --json", name="chrf") == {"system": "old", **vars(chrf)}
 
 
 def test_both_metrics_from_one_pass_over_standard_input(run):
@@ -178,7 +176,7 @@ def test_both_metrics_from_one_pass_over_standard_input(run):
     assert (bleu["name"], chrf["name"]) == ("BLEU", "chrF2")
     assert bleu["score"] == corpus_bleu(TEXTS["old"], [TEXTS["ref"]], lowercase=True).score
     assert chrf["score"] == corpus_chrf(TEXTS["old"], [TEXTS["ref"]]).score  # as in sacreBLEU
-    tables = [run("ref -i old new", command=command) for command in ("bleu", "chrf")]
+    tables = [run("ref -i old new", name=name) for name in ("bleu", "chrf")]
     assert run("ref -i old new -m bleu chrf") == "\n".join(tables)
     assert tables[1].split()[:4] == ["system", "chrF2", "precision", "recall"]
 

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from utilspace.core import WerStats, corpus_wer, paired_bootstrap
-from utilspace.core._cli.main import main
 
 pytest.importorskip("rapidfuzz")
 
@@ -16,14 +15,14 @@ TEXTS = {
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
 
     def run(arguments, code=0, **files):
         for name, lines in (TEXTS | files).items():
             Path(name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
-        assert main(["wer", *arguments.split()]) == code
-        out, err = capsys.readouterr()
+        found, out, err = command("wer", *arguments.split())
+        assert found == code
         if code:
             assert (out, err.count("\n")) == ("", 1)
         if "--json" in arguments and not code:
