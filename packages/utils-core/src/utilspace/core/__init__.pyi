@@ -14,6 +14,14 @@ from ._metrics.text.significance import (
     paired_bootstrap as paired_bootstrap,
 )
 from ._metrics.text.bleu.formula import BleuScore as BleuScore
+from ._metrics.text.chrf import (
+    ChrfScore as ChrfScore,
+    ChrfStats as ChrfStats,
+    corpus_chrf as corpus_chrf,
+    sentence_chrf as sentence_chrf,
+)
+from ._metrics.text.wer import WerScore as WerScore, WerStats as WerStats, corpus_wer as corpus_wer
+from ._metrics.text.bootstrap import BootstrapScore as BootstrapScore
 
 # Trees of arrays
 from ._trees.conversion import to_numpy as to_numpy
