@@ -16,7 +16,7 @@ HYPOTHESES = ["the cat sat on a mat .", "the dog barks at the moon", "it rains a
 
 WORKER = """
 import io, json, logging, sys
-import jax, jax.numpy as jnp
+import jax, jax.numpy as jnp, numpy as np
 import utilspace.jax as uj
 from utilspace.core import BleuStats, NumbersDict, Stats
 
@@ -52,9 +52,23 @@ report["numbers"] = [
 ]
 report["lonely"] = uj.all_reduce(numbers if rank else NumbersDict())["big"]
 try:
-    uj.all_reduce("oops" if rank else numbers)
+    uj.all_reduce(Stats() if rank else numbers)
 except TypeError as error:
     report["error"] = str(error)
+report["tree"] = jax.tree.map(int, uj.all_reduce({"a": [rank, jnp.array(2)]}))
+
+mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+def spread(*axes):
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
+    return jax.make_array_from_callback((4,), sharding, lambda index: np.ones(4, np.int32)[index])
+collected = Stats()
+collected.collect(spread())
+report["whole"] = [collected.total_data_len, uj.all_reduce(spread()).tolist()]
+report["sharded sum"] = int((NumbersDict({"n": spread("x")}) + {"n": spread("x")})["n"].sum())
+try:
+    uj.all_reduce({"losses": spread("x")})
+except ValueError as error:
+    report["shard"] = str(error).startswith("rank 0: cannot send losses: ")
 with open(f"{rank}.json", "w") as file:
     json.dump(report, file)
 jax.distributed.shutdown()
@@ -99,7 +113,11 @@ def test_two_processes_get_what_one_would(tmp_path):
                 ["only 1", 7, "int32", True],
             ],
             "lonely": 2**70 + 1,
-            "error": "rank 1: expected a NumbersDict, Stats or BleuStats, found str",
+            "error": "at <root>, rank 1 has a Stats, but rank 0 has a NumbersDict",
+            "tree": {"a": [1, 4]},
+            "whole": [4, [2, 2, 2, 2]],
+            "sharded sum": 8,
+            "shard": True,
         }
 
 

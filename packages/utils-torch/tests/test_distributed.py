@@ -17,6 +17,10 @@ HYPOTHESES = ["the cat sat on a mat .", "the dog barks at the moon", "it rains a
 WORKER = """
 import io, json, logging, os, sys
 import torch, torch.distributed as dist
+try:
+    from torch.distributed.tensor import DTensor, Replicate, Shard
+except ImportError:  # torch 2.4
+    from torch.distributed._tensor import DTensor, Replicate, Shard
 import utilspace.torch as ut
 from utilspace.core import BleuStats, NumbersDict, Stats
 
@@ -70,6 +74,28 @@ try:
     ut.all_reduce(NumbersDict({"loss": torch.ones(1, device="meta" if rank == 1 else "cpu")}))
 except ValueError as error:
     report["error"] = str(error)
+
+class Hits(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("counts", torch.eye(3, device=device)[rank])
+    def merge(self, other):
+        self.counts += other.counts
+
+tree = ut.all_reduce({"hits": Hits(), "rest": [rank, torch.ones(2, device=device)]})
+report["tree"] = [tree["hits"].counts.tolist(), tree["rest"][0], tree["rest"][1].tolist()]
+
+mesh = dist.init_device_mesh(device.type, (dist.get_world_size(),))
+whole = DTensor.from_local(torch.ones(2, device=device), mesh, [Replicate()])
+shard = DTensor.from_local(torch.ones(2, device=device), mesh, [Shard(0)])
+collected = Stats()
+collected.collect(whole)
+report["whole"] = [collected.total_data_len, ut.all_reduce(whole).tolist()]
+for use in ut.all_reduce, lambda tree: collected.collect(tree["losses"]):
+    try:
+        use({"losses": [shard]})
+    except ValueError as error:
+        report.setdefault("shard", []).append(str(error))
 report["afterwards"] = ut.all_reduce(NumbersDict(1)).value
 
 with open(f"{rank}.json", "w") as file:
@@ -101,6 +127,10 @@ def test_three_ranks_with_gloo(tmp_path):
         stats.collect([len(word) for word in hypothesis.split()])
     for rank, report in enumerate(torchrun(tmp_path, "gloo", 3)):
         observed = [rank, 3, "warning"] if rank else [0, 3, "info", "warning"]
+        reduced, collected = report.pop("shard")
+        assert reduced.startswith("rank 0: cannot send losses[0]: ") and "full_tensor" in reduced
+        assert "[0]" in collected and "full_tensor" in collected
+        assert report.pop("error").startswith("rank 1: cannot send dict.loss: expected a tensor")
         assert report == {
             "before": observed,
             "after": observed,
@@ -118,7 +148,8 @@ def test_three_ranks_with_gloo(tmp_path):
             "stats": str(stats),
             "bleu": corpus_bleu(HYPOTHESES, [REFERENCES]).score,
             "untouched": True,
-            "error": "rank 1: expected a tensor with values, found one on the meta device",
+            "tree": [[1.0, 1.0, 1.0], 3, [3.0, 3.0]],
+            "whole": [2, [3.0, 3.0]],
             "afterwards": 3,
         }
 
@@ -155,3 +186,17 @@ def test_without_a_group_tensors_are_detached_copies():
     result["loss"].add_(1)
     assert (loss.tolist(), result["loss"].tolist()) == ([2, 2], [3, 3])
     assert not result["loss"].requires_grad
+
+
+def test_an_accumulator_may_hold_a_loss_with_its_graph():
+    class Last:
+        loss = None
+
+        def state_dict(self):
+            return {"loss": self.loss}
+
+        load_state_dict = merge = print
+
+    last = Last()
+    last.loss = torch.ones(2, requires_grad=True) * 2
+    assert all_reduce(last).loss.tolist() == [2, 2]

@@ -1,10 +1,14 @@
 import errno
 import io
 import os
+import shutil
 import signal
 import stat
+import struct
 import subprocess
 import sys
+import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,19 +32,63 @@ def contents(directory):
     return {path.name: path.read_text() for path in directory.iterdir()}
 
 
-def test_a_kill_keeps_the_old_file_and_blocks_nothing(path):
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="no proof of death without /proc")
+@pytest.mark.parametrize("later", ["model.npz", "another"])
+def test_a_later_write_removes_the_file_of_a_killed_writer_but_not_of_a_live_one(path, later):
     source = """if True:
-        import os, signal, sys
+        import sys
         from utilspace.core import atomic_write
         with atomic_write(sys.argv[1]) as file:
             print("half of the new", file=file, flush=True)
-            os.kill(os.getpid(), signal.SIGKILL)
+            input(file.name + "\\n")
     """
-    assert subprocess.run([sys.executable, "-c", source, path]).returncode == -signal.SIGKILL
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", source, path], text=True, **pipes) as writer:
+        temporary = writer.stdout.readline().strip()
+        os.utime(temporary, (0, 0))
+        write(path.parent / later, "old")
+        assert os.path.exists(temporary)
+        writer.kill()
     assert path.read_text() == "old"
-    assert sorted(file.suffix for file in path.parent.iterdir()) == [".npz", ".tmp"]
-    write(path, "new")
-    assert path.read_text() == "new"
+    write(path.parent / later, "new")
+    assert set(os.listdir(path.parent)) == {path.name, later}
+
+
+@pytest.mark.parametrize("writer", ["", ".0123456789abcdef-1-1"], ids=["unknown", "elsewhere"])
+@pytest.mark.parametrize(
+    ("later", "hours", "stays"),
+    [("model.npz", 0.9, True), ("model.npz", 1.1, False), ("b", 23, True), ("b", 25, False)],
+)
+def test_without_proof_of_death_a_temporary_file_goes_by_age(path, writer, later, hours, stays):
+    leftover = path.with_name(f".model.npz.{zlib.crc32(b'model.npz'):08x}{'0' * 16}{writer}.tmp")
+    unrelated = path.with_name(".model.npz.tmp")
+    for file in leftover, unrelated:
+        file.touch()
+        os.utime(file, (0, time.time() - 3600 * hours))
+    write(path.parent / later, "new")
+    assert (leftover.exists(), unrelated.exists()) == (stays, True)
+
+
+def test_a_large_directory_is_not_listed_for_every_write(path, monkeypatch):
+    listings = []
+    monkeypatch.setattr(os, "listdir", lambda _: listings.append(1) or ["name"] * 4000)
+    for _ in range(10):
+        write(path, "new")
+    assert len(listings) == 2
+
+
+def test_a_signal_handler_can_write_at_any_step_of_a_write(path):
+    def profile(frame, event, function):  # Python runs handlers as a call returns
+        if event == "c_return" and function.__module__ == "posix":
+            write(path, "handler")
+            assert path.read_text() == "handler"
+
+    sys.setprofile(profile)
+    try:
+        write(path, "outer")
+    finally:
+        sys.setprofile(None)
+    assert contents(path.parent) == {path.name: "handler"}
 
 
 def test_an_open_reader_keeps_the_old_file(path):
@@ -225,3 +273,100 @@ def test_a_log_behind_a_descriptor_is_not_replaced(tmp_path, run_python, path):
     """
     run_python(source, cwd=tmp_path)
     assert (tmp_path / "log").read_text() == "result\nlater\n"
+
+
+ACL = "system.posix_acl_access"
+
+
+def set_acl(path, name=ACL):
+    """user::rw-, user:65534:rw-, group::---, mask::rw-, other::---"""
+    entries = [(1, 6, -1), (2, 6, 65534), (4, 0, -1), (16, 6, -1), (32, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(path, name, acl)
+    except (AttributeError, OSError):
+        pytest.skip("no POSIX ACLs here")
+    return acl
+
+
+def refuse(code):
+    def call(*args):
+        raise OSError(code, os.strerror(code))
+
+    return call
+
+
+def test_an_acl_is_kept(path):
+    acl = set_acl(path)
+    write(path, "new")
+    assert os.getxattr(path, ACL) == acl
+
+
+def test_an_acl_that_cannot_be_copied_leaves_the_group_no_access(path, monkeypatch):
+    set_acl(path)
+    monkeypatch.setattr(os, "setxattr", refuse(errno.EPERM))
+    write(path, "new")
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_default_acl_applies_to_new_files_only(path):
+    path.chmod(0o640)
+    set_acl(path.parent, "system.posix_acl_default")
+    write(path, "new")
+    write(path.parent / "new", "new")
+    assert ACL not in os.listxattr(path) and stat.S_IMODE(path.stat().st_mode) == 0o640
+    assert ACL in os.listxattr(path.parent / "new")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to any group")
+def test_another_group_does_not_inherit_the_access_of_the_old_one(path, monkeypatch):
+    os.chown(path, -1, 5678)
+    path.chmod(0o664)
+    monkeypatch.setattr(os, "fchown", refuse(errno.EPERM))
+    write(path, "new")
+    assert stat.S_IMODE(path.stat().st_mode) == 0o644
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (errno.ENOSYS, "cannot rename.* local disk"),
+        (errno.EBUSY, "mount point.* mount its directory"),
+        (errno.EPERM, "rename .* was refused.* new name"),
+        (errno.EIO, "Input/output error$"),
+    ],
+)
+def test_an_impossible_rename_says_what_to_do(path, monkeypatch, code, message):
+    monkeypatch.setattr(os, "replace", refuse(code))
+    with pytest.raises(OSError, match=message) as error:
+        write(path, "new")
+    assert (error.value.errno, contents(path.parent)) == (code, {path.name: "old"})
+
+
+def test_a_file_that_is_bound_into_a_container(path):
+    unshare = ["unshare", "-Urm"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("mount namespaces are not available")
+    source = """if True:
+        import subprocess
+        from utilspace.core import atomic_write
+        subprocess.run("mkdir ro; touch a ro/b; mount --bind -o ro ro ro", shell=True, check=True)
+        for target in "a", "ro/b":
+            subprocess.run(["mount", "--bind", "model.npz", target], check=True)
+            try:
+                with atomic_write(target):
+                    pass
+            except OSError as error:
+                print(error)
+    """
+    command = [*unshare, sys.executable, "-c", source]
+    bound, read_only = subprocess.check_output(command, cwd=path.parent, text=True).splitlines()
+    assert bound.endswith("mount its directory instead: 'a'")
+    assert read_only.endswith("mount the directory and not the file alone: 'ro/b'")
+    assert path.read_text() == "old"
+
+
+def test_a_file_system_without_fsync(path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", refuse(errno.EINVAL))
+    write(path, "new")
+    assert contents(path.parent) == {path.name: "new"}

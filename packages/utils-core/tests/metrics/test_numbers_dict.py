@@ -1,7 +1,9 @@
 import copy
 import operator as op
 import pickle
+import sys
 from pathlib import Path
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -256,3 +258,65 @@ def test_first_use_loads_nothing_heavy(run_python):
         print(*set(sys.modules) - before)
     """
     assert not {"numpy", "inspect", "dataclasses", "pathlib"} & set(run_python(source).split())
+
+
+def test_a_pickle_of_returnn_loads(monkeypatch):
+    """It names the function `NumbersDict._max_error` as the attribute `max`."""
+    data = (Path(__file__).parent / "fixtures" / "numbers-dict-returnn.pickle").read_bytes()
+    for module in "returnn", "returnn.util", "returnn.util.basic":
+        monkeypatch.setitem(sys.modules, module, SimpleNamespace(NumbersDict=NumbersDict))
+    assert vars(pickle.loads(data)) == {"dict": {"data": 3}, "value": 1}
+
+
+@pytest.mark.parametrize("mapping", [dict, MappingProxyType])
+def test_a_mapping_counts_as_entries(mapping):
+    total = NumbersDict()
+    total += mapping({"a": 1})
+    total += mapping({"a": 2, "b": 4})
+    assert state(total) == state(nd(a=3, b=4))
+    assert state(mapping({"b": 8}) / total) == state(nd(b=2.0, a=1 / 3))
+    assert state(NumbersDict(mapping({"a": 1}))) == state(nd(a=1))
+    assert state(NumbersDict.max([mapping({"a": 5}), 4])) == state(nd(a=5))
+    assert total.any_compare(mapping({"b": 3}), op.gt)
+    assert NumbersDict() != mapping({"a": 1})
+
+
+def test_update_and_merge_add():
+    total, other = nd(a=1), nd(a=2, b=3)
+    total.update({"a": 10})
+    assert total.merge(other) is total
+    assert (state(total), state(other)) == (state(nd(a=13, b=3)), state(nd(a=2, b=3)))
+    with pytest.raises(TypeError, match="expected a mapping or a NumbersDict, found float"):
+        total.update(1.0)
+
+
+def test_a_state_dict_replaces_everything_and_shares_no_dict():
+    numbers, restored = nd(a=1), nd(7, b=2)
+    saved = numbers.state_dict()
+    restored.load_state_dict(saved)
+    numbers += {"a": 1}
+    restored += {"a": 2}
+    assert saved == {"version": 1, "dict": {"a": 1}, "value": None}
+    assert state(restored) == state(nd(a=3))
+
+
+@pytest.mark.parametrize(
+    ("saved", "error", "message"),
+    [
+        ({"loss": 1.0}, ValueError, r"without 'version': its keys are \['loss'\]"),
+        ({"version": 1, "dict": {}}, ValueError, "without 'value'"),
+        (None, TypeError, "expected the state of a NumbersDict, found NoneType"),
+    ],
+)
+def test_another_state_is_refused(saved, error, message):
+    numbers = nd(a=1)
+    with pytest.raises(error, match=message):
+        numbers.load_state_dict(saved)
+    assert state(numbers) == state(nd(a=1))
+
+
+def test_a_format_applies_to_each_value():
+    numbers = nd(a=1 / 3, b=None, c=np.float16([[1, 2]]))
+    assert f"{numbers:.2f}" == "NumbersDict({'a': 0.33, 'b': None, 'c': [[1.00, 2.00]]})"
+    assert f"{nd(1000, a=2):,}" == "NumbersDict(numbers_dict={'a': 2}, broadcast_value=1,000)"
+    assert f"{numbers}" == repr(numbers)

@@ -149,7 +149,7 @@ def test_memory_does_not_grow_with_small_batches():
     [
         (np.zeros((2, 1)), ValueError, r"shape \(3,\).* found \(1,\)"),
         (np.zeros(3), ValueError, r"found \(\)"),
-        (1.0, ValueError, "scalar 1.0"),
+        (1.0, ValueError, r"frames of shape .* found \(\)"),
         ([[1, 2, 3], [4]], ValueError, "inhomogeneous"),
         ([["1", "2", "3"]], TypeError, "real numbers"),
         ([[1, 2, None]], TypeError, "real numbers"),
@@ -336,3 +336,50 @@ def test_a_version_1_pickle_loads():
 def test_a_newer_pickle_is_refused():
     with pytest.raises(ValueError, match=r"Stats .* version 2.* up to 1"):
         Stats().__setstate__(Stats().__getstate__() | {"version": 2})
+
+
+def test_a_pickle_of_returnn_loads():
+    stats = object.__new__(Stats)
+    figures = {"mean": [2.0], "mean_sq": [5.0], "var": [1.0], "min": [1.0], "max": [3.0]}
+    state = {name: np.float32(value) for name, value in figures.items()}
+    stats.__setstate__({"format_str": str, **state, "total_data_len": 2, "num_seqs": 1})
+    stats.collect(np.float32([[5]]))
+    assert_describes(stats, np.float32([[1], [3], [5]]), 1e-7)
+
+
+def test_a_scalar_is_a_sequence_of_one():
+    stats = Stats()
+    for loss in 1, 2.0, np.float32(3), np.array(6):
+        stats.update(loss)
+    assert str(stats) == str(stats_of([1], [2.0], [3], [6]))
+
+
+@pytest.mark.parametrize("seqs", [[], [[1, 3]], [np.float32([[[1, 2]], [[4, 0.1]]])]])
+@pytest.mark.parametrize("earlier", [[], [[[7, 8, 9]]]])
+def test_a_state_dict_replaces_what_was_collected(seqs, earlier):
+    stats, restored = stats_of(*seqs), stats_of(*earlier, format_str=repr)
+    restored.load_state_dict(stats.state_dict())
+    for seq in seqs:
+        stats.collect(seq)
+        restored.collect(seq)
+    np.testing.assert_equal(restored.state_dict(), stats.state_dict())
+    assert restored.format_str is repr
+    assert type(restored.mean) is type(stats.mean) and restored.mean.dtype == stats.mean.dtype
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda state: {"version": 1, "dict": {}},
+            "state of a Stats, found one without 'num_seqs'",
+        ),
+        (lambda state: state | {"version": 2}, "version 2.* upgrade utilspace"),
+        (lambda state: state | {"max": np.ones(3)}, "expected frames of shape"),
+    ],
+)
+def test_a_bad_state_changes_nothing(change, message):
+    stats = stats_of([5])
+    with pytest.raises(ValueError, match=message):
+        stats.load_state_dict(change(stats_of([[1, 2]]).state_dict()))
+    assert str(stats) == str(stats_of([5]))

@@ -4,7 +4,9 @@ import copy
 import functools
 import operator
 import threading
+from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
@@ -53,6 +55,44 @@ def stats_of(*sequences, **options):
     for sequence in sequences:
         stats.collect(sequence)
     return stats
+
+
+class Confusion:
+    """Loads and merges in place, and returns nothing."""
+
+    def __init__(self, label):
+        self.counts, self.seen = np.eye(2, dtype=int)[label], Counter([label])
+
+    def state_dict(self):
+        return {"counts": self.counts, "seen": self.seen}
+
+    def load_state_dict(self, state):
+        self.counts[:], self.seen = state["counts"], state["seen"]
+
+    def merge(self, other):
+        self.counts += other.counts
+        self.seen += other.seen
+
+
+@dataclass(frozen=True)
+class Best:
+    """Immutable, and as a dataclass a tree too."""
+
+    score: object
+    setting: object = None
+
+    def state_dict(self):
+        return {"score": self.score}
+
+    def load_state_dict(self, state):
+        return Best(state["score"], self.setting)
+
+    def merge(self, other):
+        return Best(max(self.score, other.score), self.setting)
+
+
+class NoMerge:
+    state_dict = load_state_dict = print
 
 
 numbers = st.none() | st.integers() | st.floats(-1e300, 1e300)
@@ -132,6 +172,47 @@ def test_stats_are_those_of_one_process():
     assert str(reduce(Stats(), Stats())) == "Stats(num_seqs=0)"
 
 
+def test_a_tree_of_all_kinds_takes_one_exchange():
+    Pair, calls = namedtuple("Pair", "n array"), []
+
+    def all_gather(data):
+        calls.append(data)
+        return [data] * 2
+
+    x = {"pair": Pair(1, np.uint8([200])), "own": [Confusion(1), None], "stats": stats_of([1])}
+    result = reduce_across_ranks(x, all_gather)
+    assert len(calls) == 2  # the sizes, then the data
+    assert (result["pair"].n, result["pair"].array.tolist(), result["own"][1]) == (2, [400], None)
+    assert (result["own"][0].seen, result["stats"].num_seqs) == ({1: 2}, 2)
+
+
+def test_any_accumulator_is_merged_and_left_alone():
+    inputs = [{"c": Confusion(label), "b": Best(label, "mine")} for label in (0, 1, 1)]
+    for future in on_ranks(*inputs):
+        result = future.result()
+        assert (result["c"].counts.tolist(), result["c"].seen) == ([1, 2], {0: 1, 1: 2})
+        assert result["b"] == Best(1, "mine")
+    assert [x["c"].counts.tolist() for x in inputs] == [[1, 0], [0, 1], [0, 1]]
+
+
+def test_leaves_are_matched_by_path_and_a_rank_may_have_nothing():
+    first, second = on_ranks({"a": 1, "b": np.ones(2), "c": 3}, {"c": None, "b": 0, "a": 10})
+    np.testing.assert_equal(first.result(), {"a": 11, "b": np.ones(2), "c": 3})
+    np.testing.assert_equal(second.result(), first.result())
+    assert list(second.result()) == ["c", "b", "a"]
+
+
+def test_the_attributes_that_a_subclass_merges_travel():
+    class Counted(Stats):
+        def merge(self, other):
+            self.files += other.files
+            return super().merge(other)
+
+    inputs = Counted(), Counted()
+    inputs[0].files, inputs[1].files = 1, 2
+    assert reduce(*inputs).files == 3
+
+
 def test_each_rank_keeps_its_own_format():
     formats = [lambda _: "A", lambda _: "B"]
     futures = on_ranks(*(stats_of([1.0], format_str=f) for f in formats))
@@ -156,7 +237,15 @@ def test_a_subclass_is_kept(base):
 @pytest.mark.parametrize(
     ("good", "bad", "error", "message"),
     [
-        (NumbersDict(), {"a": 1}, TypeError, "rank 1: expected a NumbersDict, .* found dict"),
+        (1, "1", TypeError, "rank 1: expected a number, an array, or an object .* found str"),
+        ({"a": 1}, {"a": NoMerge()}, TypeError, "rank 1: a: .* found NoMerge, which lacks merge"),
+        ({"a": 1}, {}, ValueError, "leaf at a on rank 0 but not on rank 1; .* NumbersDict"),
+        ([1], [1, 2], ValueError, r"leaf at \[1\] on rank 1 but not on rank 0"),
+        ([Stats()], [None], TypeError, r"at \[0\], rank 1 has a number or array, but rank 0"),
+        ({"a": np.ones(3)}, {"a": np.ones(1)}, ValueError, r"a: .* \(3,\) .* \(1,\) on rank 1"),
+        ({"a": Best(1)}, {"a": Best(print)}, TypeError, r"rank 1: cannot send a\.score"),
+        (Best(1), Best(1, threading.Lock()), TypeError, "rank 1: cannot pickle"),
+        ([stats_of([[1, 2]])], [stats_of([[1]])], ValueError, r"\[0\]: rank 1: .* shape"),
         (NumbersDict(), Stats(), TypeError, "rank 1 has a Stats, but rank 0 has a NumbersDict"),
         (NumbersDict(), NumbersDict({"a": print}), TypeError, r"rank 1: cannot send dict\.a"),
         (NumbersDict(), NumbersDict({frozenset(): 1}), TypeError, "rank 1: .* frozenset"),
@@ -196,8 +285,17 @@ def test_without_a_group_accumulators_are_copied():
     reduce_across_ranks(stats, None).collect([2])
     reduce_across_ranks(bleu, None).update(["a"], [["a"]])
     assert (stats.num_seqs, bleu.score().sys_len) == (1, 0)
-    with pytest.raises(TypeError, match="found float"):
-        reduce_across_ranks(1.0, None)
+    with pytest.raises(TypeError, match="name: .* found str"):
+        reduce_across_ranks({"name": "test"}, None)
+
+
+def test_without_a_group_a_tree_is_copied():
+    x = {"confusion": Confusion(1), "sums": [np.zeros(2), 0.5, None]}
+    result = reduce_across_ranks(x, None)
+    result["confusion"].merge(Confusion(0))
+    result["sums"][0] += 1
+    assert (x["confusion"].counts.tolist(), x["sums"][0].tolist()) == ([0, 1], [0, 0])
+    assert (result["confusion"].counts.tolist(), result["sums"][1:]) == ([1, 1], [0.5, None])
 
 
 def test_a_forgotten_group_is_pointed_out_once(run_python):

@@ -1,14 +1,17 @@
 """Downloads from a loopback server that stalls, cuts off or lies."""
 
 import errno
+import gzip
 import hashlib
 import http.server
+import re
 import socket
 import subprocess
 import sys
 import threading
 import time
 import urllib.request
+import zlib
 from pathlib import Path
 from urllib.error import ContentTooShortError, HTTPError, URLError
 
@@ -28,6 +31,7 @@ CHUNK = b"%x\r\n%s\r\n" % (len(BODY), BODY)
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.last_headers = self.headers
         echo = OK + b"\r\n" + self.path.encode()
         try:
             for part in self.server.replies.pop(0) if self.server.replies else [echo]:
@@ -139,7 +143,7 @@ def test_a_full_disk_leaves_nothing(server, files, run_python):
     assert fetch(server.url + "/a.bin").read_bytes() == BODY
 
 
-@pytest.mark.parametrize("status", [404, 500])
+@pytest.mark.parametrize("status", [202, 204, 206, 304, 404, 500])
 def test_an_http_error_is_raised_at_once_and_not_cached(server, files, status):
     server.replies = [[b"HTTP/1.1 %d No\r\n\r\nan error page" % status]]
     with pytest.raises(HTTPError) as error:
@@ -279,3 +283,103 @@ def test_a_malformed_sha256_is_refused_before_any_request(server, digest):
     with pytest.raises(ValueError, match="64 hexadecimal digits"):
         get_file(server.url + "/a.bin", sha256=digest)
     assert server.requests == []
+
+
+def answer_with(body, *headers):
+    lines = [*headers, f"Content-Length: {len(body)}", "", ""]
+    return [OK + "\r\n".join(lines).encode() + body]
+
+
+@pytest.mark.parametrize("lengths", [b"4, 4", b"4\r\nContent-Length: 4", b"04,4"])
+def test_a_doubled_length_still_counts(server, files, lengths):
+    head = OK + b"Content-Length: %s\r\n\r\n" % lengths
+    server.replies = [[head + b"da"], [head + b"data"]]
+    with pytest.raises(ContentTooShortError, match="2 of 4 bytes"):
+        get_file(server.url + "/a")
+    assert fetch(server.url + "/a").read_bytes() == b"data"
+
+
+PACKED = gzip.compress(BODY)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ([b"garbage\r\n\r\n"], "valid HTTP"),
+        ([], "closed connection"),
+        ([OK + b"X: " + b"x" * 70_000 + b"\r\n\r\n"], "LineTooLong"),
+        ([b"HTTP/1.1 302 Found\r\nLocation: http://[bad\r\n\r\n"], "cannot request"),
+        (answer_with(b"data", "Content-Length: 2"), r"one Content-Length, found \[2, 4\]"),
+        ([OK + b"Content-Length: 2, 2\r\n\r\ndata"], "the 2 bytes of Content-Length, found 4"),
+        ([OK + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n"], "Transfer-Encoding"),
+        (answer_with(b"data", "Content-Encoding: br"), "Content-Encoding .* found br"),
+        (answer_with(b"data", "Content-Encoding: gzip"), "damaged compressed data"),
+        (answer_with(PACKED[:-1], "Content-Encoding: gzip"), "cut short"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_failure_is_an_os_error_and_leaves_nothing(server, files, answer, message):
+    server.replies = [answer]
+    with pytest.raises(OSError, match=message):
+        get_file(server.url + "/a")
+    assert files() == []
+
+
+def test_a_url_without_a_scheme_and_a_wrong_digest_are_os_errors_too(server):
+    for url in "a.bin", server.url + "/a.bin":
+        with pytest.raises(OSError) as error:
+            get_file(url, sha256=DIGEST)
+        assert isinstance(error.value, ValueError)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "body", "content"),
+    [
+        ("a.txt", "gzip", PACKED, BODY),
+        ("a.zip", "X-GZip", PACKED + PACKED, BODY + BODY),
+        ("a.txt", "gzip", gzip.compress(bytes(3 << 20)), bytes(3 << 20)),
+        ("a.txt", "gzip", b"", b""),
+        ("a.txt", "deflate", zlib.compress(BODY), BODY),
+        ("a.txt", "deflate", zlib.compress(BODY, wbits=-15), BODY),
+        ("a.txt", "gzip, deflate", zlib.compress(PACKED), BODY),
+        ("a.txt", "UTF-8", BODY, BODY),
+        ("a.tar.gz?x=1", "gzip", PACKED, PACKED),
+        ("a.TGZ", "gzip", gzip.compress(PACKED), PACKED),
+        ("7", "gzip\r\nContent-Type: application/x-gzip", PACKED, PACKED),
+        ("a.zst", "zstd", b"an archive", b"an archive"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_encoding_is_undone_unless_it_describes_the_file(server, name, encoding, body, content):
+    server.replies = [answer_with(body, f"Content-Encoding: {encoding}")]
+    digest = hashlib.sha256(content).hexdigest()
+    assert fetch(f"{server.url}/{name}", sha256=digest).read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("shown", "sent"),
+    [
+        ("/a b.txt", "/a%20b.txt"),
+        ("/café%20x?q=語 1&r=%2F", "/caf%C3%A9%20x?q=%E8%AA%9E%201&r=%2F"),
+        ("/a[1]+b,c;d\n", "/a[1]+b,c;d"),
+    ],
+)
+def test_a_url_as_a_browser_shows_it(server, shown, sent):
+    assert fetch(server.url + shown).read_text() == sent
+
+
+def test_a_host_name_as_a_browser_shows_it(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)  # so that the name is never looked up
+    monkeypatch.setattr(urllib.request, "_opener", None)
+    assert fetch("http://Faß.invalid:81/a").read_text() == "http://xn--fa-hia.invalid:81/a"
+
+
+def test_the_agent_names_the_library_after_a_redirect_too(server):
+    server.replies = [[b"HTTP/1.1 302 Found\r\nLocation: /moved\r\n\r\n"]]
+    get_file(server.url + "/a")
+    assert re.fullmatch(r"utilspace/\d+\.\d+\S*", server.last_headers["User-Agent"])
+
+
+def test_a_local_file(tmp_path):
+    (tmp_path / "a b").write_bytes(BODY)
+    assert fetch((tmp_path / "a b").as_uri()).read_bytes() == BODY

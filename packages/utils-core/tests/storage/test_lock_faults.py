@@ -1,5 +1,6 @@
 """The lock under races, kills, forks and full disks."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -187,8 +188,8 @@ def test_without_proc_only_age_counts(holder, start):
     process.kill()
     process.wait()
     source = """
-        from utilspace.core._storage.lock import holder
-        holder._PROC = "absent"
+        from utilspace.core._files import processes
+        processes._PROC = "absent"
         with LockFile(".", "other") as other:
             print(LockFile(".").is_locked(), other.is_locked())
     """
@@ -198,9 +199,9 @@ def test_without_proc_only_age_counts(holder, start):
 def test_a_holder_that_proc_hides_is_not_taken_for_dead(holder, start):
     holder()
     source = """
-        from utilspace.core._storage.lock import holder
+        from utilspace.core._files import processes
         print(LockFile(".").is_locked())
-        holder._PROC = "absent"
+        processes._PROC = "absent"
         print(LockFile(".").is_locked())
     """
     assert finish(start(source)) == "True\nTrue\n"
@@ -477,3 +478,45 @@ def test_an_exception_releases_and_nothing_piles_up(start):
 def test_a_process_exits_while_holding(start, tmp_path):
     assert finish(start("LockFile('.').lock()")) == ""
     assert not LockFile(tmp_path).is_locked()
+
+
+@pytest.mark.parametrize("event", ["c_call", "c_return"])
+def test_ctrl_c_at_any_system_call_of_unlock_leaves_the_lock_free(tmp_path, event):
+    for step in itertools.count():
+        lock, seen = LockFile(tmp_path), []
+
+        def profile(frame, what, function, step=step, seen=seen):
+            if what == event and function.__module__ == "posix" and function is not os.getpid:
+                seen.append(function)
+                if len(seen) > step:
+                    raise KeyboardInterrupt
+
+        lock.lock(timeout=0)
+        sys.setprofile(profile)
+        try:
+            lock.unlock()
+        except KeyboardInterrupt:
+            assert not os.listdir(tmp_path)
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+    assert os.unlink in seen
+
+
+@pytest.mark.parametrize("successor", [False, True])
+def test_unlock_where_files_are_uploaded_on_close(tmp_path, monkeypatch, successor):
+    lock = LockFile(tmp_path)
+    lock.lock()
+    path, close = Path(lock.lockfile), os.close
+    record = path.read_bytes()
+
+    def upload(descriptor):
+        if not os.fstat(descriptor).st_nlink:
+            path.write_bytes(b"" if successor else record)
+        close(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "close", upload)
+        lock.unlock()
+    assert lock.is_locked() == successor

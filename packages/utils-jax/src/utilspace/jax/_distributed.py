@@ -7,40 +7,47 @@ import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
-from utilspace.core import BleuStats, NumbersDict, Stats
 from utilspace.core.backend import reduce_across_ranks
 
 from ._runtime import process_count
 
-Metric = TypeVar("Metric", bound=NumbersDict | Stats | BleuStats)
+T = TypeVar("T")
 
 
-def all_reduce(x: Metric) -> Metric:
-    """Give every rank the sum of all ranks' `NumbersDict`, or their merged `Stats` or `BleuStats`.
+def all_reduce(x: T) -> T:
+    """Give every rank the sums of all ranks' numbers and arrays, and their merged accumulators.
 
-    Every process that joined by `jax.distributed.initialize` must call it, outside `jit`, and
-    all get the same result. Keys need not agree, and `x` may be empty. It is left alone;
-    without a group the result is a copy.
+    `x` is a number, an array, an accumulator, or a tree of these, which travels in one exchange.
+    An accumulator is any object with `state_dict`, `load_state_dict` and `merge`: `NumbersDict`,
+    `Stats`, the text metrics, or one of your own. `x` is left alone; without a group the result
+    is a copy.
 
+    Every process that joined by `jax.distributed.initialize` must call it, outside `jit`.
     Integers stay exact at any size, with or without x64: a sum of JAX arrays that JAX could
     only hold narrowed comes back as a NumPy array. Nothing is pickled.
 
     Raises:
         TypeError: If some rank passes another type, or a key or value that cannot be sent.
-        ValueError: If the ranks' shapes or settings do not fit together. Either error is
-            raised on every rank, so none is left waiting.
+        ValueError: If the ranks' trees, shapes or settings do not fit together, or a rank has
+            only a shard of an array. Either error is raised on every rank, so none is left waiting.
 
     Examples:
         >>> from utilspace.core import NumbersDict
-        >>> all_reduce(NumbersDict({"tokens": 7}))["tokens"]
-        7
+        >>> all_reduce({"totals": NumbersDict({"tokens": 7}), "seconds": 0.5})
+        {'totals': NumbersDict({'tokens': 7}), 'seconds': 0.5}
     """
-    if process_count() > 1:
-        return reduce_across_ranks(x, _all_gather, _from_numpy)
+    if in_group():
+        return reduce_across_ranks(x, all_gather, _from_numpy)
     return reduce_across_ranks(x, None)
 
 
-def _all_gather(data: bytes) -> list[bytes]:
+def in_group() -> bool:
+    """Tell whether there are other processes."""
+    return process_count() > 1
+
+
+def all_gather(data: bytes) -> list[bytes]:
+    """Return the bytes of every rank, which must be equally many."""
     rows = multihost_utils.process_allgather(np.frombuffer(data, np.uint8))
     return [row.tobytes() for row in rows]
 

@@ -3,17 +3,19 @@
 import errno
 import os
 import stat
-import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any, BinaryIO, Literal, TextIO, TypeAlias, get_args, overload
 
+from .leftovers import remove_leftovers, temporary_name
 from .paths import StrPath
+from .permissions import inherit_permissions
 
 TextMode: TypeAlias = Literal["w", "wt", "w+", "w+t", "wt+"]
 BinaryMode: TypeAlias = Literal["wb", "w+b", "wb+"]
 
-_SUFFIX = ".tmp"
+_UNSUPPORTED = errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @overload
@@ -27,22 +29,24 @@ def atomic_write(path: StrPath, mode: str = "w") -> AbstractContextManager[IO[An
 
     Whatever happens (an exception, a full disk, `kill -9`), nobody ever finds a half-written
     file at `path`, and those who opened it earlier read on undisturbed. The data goes to a
-    hidden `.tmp` file beside the target, which only a kill can leave behind.
+    hidden `.tmp` file beside the target. Only a kill can leave that behind, and a later write to
+    the directory removes it. No lock is taken, so a signal handler may write too.
 
-    As with `open`, a new file's permissions follow the umask, an old file's are kept, and a
-    symbolic link is written through. A device, a pipe or `/dev/stdout` is written to directly.
-    Unlike with `open`, the directory must be writable, and other hard links keep the old content.
+    As with `open`, a new file's permissions follow the umask, an old file's are kept with its
+    ACL, and a symbolic link is written through. A device, a pipe or `/dev/stdout` is written to
+    directly. Unlike with `open`, the directory must be writable, and other hard links keep the
+    old content.
 
     Args:
         path: The file to write. Its directory must exist.
         mode: "w" for UTF-8 text or "wb" for bytes, with "+" to read back as well.
 
     Returns:
-        A context manager that gives an ordinary, seekable file object.
+        A context manager that gives an ordinary file object, seekable where `open`'s would be.
 
     Raises:
         ValueError: If `mode` is any other.
-        OSError: If the file cannot be written; the old one is kept.
+        OSError: If the file cannot be written, or renamed into place; the old one is kept.
 
     Examples:
         >>> with atomic_write("best.txt") as file:
@@ -74,37 +78,40 @@ def _write(path: StrPath, mode: str) -> Iterator[IO[Any]]:
         return
 
     target = os.path.realpath(path)
-    temporary = _temporary_prefix(target) + os.urandom(8).hex() + _SUFFIX
+    directory, name = os.path.split(target)
+    remove_leftovers(directory, name)  # first, since they may be what fills the disk
+    temporary = os.path.join(directory, temporary_name(name))
     descriptor = _create(temporary, path, old)
     try:
         try:
             if old:
-                _inherit_permissions(descriptor, old)
+                inherit_permissions(descriptor, target, old)
             # The caller gets a duplicate, so closing it early (as wrappers do) does no harm.
             with open(
                 temporary, mode, encoding=encoding, opener=lambda *_: os.dup(descriptor)
             ) as file:
                 yield file
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)  # NFS may report a full disk only here
-        os.replace(temporary, target)
+        _rename(temporary, target, path)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
             error.filename = error.filename or path
         raise
-    _sync_directory(os.path.dirname(target))
+    sync_directory(directory)
 
 
-def remove_leftovers(path: StrPath) -> None:
-    """Delete the temporary files of other writes to `path`; any that is still running fails."""
-    directory, prefix = os.path.split(_temporary_prefix(os.path.realpath(path)))
-    for name in os.listdir(directory):
-        if name.startswith(prefix) and name.endswith(_SUFFIX):
-            with suppress(OSError):
-                os.unlink(os.path.join(directory, name))
+def sync_directory(directory: StrPath) -> None:
+    """Make new names survive a power cut, on systems that can sync a directory."""
+    with suppress(OSError):
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -122,12 +129,6 @@ def _is_replaceable(path: str, old: os.stat_result | None) -> bool:
     return bool(name) and (old is None or stat.S_ISREG(old.st_mode))
 
 
-def _temporary_prefix(target: str) -> str:
-    # The name may be as long as names can be, so a checksum stands in for most of it.
-    directory, name = os.path.split(target)
-    return os.path.join(directory, f".{name[:32]}.{zlib.crc32(os.fsencode(name)):08x}")
-
-
 def _create(temporary: str, path: str, old: os.stat_result | None) -> int:
     """Create the temporary file, or fail as opening `path` itself would."""
     if old and not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
@@ -140,23 +141,43 @@ def _create(temporary: str, path: str, old: os.stat_result | None) -> int:
         return os.open(temporary, flags, permissions)
     except OSError as error:
         error.filename = path
+        if old and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            error.strerror = (
+                f"{error.strerror}. The file is replaced by a rename, so its directory must be "
+                "writable too; in a container, mount the directory and not the file alone"
+            )
         raise
 
 
-def _inherit_permissions(descriptor: int, old: os.stat_result) -> None:
-    # Each step may be refused: by Windows, by FAT or SMB, or to anyone but root.
-    for owner, group in (-1, old.st_gid), (old.st_uid, -1):
-        with suppress(AttributeError, OSError):
-            os.fchown(descriptor, owner, group)
-    with suppress(AttributeError, OSError):
-        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # some mounts of object stores have no fsync
+            raise
 
 
-def _sync_directory(directory: str) -> None:
-    """Make the new name survive a power cut, on systems that can sync a directory."""
-    with suppress(OSError):
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _rename(temporary: str, target: str, path: str) -> None:
+    """Put the new file in place, or say why that is impossible and what to do."""
+    try:
+        os.replace(temporary, target)
+    except OSError as error:
+        if error.errno in (errno.EBUSY, errno.EXDEV):
+            advice = (
+                "The file seems to be a mount point, as one bound into a container is, and no "
+                "rename can replace that; mount its directory instead"
+            )
+        elif error.errno in _UNSUPPORTED:
+            advice = (
+                "This file system cannot rename, so no file on it can be replaced safely; "
+                "save to a local disk, and copy the file over"
+            )
+        elif error.errno in (errno.EACCES, errno.EPERM):
+            advice = (
+                "The rename that replaces the file was refused: the file may be another user's or "
+                "open in another program, or the file system may not allow it; save under a new "
+                "name, or to a local disk and copy the file over"
+            )
+        else:
+            raise
+        raise OSError(error.errno, f"{error.strerror}. {advice}", path) from None

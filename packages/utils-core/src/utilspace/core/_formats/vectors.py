@@ -10,8 +10,8 @@ from .._files.text import read_text
 
 # What only looks like a tag is left to be refused, since skipping it would shift every later value:
 # `<0.5`, the `<NA>` of pandas and R, a CDATA section. So is a comment that never ends.
-_TAG = r"""<(?!NA>)[/?!]?[^\W\d](?:"[^"<]*+"|'[^'<]*+'|[^<>])*+>"""  # quotes may hold a `>`
-_MARKUP = re.compile(rf"<!--.*?-->|(<!--.*)|{_TAG}", re.DOTALL)
+_REST_OF_TAG = r"""(?!NA>)[/?!]?[^\W\d](?:"[^"<]*+"|'[^'<]*+'|[^<>])*+>"""  # `>` may be quoted
+_MARKUP = re.compile(rf"<(?:!--.*?-->|(!--.*)|{_REST_OF_TAG})", re.DOTALL)
 
 
 def load_txt_vector(filename: StrPath) -> list[float]:
@@ -37,15 +37,15 @@ def load_txt_vector(filename: StrPath) -> list[float]:
         words = list(filter(None, map(str.strip, lines)))
     else:
         words = bare.split()
-    values = []
-    for word in words:
-        try:
-            values.append(float(word))
-        except ValueError:
-            raise ValueError(
-                f"{os.fsdecode(filename)}, line {_line_number(word, lines)}: "
-                f"expected a number, found {reprlib.repr(word)}{_advice(word)}"
-            ) from None
+    values: list[float] = []
+    try:
+        values.extend(map(float, words))
+    except ValueError:
+        word = words[len(values)]
+        raise ValueError(
+            f"{os.fsdecode(filename)}, line {_line_number(word, lines)}: "
+            f"expected a number, found {reprlib.repr(word)}{_advice(word)}"
+        ) from None
     return values
 
 
@@ -57,9 +57,8 @@ def _line_number(word: str, lines: list[str]) -> int:
 
 def _blank_markup(match: re.Match[str]) -> str:
     """Replace a tag or comment by white space with as many lines."""
-    unclosed_comment = match[1]
-    if unclosed_comment:
-        return unclosed_comment
+    if match[1]:  # a comment that is never closed
+        return match[0]
     return " " + "\n" * match[0].count("\n")
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Mapping
-from typing import Any, NoReturn, Protocol, Self, TypeAlias
+from functools import partial
+from typing import Any, NoReturn, Protocol, Self, TypeAlias, TypeGuard
 
 from .versioning import checked_state
 
 _VERSION = 1
+_PYTHON_NUMBERS = frozenset({bool, int, float})
 
 
 class Number(Protocol):
@@ -21,19 +23,24 @@ class Number(Protocol):
 Key: TypeAlias = Any  # any hashable; as `Hashable`, no caller could sort or print the keys it gave
 Value: TypeAlias = Any  # a `Number` or None, of whatever type the caller's arithmetic gives
 Entries: TypeAlias = dict[Key, Value]  # within the class, `dict` names the attribute
+State: TypeAlias = dict[str, Any]
 Operator: TypeAlias = Callable[[Value, Value], Value]
 
 
 class NumbersDict:
     """A dict of numbers with element-wise arithmetic and an optional value for all other keys.
 
-    `+ - * / //` work between NumbersDicts and with plain numbers, by the rule of `bin_op`.
+    `+ - * / //` work with NumbersDicts, mappings and plain numbers, by the rule of `bin_op`.
     Values may be anything that has the operator, such as arrays or tensors; they are replaced,
     never changed in place. `a == b` holds if all values of `a.elem_eq(b)` are true. There is no
     ordering and no iteration, since either would overlook the broadcast value.
 
+    Sums and differences of arrays are taken in float32 or more, or in 64-bit integers, so a
+    running total neither stalls nor wraps around. Without x64, a JAX total that outgrows 32 bits
+    becomes a NumPy array; under `jit` it cannot, and stays in 32 bits.
+
     Args:
-        auto_convert: A dict or NumbersDict to copy. Anything else is the broadcast value.
+        auto_convert: A mapping or NumbersDict to copy. Anything else is the broadcast value.
         numbers_dict: The entries to copy.
         broadcast_value: The value of every key that has no entry.
 
@@ -47,17 +54,20 @@ class NumbersDict:
     Examples:
         >>> total = NumbersDict()
         >>> total += NumbersDict({"loss": 3.0, "errors": 4})
-        >>> total += NumbersDict({"loss": 2.0})
+        >>> total += {"loss": 2.0}
         >>> total / 2
         NumbersDict({'loss': 2.5, 'errors': 2.0})
+        >>> f"{total / 3:.2f}"
+        "NumbersDict({'loss': 1.67, 'errors': 1.33})"
     """
 
     __module__ = "utilspace.core"
     __array_priority__ = 100  # NumPy then leaves `array * numbers` to our reflected operators
+    _max_error = None  # RETURNN's pickles look this name up, for their entry "max"
 
     def __init__(
         self,
-        auto_convert: Mapping[Key, Number | None] | NumbersDict | Number | None = None,
+        auto_convert: Operand = None,
         numbers_dict: Mapping[Key, Number | None] | NumbersDict | None = None,
         broadcast_value: Number | None = None,
     ) -> None:
@@ -71,13 +81,59 @@ class NumbersDict:
                 "expected no other argument beside auto_convert; for entries and a broadcast "
                 "value, use NumbersDict(numbers_dict=..., broadcast_value=...)"
             )
-        elif isinstance(auto_convert, dict):
-            self.dict.update(auto_convert)
         elif isinstance(auto_convert, NumbersDict):
             self.dict.update(auto_convert.dict)
             self.value = auto_convert.value
+        elif isinstance(auto_convert, Mapping):
+            self.dict.update(auto_convert)
         else:
             self.value = auto_convert
+
+    def update(self, numbers: Mapping[Key, Number | None] | NumbersDict, /) -> None:
+        """Add a batch's numbers to the totals, as `+=` does; `dict.update` would replace them.
+
+        Raises:
+            TypeError: `numbers` is neither a mapping nor a NumbersDict.
+
+        Examples:
+            >>> total = NumbersDict({"tokens": 7})
+            >>> total.update({"tokens": 5, "loss": 0.5})
+            >>> total
+            NumbersDict({'tokens': 12, 'loss': 0.5})
+        """
+        if not isinstance(numbers, NumbersDict | Mapping):
+            raise TypeError(f"expected a mapping or a NumbersDict, found {type(numbers).__name__}")
+        self += numbers
+
+    def merge(self, other: NumbersDict) -> Self:
+        """Add the totals of `other`, leaving it as it is, and return this object.
+
+        Raises:
+            TypeError: `other` is neither a mapping nor a NumbersDict.
+        """
+        self.update(other)
+        return self
+
+    def state_dict(self) -> State:
+        """Return the entries, the broadcast value and a format version, for `load_state_dict`.
+
+        Examples:
+            >>> restored = NumbersDict()
+            >>> restored.load_state_dict(NumbersDict({"tokens": 7}).state_dict())
+            >>> restored
+            NumbersDict({'tokens': 7})
+        """
+        return {"version": _VERSION, "dict": self.dict.copy(), "value": self.value}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replace the entries and the broadcast value by those of a `state_dict`.
+
+        Raises:
+            ValueError: The state is not that of a NumbersDict, or is of a newer release.
+        """
+        fields = checked_state(state, "NumbersDict", _VERSION, required=("dict", "value"))
+        self.dict = dict(fields["dict"])
+        self.value = fields["value"]
 
     def copy(self) -> NumbersDict:
         """Return a shallow copy."""
@@ -194,14 +250,15 @@ class NumbersDict:
         """Combine two operands key by key, and their broadcast values likewise.
 
         Every key of either operand is in the result, the left one's first. Each operand is read
-        with `get`, and `zero` stands in where that finds None. A plain number is first spread
-        over the other operand by `constant_like`. With `result`, the outcome is written there;
-        an error in `op` leaves it as it was.
+        with `get`, and `zero` stands in where that finds None. A mapping counts as entries, and
+        a plain number is spread over the other operand by `constant_like`. With `result`, the
+        outcome is written there; an error in `op` leaves it as it was.
 
         Examples:
             >>> NumbersDict.bin_op(NumbersDict({"a": 3}), NumbersDict({"a": 2, "b": 2}), pow, 5)
             NumbersDict({'a': 9, 'b': 25})
         """
+        self, other = _with_entries(self), _with_entries(other)
         if not isinstance(self, NumbersDict):
             if isinstance(other, NumbersDict):
                 self = cls.constant_like(self, other)
@@ -221,7 +278,7 @@ class NumbersDict:
         return self._apply(operator.add, other, zero=0)
 
     def __radd__(self, other: Operand) -> NumbersDict:
-        return self.bin_op(other, self, operator.add, 0)
+        return self.bin_op(other, self, partial(_calculate, operator.add), 0)
 
     def __iadd__(self, other: Operand) -> Self:
         return self._assign(self._apply(operator.add, other, zero=0))
@@ -230,7 +287,7 @@ class NumbersDict:
         return self._apply(operator.sub, other, zero=0)
 
     def __rsub__(self, other: Operand) -> NumbersDict:
-        return self.bin_op(other, self, operator.sub, 0)
+        return self.bin_op(other, self, partial(_calculate, operator.sub), 0)
 
     def __isub__(self, other: Operand) -> Self:
         return self._assign(self._apply(operator.sub, other, zero=0))
@@ -239,7 +296,7 @@ class NumbersDict:
         return self._apply(operator.mul, other, zero=1)
 
     def __rmul__(self, other: Operand) -> NumbersDict:
-        return self.bin_op(other, self, operator.mul, 1)
+        return self.bin_op(other, self, partial(_calculate, operator.mul), 1)
 
     def __imul__(self, other: Operand) -> Self:
         return self._assign(self._apply(operator.mul, other, zero=1))
@@ -248,7 +305,7 @@ class NumbersDict:
         return self._apply(operator.truediv, other, zero=1)
 
     def __rtruediv__(self, other: Operand) -> NumbersDict:
-        return self.bin_op(other, self, operator.truediv, 1)
+        return self.bin_op(other, self, partial(_calculate, operator.truediv), 1)
 
     def __itruediv__(self, other: Operand) -> Self:
         return self._assign(self._apply(operator.truediv, other, zero=1))
@@ -257,7 +314,7 @@ class NumbersDict:
         return self._apply(operator.floordiv, other, zero=1)
 
     def __rfloordiv__(self, other: Operand) -> NumbersDict:
-        return self.bin_op(other, self, operator.floordiv, 1)
+        return self.bin_op(other, self, partial(_calculate, operator.floordiv), 1)
 
     def __ifloordiv__(self, other: Operand) -> Self:
         return self._assign(self._apply(operator.floordiv, other, zero=1))
@@ -280,9 +337,11 @@ class NumbersDict:
         return result
 
     def __eq__(self, other: Value) -> bool:
-        return other is not None and all(self.elem_eq(other).values())
+        if other is None or isinstance(other, Mapping):
+            return False
+        return all(self.elem_eq(other).values())
 
-    def any_compare(self, other: NumbersDict, cmp: Operator) -> bool:
+    def any_compare(self, other: NumbersDict | Mapping[Key, Value], cmp: Operator) -> bool:
         """Tell whether `cmp(ours, theirs)` holds for one of our keys or the broadcast values.
 
         Keys that `other` has no value for are skipped, and so are keys that only it has.
@@ -291,6 +350,7 @@ class NumbersDict:
             >>> NumbersDict({"frames": 5}).any_compare(NumbersDict(4), lambda a, b: a > b)
             True
         """
+        other = _with_entries(other)
         for key, value in self.dict.items():
             if other.has_value_for(key) and cmp(value, other[key]):
                 return True
@@ -327,32 +387,47 @@ class NumbersDict:
         return min(self.values())
 
     def __repr__(self) -> str:
+        return self._describe(repr)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        return self._describe(partial(_format_value, spec=spec))
+
+    def __getstate__(self) -> State:
+        return {**vars(self), "dict": self.dict.copy(), "version": _VERSION}
+
+    def __setstate__(self, state: State) -> None:
+        if "version" not in state:  # pickled by RETURNN
+            state = {**state, "version": 1}
+            state.pop("max", None)  # it would hide the classmethod
+        vars(self).update(checked_state(state, "NumbersDict", _VERSION, ("dict", "value")))
+
+    def _describe(self, show: Callable[[Value], str]) -> str:
+        pairs = ", ".join(f"{key!r}: {show(value)}" for key, value in self.dict.items())
         if self.dict and self.value is not None:
-            arguments = f"numbers_dict={self.dict!r}, broadcast_value={self.value!r}"
+            arguments = f"numbers_dict={{{pairs}}}, broadcast_value={show(self.value)}"
         elif self.dict:
-            arguments = repr(self.dict)
+            arguments = f"{{{pairs}}}"
         elif self.value is not None:
-            arguments = repr(self.value)
+            arguments = show(self.value)
         else:
             arguments = ""
         return f"{type(self).__name__}({arguments})"
 
-    def __getstate__(self) -> Entries:
-        return {**vars(self), "dict": self.dict.copy(), "version": _VERSION}
-
-    def __setstate__(self, state: Entries) -> None:
-        vars(self).update(checked_state(state, "NumbersDict", _VERSION))
-
     def _apply(self, op: Operator, other: Operand, zero: int) -> NumbersDict:
-        """Return `bin_op(self, other, op, zero)`, at less cost for equal keys or a number."""
-        if type(self) is NumbersDict and _is_plain(self):  # a subclass may have its own rule
-            if type(other) is NumbersDict:
-                if _is_plain(other) and self.dict.keys() == other.dict.keys():
-                    theirs = other.dict
-                    return NumbersDict({key: op(a, theirs[key]) for key, a in self.dict.items()})
-            elif isinstance(other, int | float):
-                return NumbersDict({key: op(a, other) for key, a in self.dict.items()})
-        return self.bin_op(self, other, op, zero)
+        """Apply an operator by the rule of `bin_op`, which for Python's numbers is `op` per key."""
+        if _is_plain(self):
+            result = NumbersDict()
+            if _is_plain(other) and self.dict.keys() == other.dict.keys():
+                for key, value in self.dict.items():
+                    result.dict[key] = op(value, other.dict[key])
+                return result
+            if type(other) in _PYTHON_NUMBERS:
+                for key, value in self.dict.items():
+                    result.dict[key] = op(value, other)
+                return result
+        return self.bin_op(self, other, partial(_calculate, op), zero)
 
     def _assign(self, result: NumbersDict) -> Self:
         self.dict.update(result.dict)
@@ -360,17 +435,43 @@ class NumbersDict:
         return self
 
 
-Operand: TypeAlias = NumbersDict | Number | None
+Operand: TypeAlias = NumbersDict | Mapping[Key, Number | None] | Number | None
 
 
-def _is_plain(numbers: NumbersDict) -> bool:
-    """Tell whether there is neither a broadcast value nor a None to stand in for."""
-    if numbers.value is not None:
-        return False
-    for value in numbers.dict.values():
-        if value is None:
-            return False
-    return True
+def _is_plain(operand: Operand) -> TypeGuard[NumbersDict]:
+    """Tell whether this is a NumbersDict of Python's numbers, with no broadcast value."""
+    return (
+        type(operand) is NumbersDict  # a subclass may have a rule of its own
+        and operand.value is None
+        and _PYTHON_NUMBERS.issuperset(map(type, operand.dict.values()))
+    )
+
+
+def _with_entries(operand: Value) -> Value:
+    """Turn a mapping into a NumbersDict, and leave anything else as it is."""
+    if not isinstance(operand, NumbersDict) and isinstance(operand, Mapping):
+        return NumbersDict(operand)
+    return operand
+
+
+def _calculate(op: Operator, a: Value, b: Value) -> Value:
+    if not (hasattr(a, "dtype") or hasattr(b, "dtype")):
+        return op(a, b)
+    from .widening import calculate  # only now, since it imports NumPy
+
+    return calculate(op, a, b)
+
+
+def _format_value(value: Value, spec: str) -> str:
+    if value is None:
+        return "None"
+    if hasattr(value, "dtype"):
+        from .._arrays.conversion import as_numpy
+
+        value = as_numpy(value).tolist()
+    if isinstance(value, list):
+        return f"[{', '.join(_format_value(item, spec) for item in value)}]"
+    return format(value, spec)
 
 
 def _equal(a: Value, b: Value) -> Value:
@@ -393,7 +494,7 @@ def _lesser(a: Value, b: Value) -> Value:
 
 def _extreme(items: Iterable[Operand], pick: Operator) -> NumbersDict:
     """Keep per key the first value that no later one beats."""
-    items = list(items)
+    items = list(map(_with_entries, items))
     if not items:
         raise ValueError("expected at least one NumbersDict or number, found none")
     result = NumbersDict(items[0])

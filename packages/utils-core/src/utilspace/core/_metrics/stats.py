@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
@@ -25,6 +25,7 @@ Extreme: TypeAlias = NDArray[Any] | np.number[Any]
 
 _VERSION = 1
 _FIGURES = "mean", "mean_sq", "var", "min", "max"
+_STORED = "num_seqs", "total_data_len", *_FIGURES
 _WORKING_STATE = "_frame_shape", "_moments", "_buffer"
 
 
@@ -63,16 +64,17 @@ class Stats:
     def collect(self, data: ArrayLike) -> None:
         """Add a sequence of shape `(time, ...)`: a list, or a NumPy, torch or JAX array.
 
-        An empty sequence is not counted. After an error, the statistics are as they were.
+        A scalar is a sequence of one. An empty sequence is not counted. After an error, the
+        statistics are as they were.
 
         Raises:
             TypeError: The data are not real numbers.
-            ValueError: The data are a scalar or have masked values, or their frames differ in
-                shape from earlier ones.
+            ValueError: The data have masked values, are sharded so that this rank lacks some, or
+                have frames of another shape than earlier ones.
         """
         sequence = _real_array(data)
         if not sequence.ndim:
-            raise ValueError(f"expected a sequence of shape (time, ...), found the scalar {data!s}")
+            sequence = sequence.reshape(1)
         if not len(sequence):
             return
         self._adopt_shape(sequence.shape[1:])
@@ -83,6 +85,10 @@ class Stats:
         else:
             self._moments = self._moments.merged(measure(sequence))
         self.num_seqs += 1
+
+    def update(self, data: ArrayLike, /) -> None:
+        """Do as `collect`, under the name that all accumulators share."""
+        self.collect(data)
 
     def merge(self, other: Stats) -> Self:
         """Add all that `other` has collected, leaving it as it is, and return this object.
@@ -106,6 +112,33 @@ class Stats:
         self._moments = self._moments.merged(moments)
         self.num_seqs += other.num_seqs
         return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the counts, the unrounded figures and a format version, for `load_state_dict`.
+
+        It also has any attributes that a subclass adds, but not `format_str`.
+
+        Examples:
+            >>> stats, restored = Stats(), Stats()
+            >>> stats.update([1, 3])
+            >>> restored.load_state_dict(stats.state_dict())
+            >>> float(restored.var)
+            1.0
+        """
+        state = self.__getstate__()
+        del state["format_str"]
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replace all that was collected by a `state_dict`. After an error, nothing has changed.
+
+        Raises:
+            ValueError: The state is not that of a Stats, or is of a newer release.
+        """
+        checked_state(state, "Stats", _VERSION, required=_STORED)
+        restored = object.__new__(type(self))
+        restored.__setstate__({**state, "format_str": self.format_str})
+        vars(self).update(vars(restored))
 
     @property
     def mean(self) -> Average:
@@ -232,7 +265,8 @@ class Stats:
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        fields = checked_state(state, "Stats", _VERSION)
+        state = {"version": 1, **state}  # RETURNN's pickles have the same fields, but no version
+        fields = checked_state(state, "Stats", _VERSION, required=_STORED)
         Stats.__init__(self)
         for name in "total_data_len", *_FIGURES:
             setattr(self, name, fields.pop(name))
@@ -304,8 +338,8 @@ def _real_array(data: object) -> NDArray[Any]:
     """Convert any array, or nested lists of numbers or of arrays, to real numbers in NumPy."""
     if type(data) is np.ndarray and data.dtype.kind in "iuf" and data.dtype.isbuiltin == 1:
         return data  # the checks below cost more than buffering a short sequence does
-    if isinstance(data, list | tuple) and data and array_kind(data[0]) in ("torch", "syna"):
-        data = to_numpy(data)  # NumPy would refuse those with gradients or on a GPU
+    if isinstance(data, list | tuple) and data and array_kind(data[0]) not in (None, "numpy"):
+        data = to_numpy(data)  # NumPy would refuse those with gradients, on a GPU or sharded
     elif isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
         raise ValueError("expected no masked values, which would be counted; leave them out")
     array = as_numpy(data)

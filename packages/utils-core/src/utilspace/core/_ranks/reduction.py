@@ -1,144 +1,158 @@
 """Combining the metrics of all ranks, over whatever a backend has for gathering bytes."""
 
-import copy
+import json
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._arrays.conversion import array_kind
-from .._metrics.numbers_dict import NumbersDict
-from .._metrics.stats import Stats
-from .._metrics.text.bleu.scores import BleuStats
+from .._trees.aliases import KeyPath, Tree
+from .._trees.walk import format_path, leaves_below, map_leaves
+from . import wire
 from .logs import log_once
 from .lookup import get_world_size
-from .sums import add_up
-from .wire import decode, encode
+from .reducers import Reducer, is_accumulator, naming, reducer_for
+from .sums import FromNumpy
 
-Metric = TypeVar("Metric", bound=NumbersDict | Stats | BleuStats)
-AllGather = Callable[[bytes], Sequence[bytes]]
-FromNumpy = Callable[[NDArray[Any]], Any]
+T = TypeVar("T")
+AllGather: TypeAlias = Callable[[bytes], Sequence[bytes]]
+
+
+class _Leaf(NamedTuple):
+    path: KeyPath
+    reducer: Reducer
+
+
+class _Part(NamedTuple):
+    """What one rank sent for one leaf."""
+
+    kind: str
+    state: Any
 
 
 def reduce_across_ranks(
-    x: Metric, all_gather: AllGather | None, from_numpy: FromNumpy = np.asarray
-) -> Metric:
-    """Return the sum of all ranks' `NumbersDict`, or their merged `Stats` or `BleuStats`.
+    x: T, all_gather: AllGather | None, from_numpy: FromNumpy = np.asarray
+) -> T:
+    """Add up the numbers and arrays of all ranks, and merge their accumulators.
 
     This is a backend's `all_reduce`. Each rank receives the data of all, and combines them in
     the order of the ranks, so the results are the same to the last bit, and so is any error.
 
     Args:
-        x: This rank's metric, which is left alone.
+        x: A number, an array, an object with `state_dict`, `load_state_dict` and `merge`, or a
+            tree of these. It is left alone.
         all_gather: Takes this rank's bytes and returns every rank's, in order. All ranks call
             it twice, with data of equal length. None, for no group, gives a copy of `x`.
-        from_numpy: Makes the backend's own kind of array, for sums of such arrays.
+        from_numpy: Makes the backend's own kind of array, in place of those that were sent.
 
     Raises:
         TypeError: If some rank has another type, or a key or value that cannot be sent.
-        ValueError: If the ranks' shapes or settings do not fit together.
+        ValueError: If the ranks' trees, shapes or settings do not fit together.
 
     Examples:
         >>> from utilspace.core import NumbersDict
-        >>> reduce_across_ranks(NumbersDict({"n": 2}), lambda data: [data] * 3)
-        NumbersDict({'n': 6})
+        >>> mine = {"totals": NumbersDict({"n": 2}), "seconds": 0.5}
+        >>> reduce_across_ranks(mine, lambda data: [data] * 3)
+        {'totals': NumbersDict({'n': 6}), 'seconds': 1.5}
     """
     if all_gather is None:
-        return _copy(x)
-    failure = None
-    try:
-        mine = encode([_kind(x)]) + b"\n" + encode(_state(x))
-    except Exception as error:  # raising now would leave the other ranks waiting
-        failure = error
-        mine = encode([None, isinstance(error, TypeError), str(error)])
-    messages = [message.partition(b"\n") for message in _exchange(mine, all_gather)]
-    _check([decode(header) for header, _, _ in messages], failure)
-    states = [decode(state) for _, _, state in messages]
-    result: Metric
-    if isinstance(x, NumbersDict):
-        result = _sum(x, states, from_numpy)
+        results = [leaf.reducer.copy() for leaf in _leaves(x).values()]
+        _warn_if_not_alone()
     else:
-        result = _merge(x, states)
-    return result
+        results = _reduce(x, all_gather, from_numpy)
+    in_order = iter(results)
+    reduced: T = map_leaves(lambda _: next(in_order), x, is_leaf=is_accumulator)
+    return reduced
 
 
-def _exchange(message: bytes, all_gather: AllGather) -> list[bytes]:
-    """Gather messages of any length."""
+def gather_messages(message: bytes, all_gather: AllGather) -> list[bytes]:
+    """Return every rank's message, whatever their lengths."""
     sizes = [int.from_bytes(size) for size in all_gather(len(message).to_bytes(8))]
     room = 1 << max(sizes).bit_length()  # few distinct lengths, since JAX compiles for each
     padded = all_gather(message.ljust(room, b"\0"))
     return [data[:size] for data, size in zip(padded, sizes, strict=True)]
 
 
-def _kind(x: object) -> str:
-    for kind in NumbersDict, Stats, BleuStats:
-        if isinstance(x, kind):
-            return kind.__name__
-    raise TypeError(f"expected a NumbersDict, Stats or BleuStats, found {type(x).__name__}")
+def _leaves(tree: Tree) -> dict[str, _Leaf]:
+    """Return the leaves by the text of their paths, which is how ranks match them."""
+    leaves = {}
+    for path, leaf in leaves_below(tree, (), is_accumulator):
+        name = format_path(path)
+        if name in leaves:
+            raise ValueError(f"expected one leaf at {name}, found two")
+        with _located(path):
+            leaves[name] = _Leaf(path, reducer_for(leaf))
+    return leaves
 
 
-def _state(x: Any) -> dict[str, Any]:
-    if isinstance(x, NumbersDict):
-        return {"dict": x.dict, "value": x.value}
-    return {name: value for name, value in x.__getstate__().items() if name != "format_str"}
+def _reduce(tree: Tree, all_gather: AllGather, from_numpy: FromNumpy) -> list[object]:
+    """Return the result for each leaf, after one exchange for them all."""
+    failure = None
+    try:
+        leaves = _leaves(tree)
+        message = json.dumps({"leaves": _encode(leaves)})
+    except Exception as error:  # raising now would leave the other ranks waiting
+        failure = error
+        message = json.dumps({"error": str(error), "is_type_error": isinstance(error, TypeError)})
+    messages = [json.loads(data) for data in gather_messages(message.encode(), all_gather)]
+    _raise_any_failure(messages, failure)
+    ranks = [_decode(message["leaves"]) for message in messages]
+    _check_alike(ranks)
+    results = {}
+    for name in ranks[0]:  # in the same order on all ranks, so that all meet the same error first
+        path, reducer = leaves[name]
+        with _located(path):
+            results[name] = reducer.combine([parts[name].state for parts in ranks], from_numpy)
+    return [results[name] for name in leaves]
 
 
-def _check(headers: list[list[Any]], failure: Exception | None) -> None:
-    for rank, (kind, *problem) in enumerate(headers):
-        if problem:
-            is_type_error, text = problem
-            if is_type_error:
-                raise TypeError(f"rank {rank}: {text}") from failure
-            raise ValueError(f"rank {rank}: {text}") from failure
-        if kind != headers[0][0]:
-            raise TypeError(f"rank {rank} has a {kind}, but rank 0 has a {headers[0][0]}")
+def _encode(leaves: dict[str, _Leaf]) -> dict[str, _Part]:
+    parts = {}
+    for name, (path, reducer) in leaves.items():
+        parts[name] = _Part(reducer.kind, wire.encode(reducer.state(), path))
+    return parts
 
 
-def _sum(x: NumbersDict, states: list[dict[str, Any]], from_numpy: FromNumpy) -> Any:
-    """Add as `NumbersDict` does: a rank without an entry gives its broadcast value."""
-
-    def total(where: str, values: list[Any]) -> Any:
-        try:
-            return add_up(values, from_numpy)
-        except TypeError as error:
-            raise TypeError(f"cannot add up {where} across ranks: {error}") from error
-        except ValueError as error:
-            raise ValueError(f"cannot add up {where} across ranks: {error}") from error
-
-    keys = dict.fromkeys(key for state in states for key in state["dict"])
-    result = copy.copy(x)
-    result.dict = {k: total(repr(k), [s["dict"].get(k, s["value"]) for s in states]) for k in keys}
-    result.value = total("the broadcast values", [state["value"] for state in states])
-    return result
+def _decode(parts: dict[str, Any]) -> dict[str, _Part]:
+    return {name: _Part(kind, wire.decode(state)) for name, (kind, state) in parts.items()}
 
 
-def _merge(x: Any, states: list[dict[str, Any]]) -> Any:
-    parts = [object.__new__(type(x)) for _ in states]
-    for rank, (part, state) in enumerate(zip(parts, states, strict=True)):
-        try:
-            part.__setstate__(state)
-            if rank:
-                parts[0].merge(part)
-        except ValueError as error:
-            raise ValueError(f"rank {rank}: {error}") from error
-    if isinstance(x, Stats):
-        parts[0].format_str = x.format_str
-    return parts[0]
+def _raise_any_failure(messages: list[dict[str, Any]], own_failure: Exception | None) -> None:
+    for rank, message in enumerate(messages):
+        if "error" in message:
+            text = f"rank {rank}: {message['error']}"
+            if message["is_type_error"]:
+                raise TypeError(text) from own_failure
+            raise ValueError(text) from own_failure
 
 
-def _copy(x: Metric) -> Metric:
-    _kind(x)
-    _warn_if_not_alone()
-    spared: dict[int, Any] = {}  # `deepcopy` takes these for copies that it has already made
-    if isinstance(x, Stats):
-        spared[id(x.format_str)] = x.format_str
-    elif isinstance(x, NumbersDict):
-        tensors = [v for v in (*x.dict.values(), x.value) if array_kind(v) == "torch"]
-        spared = {id(key): key for key in x.dict}
-        spared |= {id(tensor): tensor.detach().clone() for tensor in tensors}
-    return copy.deepcopy(x, spared)
+def _check_alike(ranks: list[dict[str, _Part]]) -> None:
+    """Require the same paths on all ranks, and the same kind of leaf at each."""
+    first = ranks[0]
+    for rank, parts in enumerate(ranks):
+        for name in first | parts:
+            if name not in first or name not in parts:
+                has, lacks = rank, 0
+                if name in first:
+                    has, lacks = 0, rank
+                raise ValueError(
+                    f"expected the same tree on all ranks, found a leaf at {name} on rank {has} "
+                    f"but not on rank {lacks}; put numbers whose keys differ in a NumbersDict"
+                )
+            if parts[name].kind != first[name].kind:
+                raise TypeError(
+                    f"at {name}, rank {rank} has a {parts[name].kind}, "
+                    f"but rank 0 has a {first[name].kind}"
+                )
+
+
+def _located(path: KeyPath) -> AbstractContextManager[None]:
+    """Put the path of a leaf in front of an error about it."""
+    if not path:
+        return nullcontext()
+    return naming(format_path(path))
 
 
 def _warn_if_not_alone() -> None:

@@ -1,20 +1,22 @@
-"""Adding up what the ranks hold under one key, without overflow."""
+"""Adding up what the ranks hold in one place, without overflow."""
 
 import functools
 import numbers
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .wire import Tensor
 
+FromNumpy: TypeAlias = Callable[[NDArray[Any]], Any]
+
 _WIDER_INTEGERS: list[np.dtype[Any]] = [np.dtype("int32"), np.dtype("int64"), np.dtype("uint64")]
 
 
-def add_up(values: Iterable[Any], from_numpy: Callable[[NDArray[Any]], Any]) -> Any:
+def add_up(values: Iterable[Any], from_numpy: FromNumpy) -> Any:
     """Return the sum of the values that are not None, in order; None if there are none.
 
     If one is a `Tensor`, the sum goes through `from_numpy`, unless it needs over 64 bits.

@@ -1,7 +1,6 @@
-"""Plain values and arrays as bytes, for one rank to send to another. It is JSON, never pickle."""
+"""Plain values and arrays as JSON data, for one rank to send to another. It is never pickle."""
 
 import base64
-import json
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -22,15 +21,20 @@ class Tensor:
 
     array: NDArray[Any]
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the array."""
+        return self.array.shape
 
-def encode(tree: Tree) -> bytes:
-    """Return bytes for `decode`, or raise a TypeError that says what cannot be sent."""
-    return json.dumps(_ENCODER.encode(tree)).encode()
+
+def encode(tree: Tree, path: KeyPath) -> plain.Json:
+    """Encode the tree at `path`, or raise an error that says what cannot be sent."""
+    return _ENCODER.encode(tree, path)
 
 
-def decode(data: bytes) -> Tree:
+def decode(data: plain.Json) -> Tree:
     """Return what was encoded. bfloat16 and other dtypes that NumPy lacks arrive widened."""
-    return plain.decode(json.loads(data), _decode_special)
+    return plain.decode(data, _decode_special)
 
 
 def _encode_special(path: KeyPath, value: object) -> plain.Json | None:
@@ -40,9 +44,12 @@ def _encode_special(path: KeyPath, value: object) -> plain.Json | None:
         return {"decimal": str(value)}
     if isinstance(value, str) or not array_kind(value):  # NumPy's strings are arrays too
         return None
-    array = as_numpy(value)
+    try:
+        array = as_numpy(value)
+    except ValueError as error:  # this rank does not have the values
+        raise ValueError(f"cannot send {format_path(path)}: {error}") from error
     if array.dtype == object:  # integers beyond 64 bits
-        return {"objects": _ENCODER.encode(array.ravel().tolist(), path), "shape": array.shape}
+        return {"objects": encode(array.ravel().tolist(), path), "shape": array.shape}
     numbers = as_numbers(array)
     if numbers is None:
         raise TypeError(
@@ -62,7 +69,7 @@ def _decode_special(data: dict[str, plain.Json]) -> object:
     if "decimal" in data:
         return Decimal(data["decimal"])
     if "objects" in data:
-        items = plain.decode(data["objects"], _decode_special)
+        items = decode(data["objects"])
         return np.array(items, object).reshape(data["shape"])
     buffer = bytearray(base64.b64decode(data["array"]))
     array = np.frombuffer(buffer, data["dtype"]).reshape(data["shape"])

@@ -4,18 +4,14 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator
-from typing import Any
 from urllib.parse import urldefrag, urlsplit
 
-from .._files.atomic import atomic_write, remove_leftovers
+from .._files.atomic import atomic_write
 from .._files.paths import StrPath
 from .._system.progress import redraw_line
 
 _CELLS = 30
-_BLOCK_SIZE = 1 << 20
 _MAX_NAME = 255  # bytes, on nearly every file system
-_MAX_SILENCE = 30.0  # seconds
 _REDRAW_AFTER = 0.1  # seconds
 
 
@@ -41,18 +37,20 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
     shows its progress on stdout; a cached file costs no request and prints nothing.
 
     Args:
-        url: What to download. Redirects are followed.
+        url: What to download, as a browser shows it or with escapes. Redirects are followed. A
+            `Content-Encoding` is undone, unless the file itself is such an archive.
         file_name: The file's name, and its key in the cache. By default the key is the URL with
             its query, and the name is the last segment of its path.
         sha256: The expected digest, in hexadecimal. A download is checked before it enters the
             cache. A cached file is checked on each call, and downloaded again if it differs.
 
     Raises:
-        ValueError: If the download has another digest, or `file_name` leads out of the cache.
-        urllib.error.URLError: If the server cannot be reached, answers with an error
-            (`HTTPError`) or sends only part of the file (`ContentTooShortError`).
-        OSError: If the disk is full, or the server is silent for 30 seconds (or for
-            `socket.getdefaulttimeout()`, if that is set). Nothing is retried.
+        OSError: If the download fails in any way; nothing is retried. It is a
+            `urllib.error.URLError` if the server cannot be reached, answers with anything but
+            200 (`HTTPError`) or sends only part of the file (`ContentTooShortError`), and also
+            a `ValueError` for another digest or a malformed URL. The server may be silent for
+            30 seconds, or for `socket.getdefaulttimeout()` if that is set.
+        ValueError: If `sha256` is no digest, or `file_name` leads out of the cache.
     """
     if sha256 is not None:
         if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
@@ -71,12 +69,11 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
     try:
         _download(url, path, sha256)
     except BaseException as error:
-        # Another process may have finished first, and swept our temporary file away.
+        # Another process may have succeeded meanwhile.
         if not (isinstance(error, OSError) and _is_cached(path, sha256)):
             print(flush=True)
             error.add_note(f"while downloading {name}")
             raise
-    remove_leftovers(path)
     show_progress(1, 1, 1)
     print(" Done", flush=True)
     return path
@@ -118,52 +115,27 @@ def _is_cached(path: str, sha256: str | None) -> bool:
 
 
 def _download(url: str, path: str, sha256: str | None) -> None:
-    import socket
-    from urllib.request import urlopen
+    from .transfer import DownloadError, open_download  # only now: urllib is slow to import
 
-    with urlopen(url, timeout=socket.getdefaulttimeout() or _MAX_SILENCE) as response:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        digest = hashlib.sha256()
+    next_redraw = 0.0
+
+    def report(received: int, total: int) -> None:
+        nonlocal next_redraw
+        if time.monotonic() >= next_redraw:
+            show_progress(received, 1, total)
+            next_redraw = time.monotonic() + _REDRAW_AFTER
+
+    directory, name = os.path.split(path)
+    digest = hashlib.sha256()
+    with open_download(url, name, report) as blocks:
+        os.makedirs(directory, exist_ok=True)
         with atomic_write(path, "wb") as file:
-            for block in _read_body(response):
+            for block in blocks:
                 file.write(block)
                 if sha256:
                     digest.update(block)
             if sha256 and digest.hexdigest() != sha256:
-                raise ValueError(
-                    f"the download of {os.path.basename(path)} has the SHA-256 digest "
-                    f"{digest.hexdigest()}, expected {sha256}; it was discarded"
+                raise DownloadError(
+                    f"the download of {name} has the SHA-256 digest {digest.hexdigest()}, "
+                    f"expected {sha256}; it was discarded"
                 )
-
-
-def _read_body(response: Any) -> Iterator[bytes]:
-    """Yield the blocks of a response while drawing the bar, and raise unless it is whole."""
-    from http.client import IncompleteRead
-    from urllib.error import ContentTooShortError
-
-    chunked = getattr(response, "chunked", False)
-    announced = response.headers.get("Content-Length", "").strip()
-    total = -1
-    if announced.isdecimal() and not chunked:
-        total = int(announced)
-    received, next_redraw = 0, 0.0
-    try:
-        while block := response.read1(_BLOCK_SIZE):
-            received += len(block)
-            yield block
-            if time.monotonic() >= next_redraw:
-                show_progress(received, 1, total)
-                next_redraw = time.monotonic() + _REDRAW_AFTER
-    except IncompleteRead:
-        whole = False
-    else:
-        if total >= 0:
-            whole = received >= total
-        else:  # no length and no body is how a connection that is cut within the headers looks
-            whole = chunked or received > 0
-    if not whole:
-        amount = f"{received} bytes"
-        if total >= 0:
-            amount = f"{received} of {total} bytes"
-        message = f"the download was cut off after {amount}"
-        raise ContentTooShortError(message, (response.url, response.headers))

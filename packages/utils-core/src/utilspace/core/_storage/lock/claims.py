@@ -24,6 +24,7 @@ class Claim:
     def __init__(self, path: str, descriptor: int) -> None:
         self.path = path
         self._descriptor = descriptor
+        self._is_open = True
         self._record = new_record()
         self._heartbeat = heartbeat()
 
@@ -37,6 +38,7 @@ class Claim:
         try:
             with suppress(OSError):  # on a full disk, the lock is held all the same
                 os.write(descriptor, claim._record)
+                os.close(os.dup(descriptor))  # NFS and object stores publish the data on a close
             interval = max(_MIN_INTERVAL, min(max_age / 4, _MAX_INTERVAL))
             claim._heartbeat.add(claim.touch, interval)
         except BaseException:
@@ -56,6 +58,8 @@ class Claim:
         """Return whether the path still leads to our file."""
         try:
             status, content = _read(self.path)
+            if not self._is_open:  # its inode number may have been reused
+                return content == self._record
             same_file = os.path.samestat(status, os.fstat(self._descriptor))
         except OSError:
             return False
@@ -63,22 +67,33 @@ class Claim:
         return same_file and (content == self._record or not parse_record(content))
 
     def release(self) -> bool:
-        """Delete the file unless it is no longer ours; return whether it was."""
+        """Delete the file if it is still ours, and return whether it was. A repeat is harmless."""
         try:
-            ours = self.is_ours()
-            if ours and not _WINDOWS:
-                delete(self.path)  # before the heartbeat stops, so that it cannot go stale
-        finally:
+            return self._delete_and_close()
+        except BaseException:
+            # After Ctrl-C the file must not stay: its holder lives, so it would not be stale.
+            with suppress(OSError):
+                self._delete_and_close()
             self.abandon()
-        if ours and _WINDOWS:
-            delete(self.path)  # only now that it is closed
-        return ours
+            raise
 
     def abandon(self) -> None:
         """Close the file, and leave the path alone."""
         self._heartbeat.discard(self.touch)
-        with suppress(OSError):  # NFS reports a record that found no room here
-            os.close(self._descriptor)
+        if self._is_open:
+            self._is_open = False
+            with suppress(OSError):  # NFS reports a record that found no room here
+                os.close(self._descriptor)
+
+    def _delete_and_close(self) -> bool:
+        ours = self.is_ours()
+        if ours and not _WINDOWS:
+            delete(self.path)  # before the heartbeat stops, so that it cannot go stale
+        self.abandon()
+        # Windows deletes no open file, and where files are uploaded on close, it is back now.
+        if ours and (_WINDOWS or self.is_ours()):
+            delete(self.path)
+        return ours
 
 
 class LockState(NamedTuple):
@@ -90,7 +105,7 @@ class LockState(NamedTuple):
 
     def is_stale(self) -> bool:
         """Return whether the file may be removed."""
-        return self.is_old or (self.holder is not None and self.holder.is_dead())
+        return self.is_old or (self.holder is not None and self.holder.process.is_dead())
 
 
 def read_state(path: str, max_age: float) -> LockState | None:

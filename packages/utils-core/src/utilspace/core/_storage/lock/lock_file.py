@@ -108,11 +108,18 @@ class LockFile:
             RuntimeError: If this object does not hold the lock.
         """
         pid = os.getpid()
-        claim = self._claims.pop(pid, None)
+        claim = self._claims.get(pid)
         if claim is None:
             if self._claims.keys() <= {pid}:
                 raise RuntimeError(f"cannot unlock {self.lockfile}: this object does not hold it")
-        elif not claim.release():
+            return
+        try:
+            del self._claims[pid]
+            was_ours = claim.release()
+        except KeyboardInterrupt:  # it may have come before `release` could see to that
+            claim.release()
+            raise
+        if not was_ours:
             message = f"the lock {self.lockfile} was broken while held; another may have taken it"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
@@ -140,6 +147,11 @@ class LockFile:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_claims": {}}
 
+    def _is_still_held(self) -> bool:
+        """Tell whether this object took the lock, and nobody has broken it since."""
+        claim = self._claims.get(os.getpid())
+        return claim is not None and claim.is_ours()
+
     def _path(self) -> str:
         """Return a path that stays right if the working directory changes during the hold."""
         if os.path.isabs(self.lockfile):
@@ -155,7 +167,7 @@ class LockFile:
     def _describe(self) -> str:
         state = read_state(self.lockfile, self.lock_timeout)
         if state and state.holder:
-            who = f"process {state.holder.pid} on {state.holder.host}"
+            who = f"process {state.holder.process.pid} on {state.holder.host}"
         else:
             who = "an unknown process"
         return f"the lock {self.lockfile}, held by {who}"

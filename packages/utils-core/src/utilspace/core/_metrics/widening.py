@@ -1,0 +1,89 @@
+"""Arithmetic on arrays of any backend in which a running total neither stalls nor wraps around."""
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._arrays.conversion import Array, array_kind, as_numpy, dtype_name
+
+
+def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
+    """Return `op(a, b)`, where either may also be a Python number.
+
+    Sums and differences are taken in at least float32, or in 64-bit integers.
+    """
+    if array_kind(a) == "jax" and _exceeds_jax(b):
+        a, b = _make_room(a, b)
+    elif array_kind(b) == "jax" and _exceeds_jax(a):
+        b, a = _make_room(b, a)
+    if op not in (operator.add, operator.sub):
+        return op(a, b)
+    if not (_is_integer(a) and _is_integer(b)):
+        return op(_widen_float(a), _widen_float(b))
+    if "uint64" in (_dtype(a), _dtype(b)):
+        return op(a, b)  # an int64 beside it would make the result a float
+    if "jax" in (array_kind(a), array_kind(b)) and not _jax_has_64_bits():
+        return _without_x64(op, a, b)
+    return op(_widen_integer(a, "int64"), _widen_integer(b, "int64"))
+
+
+def _dtype(x: Array) -> str:
+    """Name the dtype of an array that can be converted; of anything else, return ''."""
+    if array_kind(x) in ("numpy", "torch", "jax"):
+        return dtype_name(x)
+    return ""
+
+
+def _is_integer(x: Array) -> bool:
+    return isinstance(x, int) or _dtype(x).startswith(("bool", "int", "uint"))
+
+
+def _convert(x: Array, dtype: str) -> Array:
+    if array_kind(x) == "torch":
+        return x.to(getattr(sys.modules["torch"], dtype))
+    return x.astype(dtype)
+
+
+def _widen_float(x: Array) -> Array:
+    if "float" in _dtype(x) and x.dtype.itemsize < 4:
+        return _convert(x, "float32")
+    return x
+
+
+def _widen_integer(x: Array, dtype: str) -> Array:
+    if isinstance(x, int) or x.dtype.itemsize >= np.dtype(dtype).itemsize:
+        return x
+    return _convert(x, dtype)
+
+
+def _jax_has_64_bits() -> bool:
+    return bool(sys.modules["jax"].dtypes.canonicalize_dtype(np.int64) == np.int64)
+
+
+def _without_x64(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
+    """Add or subtract in JAX's 32 bits, and again in NumPy's 64 if that wrapped around."""
+    result = op(_widen_integer(a, "int32"), _widen_integer(b, "int32"))
+    if isinstance(result, sys.modules["jax"].core.Tracer):
+        return result
+    # Wrapping is off by 2**32, and the sum in float32 by a few hundred at most.
+    wrapped = abs(op(1.0 * a, 1.0 * b) - result) > 2**30
+    if wrapped.any():
+        return op(as_numpy(a).astype(np.int64), as_numpy(b).astype(np.int64))
+    return result
+
+
+def _exceeds_jax(x: Array) -> bool:
+    """Tell whether JAX would cut these integers to 32 bits, which it does without a warning."""
+    if not (isinstance(x, int) or _dtype(x) in ("int64", "uint64")) or _jax_has_64_bits():
+        return False
+    return bool(np.any(x < -(2**31)) or np.any(x >= 2**31))
+
+
+def _make_room(jax_array: Array, integers: Array) -> tuple[Array, Array]:
+    """Convert one of the two, so that integers which exceed JAX's keep their value."""
+    if _is_integer(jax_array):
+        return as_numpy(jax_array).astype(np.int64), integers
+    return jax_array, 1.0 * integers

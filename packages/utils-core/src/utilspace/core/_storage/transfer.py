@@ -1,0 +1,188 @@
+"""Fetching the bytes of a URL: all of the file, or an OSError."""
+
+import re
+import socket
+import unicodedata
+import urllib.request
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http.client import HTTPException, HTTPResponse, IncompleteRead
+from itertools import chain, islice, tee
+from urllib.error import ContentTooShortError, HTTPError, URLError
+from urllib.parse import quote, urlsplit
+
+from .._python.extras import core_version
+
+_BLOCK_SIZE = 1 << 20
+_MAX_SILENCE = 30.0  # seconds
+_GZIP_START = b"\x1f\x8b"
+_GZIP_TYPE = re.compile(r"application/(x-)?(gzip|gunzip|tgz|gtar|compressed-tar).*")
+
+# The content codings that compress, each with the endings of files that are kept in that form.
+# Servers also put "binary", "UTF-8" and the like in that header; as in browsers, those are ignored.
+_CODINGS = {
+    "gzip": (".gz", ".tgz", ".svgz", ".gzip", ".bgz"),
+    "deflate": (".zz", ".zlib"),
+    "br": (".br",),
+    "zstd": (".zst", ".zstd", ".tzst"),
+    "compress": (".z",),
+}
+
+Report = Callable[[int, int], None]
+
+
+class DownloadError(OSError, ValueError):
+    """A download that failed on a bad value: a malformed URL, or another digest."""
+
+
+@contextmanager
+def open_download(url: str, name: str, report: Report) -> Iterator[Iterator[bytes]]:
+    """Request a file, and give an iterator over its bytes, which raises unless they all arrive.
+
+    Args:
+        url: As a browser shows it.
+        name: What the file will be called, which may show that it is an archive.
+        report: Is called with the bytes received so far, and their total or -1.
+    """
+    try:
+        with _request(url) as response:
+            if response.status not in (200, None):  # None for file: and ftp:
+                reason = f"{response.reason} (expected 200, for the whole file)"
+                raise HTTPError(response.url, response.status, reason, response.headers, None)
+            names = [name, urlsplit(url).path, urlsplit(response.url).path]
+            yield _decode(_read_body(response, report), response, names)
+    except zlib.error as error:
+        raise URLError(f"the server sent damaged compressed data ({error})") from error
+    except HTTPException as error:
+        if isinstance(error, OSError):
+            raise
+        raise URLError(f"expected a valid HTTP exchange, found {error!r}") from error
+
+
+def _request(url: str) -> HTTPResponse:
+    headers = {"User-Agent": f"utilspace/{core_version()}"}
+    timeout = socket.getdefaulttimeout() or _MAX_SILENCE
+    try:
+        request = urllib.request.Request(_to_ascii(url), headers=headers)
+        response: HTTPResponse = urllib.request.urlopen(request, timeout=timeout)
+    except ValueError as error:  # the URL, or one that it redirects to, is malformed
+        raise DownloadError(f"cannot request {url!r}: {error}") from error
+    return response
+
+
+def _to_ascii(url: str) -> str:
+    """Spell a URL as a browser sends it. Escapes that it already has stay as they are."""
+    url = url.strip()
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https", "ftp"):
+        return url
+    # The "idna" codec follows the rules of 2003, by which faß.de would lead to fass.de.
+    host = re.sub(r"[^.:@]+", lambda label: _punycode(label[0]), parts.netloc)
+    url = url.replace(parts.netloc, host, 1)
+    return re.sub(r"[^!-~]+", lambda text: quote(text[0]), url)
+
+
+def _punycode(label: str) -> str:
+    if label.isascii():
+        return label
+    return "xn--" + unicodedata.normalize("NFKC", label).lower().encode("punycode").decode()
+
+
+def _header_items(response: HTTPResponse, name: str) -> list[str]:
+    """Return the items of a header that may be repeated, or be a list with commas."""
+    text = ",".join(map(str, response.headers.get_all(name, [])))
+    return [item.strip().lower() for item in text.split(",") if item.strip()]
+
+
+def _announced_length(response: HTTPResponse) -> int:
+    """Return the length of the body, or -1 if it is unknown."""
+    if getattr(response, "chunked", False):
+        return -1
+    codings = _header_items(response, "Transfer-Encoding")
+    if set(codings) - {"identity"}:  # the framing would end up in the file
+        raise URLError(f"expected the Transfer-Encoding chunked or none, found {codings}")
+    items = _header_items(response, "Content-Length")
+    lengths = {int(item) for item in items if re.fullmatch(r"[0-9]{1,30}", item)}
+    if len(lengths) > 1:
+        raise URLError(f"expected one Content-Length, found {sorted(lengths)}")
+    return max(lengths, default=-1)
+
+
+def _read_body(response: HTTPResponse, report: Report) -> Iterator[bytes]:
+    """Yield the blocks of a body, and raise unless it is whole."""
+    total = _announced_length(response)
+    received = 0
+    try:
+        while block := response.read1(_BLOCK_SIZE):
+            received += len(block)
+            yield block
+            report(received, total)
+    except IncompleteRead:
+        raise _cut_off(response, f"{received} bytes") from None
+    if received < total:
+        raise _cut_off(response, f"{received} of {total} bytes")
+    if received > total >= 0:
+        raise URLError(f"expected the {total} bytes of Content-Length, found {received}")
+    # No length and no body is how a connection that is cut within the headers looks.
+    if total < 0 and not received and not getattr(response, "chunked", False):
+        raise _cut_off(response, "0 bytes")
+
+
+def _cut_off(response: HTTPResponse, amount: str) -> ContentTooShortError:
+    message = f"the download was cut off after {amount}"
+    return ContentTooShortError(message, (response.url, response.headers))
+
+
+def _decode(blocks: Iterator[bytes], response: HTTPResponse, names: list[str]) -> Iterator[bytes]:
+    """Undo each Content-Encoding, but not one that only describes the file: `data.tar.gz`."""
+    for item in reversed(_header_items(response, "Content-Encoding")):
+        coding = item.removeprefix("x-")
+        if coding not in _CODINGS:
+            continue
+        is_archive = any(name.lower().endswith(_CODINGS[coding]) for name in names)
+        if coding == "gzip" and (
+            is_archive or _GZIP_TYPE.match(response.headers.get_content_type())
+        ):
+            blocks = _undo_second_gzip(blocks)
+        elif is_archive:
+            break
+        elif coding in ("gzip", "deflate"):
+            blocks = _inflate(blocks, coding)
+        else:
+            raise URLError(f"expected the Content-Encoding gzip, deflate or none, found {item}")
+    return blocks
+
+
+def _undo_second_gzip(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Return the blocks of a gzip file, which the server may have compressed once more."""
+    blocks, probe = tee(blocks)
+    with suppress(zlib.error):
+        if b"".join(islice(_inflate(probe, "gzip"), 2)).startswith(_GZIP_START):
+            return _inflate(blocks, "gzip")
+    return blocks
+
+
+def _inflate(blocks: Iterator[bytes], coding: str) -> Iterator[bytes]:
+    """Decompress in blocks of bounded size, or raise `zlib.error`."""
+    first = next(blocks, b"")
+    if not first:
+        return
+    if coding == "gzip":
+        wbits = 16 + zlib.MAX_WBITS
+    elif first[0] & 0x0F == zlib.DEFLATED:
+        wbits = zlib.MAX_WBITS
+    else:
+        wbits = -zlib.MAX_WBITS  # some servers leave the zlib header out
+    inflater = zlib.decompressobj(wbits)
+    for data in chain([first], blocks):
+        while data:
+            if inflater.eof:  # gzip data may have several members
+                inflater = zlib.decompressobj(wbits)
+            block = inflater.decompress(data, _BLOCK_SIZE)
+            data = inflater.unused_data or inflater.unconsumed_tail
+            if block:
+                yield block
+    yield inflater.flush()
+    if not inflater.eof:
+        raise zlib.error("it is cut short")

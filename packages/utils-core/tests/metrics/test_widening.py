@@ -1,0 +1,136 @@
+"""Totals of NumPy, torch and JAX arrays in a NumbersDict."""
+
+import operator as op
+
+import numpy as np
+import pytest
+
+from utilspace.core import NumbersDict
+
+
+@pytest.fixture(params=["numpy", "torch", "jax.numpy"])
+def array(request):
+    """Make an array of one backend from values and the name of a dtype."""
+    xp = pytest.importorskip(request.param)
+
+    def make(values, dtype):
+        if dtype == "bool" and xp is np:
+            dtype = "bool_"
+        home = xp if hasattr(xp, dtype) else pytest.importorskip("ml_dtypes")
+        return xp.asarray(values, dtype=getattr(home, dtype))
+
+    return make
+
+
+def apply(operator, a, b):
+    return operator(NumbersDict({"n": a}), NumbersDict({"n": b}))["n"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "count"),
+    [
+        ("bfloat16", 2, 300),
+        ("float16", 30_000, 3),
+        ("float8_e4m3fn", 2, 30),
+        ("bool", True, 3),
+        ("int8", -100, 3),
+        ("uint8", 200, 3),
+        ("int32", 2**30, 5),
+    ],
+)
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_totals_neither_stall_nor_wrap(array, dtype, value, count, shape):
+    term = {"n": array(np.full(shape, value).tolist(), dtype)}
+    up, down = NumbersDict(), NumbersDict(term)
+    for _ in range(count):
+        up += term
+        down -= term
+    assert np.all(np.asarray(up["n"]) == count * value)
+    assert np.all(np.asarray(down["n"]) == (1 - count) * value)
+    assert (
+        f"{NumbersDict(up['n'].sum()):.0f}" == f"NumbersDict({count * value * np.prod(shape):.0f})"
+    )
+
+
+def test_plain_numbers_and_broadcast_values_widen_too(array):
+    numbers = NumbersDict(numbers_dict={"n": array(1, "uint8")}, broadcast_value=array(2, "uint8"))
+    assert list(map(int, (numbers + 255).values())) == [256, 257]
+    assert list(map(int, (0 - numbers).values())) == [-1, -2]
+
+
+def test_products_keep_their_dtype(array):
+    half = array([3], "float16")
+    assert apply(op.mul, half, half).dtype == half.dtype
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (np.float32([0.1]), np.int8([1])),
+        (np.uint64([2**63 + 1]), np.uint32([1])),
+        (np.float64([0.1]), np.float16([0.1])),
+        (np.array([2**70], object), np.int8([1])),
+    ],
+)
+def test_sums_that_were_wide_enough_stay_as_they_were(a, b):
+    np.testing.assert_array_equal(apply(op.add, a, b), a + b, strict=True)
+
+
+def test_torch_needs_no_values_and_keeps_the_gradient():
+    torch = pytest.importorskip("torch")
+    for narrow, wide in (torch.int32, torch.int64), (torch.bfloat16, torch.float32):
+        on_meta = torch.ones(2, dtype=narrow, device="meta")  # reading a value would raise
+        assert apply(op.add, on_meta, on_meta).dtype == wide
+    loss = torch.ones((), dtype=torch.bfloat16, requires_grad=True)
+    apply(op.add, loss, loss).backward()
+    assert loss.grad == 2
+
+
+@pytest.mark.gpu("torch")
+def test_torch_does_not_wait_for_the_gpu():
+    torch = pytest.importorskip("torch")
+    count = torch.ones((), dtype=torch.int32, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        total = apply(op.add, count, count)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (total.is_cuda, total.item()) == (True, 2)
+
+
+def test_a_jax_total_leaves_jax_only_when_it_must():
+    jnp = pytest.importorskip("jax.numpy")
+    most = jnp.int32(2**31 - 1)
+    assert isinstance(apply(op.add, most - 1, jnp.int32(1)), jnp.ndarray)
+    assert apply(op.add, most, 1) == 2**31
+    assert apply(op.add, 2**40, most) == 2**40 + 2**31 - 1
+    assert apply(op.sub, jnp.uint32(1), jnp.uint32(2)) == -1
+    tokens = apply(op.add, most, most)
+    assert isinstance(tokens, np.int64)
+    assert apply(op.truediv, jnp.float32(2**33), tokens) == 2
+    assert apply(op.floordiv, tokens, jnp.int32(2)) == 2**31 - 1
+
+
+def test_jax_traces_through():
+    jax = pytest.importorskip("jax")
+    jnp = jax.numpy
+
+    def double(x):
+        return apply(op.add, x, x)
+
+    assert jax.jit(double)(jnp.uint8(200)) == 400
+    assert jax.vmap(double)(jnp.arange(2)).tolist() == [0, 2]
+    assert jax.jit(double)(jnp.bfloat16(1)).dtype == jnp.float32
+    assert jax.grad(double)(jnp.float16(1)) == 2
+    count = jnp.int32(3)
+    assert jax.jit(lambda: double(count))() == 6
+
+
+def test_jax_with_x64_stays_in_jax():
+    jax = pytest.importorskip("jax")
+    jax.config.update("jax_enable_x64", True)
+    try:
+        total = apply(op.add, jax.numpy.int32(2**31 - 1), jax.numpy.int32(1))
+        assert isinstance(total, jax.Array) and total == 2**31
+    finally:
+        jax.config.update("jax_enable_x64", False)
