@@ -2,7 +2,6 @@ import errno
 import io
 import os
 import shutil
-import signal
 import stat
 import struct
 import subprocess

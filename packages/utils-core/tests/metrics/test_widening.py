@@ -76,11 +76,20 @@ def test_sums_that_were_wide_enough_stay_as_they_were(a, b):
     np.testing.assert_array_equal(apply(op.add, a, b), a + b, strict=True)
 
 
-def test_torch_needs_no_values_and_keeps_the_gradient():
+def test_torch_reads_no_values_and_keeps_the_gradient():
     torch = pytest.importorskip("torch")
+    calls = set()
+
+    class Spy(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            calls.add(function.__name__)
+            return function(*args, **(kwargs or {}))
+
     for narrow, wide in (torch.int32, torch.int64), (torch.bfloat16, torch.float32):
-        on_meta = torch.ones(2, dtype=narrow, device="meta")  # reading a value would raise
-        assert apply(op.add, on_meta, on_meta).dtype == wide
+        ones = torch.ones(2, dtype=narrow)
+        with Spy():
+            assert apply(op.add, ones, ones).dtype == wide
+    assert calls == {"__get__", "to", "add"}
     loss = torch.ones((), dtype=torch.bfloat16, requires_grad=True)
     apply(op.add, loss, loss).backward()
     assert loss.grad == 2

@@ -285,7 +285,7 @@ def test_without_a_group_accumulators_are_copied():
     reduce_across_ranks(stats, None).collect([2])
     reduce_across_ranks(bleu, None).update(["a"], [["a"]])
     assert (stats.num_seqs, bleu.score().sys_len) == (1, 0)
-    with pytest.raises(TypeError, match="name: .* found str"):
+    with pytest.raises(TypeError, match=r"name: .* found str"):
         reduce_across_ranks({"name": "test"}, None)
 
 
