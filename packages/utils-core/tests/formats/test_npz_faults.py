@@ -234,7 +234,7 @@ def test_flips_in_the_shape_or_the_last_byte_of_a_large_array(path, monkeypatch,
     with flipping(path) as flip:
         for byte, cause in (
             (data.index(b"(300000") + 1, "claims float64 of shape (200000,)"),
-            (data.index(b"PK\1\2") - 1, "'y' from FILE: its checksum is wrong"),
+            (data.rindex(b"PK\7\x08") - 1, "'y' from FILE: its checksum is wrong"),
         ):
             flip(8 * byte)
             assert cause in refusal(path)
@@ -398,7 +398,7 @@ def test_members_that_share_their_bytes_are_refused(path):
         ({"x.npy": npy((0, 2**62, 2**62), data=b"")}, "'x' from FILE"),
         ({"x.npy": npy((2**62,), "|V0", b"")}, "number of elements .* past the limit"),
         ({"x.npy": npy(descr="(1,)u1")}, "header is damaged"),
-        ({"__utilspace__": record(version=2)}, "format version 2.*upgrade"),
+        ({"__utilspace__": record(version=3)}, "format version 3.*upgrade"),
         ({"__utilspace__": record(dtypes={"x": "float3"})}, "'float3' is unknown"),
         ({"__utilspace__": record(keys={"x": 1})}, "record is damaged"),
         ({"x.npy": npy(), "__utilspace__": record(dtypes={"x": "bfloat16"})}, "stored as uint8"),

@@ -36,6 +36,8 @@ class DamagedFileError(UnreadableFileError):
         cannot load state.npz: it is cut short, or no npz file: the zip end record is missing
     """
 
+    __module__ = "utilspace.core"
+
 
 class NewerFormatError(UnreadableFileError):
     """A sound file that only a later release can read."""
@@ -43,6 +45,15 @@ class NewerFormatError(UnreadableFileError):
 
 class PickledArrayError(UnreadableFileError):
     """An array of Python objects, which only unpickling could read."""
+
+
+class TorchFileError(UnreadableFileError):
+    """A file from `torch.save`, met where only files without pickles are read."""
+
+    ADVICE = (
+        "expected a file without pickles, found a pickle from torch.save; "
+        "`utilspace.torch.load_tree` reads it, and `utilspace convert` converts it"
+    )
 
 
 def check_limit(what: str, found: int, limit: int, error: type[ValueError] = ValueError) -> None:
@@ -56,7 +67,7 @@ def check_version(found: int, newest: int) -> None:
     if found > newest:
         raise NewerFormatError(
             f"it has format version {found}, and this release reads up to {newest}; "
-            "upgrade utils-core"
+            "upgrade utilspace"
         )
 
 

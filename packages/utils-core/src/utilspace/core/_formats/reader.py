@@ -1,7 +1,7 @@
 """The interface through which every file of arrays is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from typing import Any, Self
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
-from .errors import DamagedFileError, UnreadableFileError
+from .errors import UnreadableFileError
 from .parallel import in_order
 
 Outline = Any  # JSON data, as docs/file-formats.md describes it
@@ -27,6 +27,7 @@ class Reader(ABC):
         specs: The shape and dtype under each key, in the file's order. No data is read for it.
         outline: The tree that the arrays belong in; a flat dict if the file does not say.
         version: The format version of the outline.
+        ties: For an array that shared its memory with an earlier one, the key of that one.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Reader(ABC):
         specs: Mapping[str, ArraySpec],
         outline: Outline = NO_OUTLINE,
         version: int = 1,
+        ties: Mapping[str, str] | None = None,
     ) -> None:
         if outline is NO_OUTLINE:
             outline = {"dict": [{"array": key} for key in specs], "keys": list(specs)}
@@ -42,6 +44,7 @@ class Reader(ABC):
         self.specs = specs
         self.outline = outline
         self.version = version
+        self.ties = ties or {}
 
     @abstractmethod
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
@@ -96,17 +99,6 @@ class Reader(ABC):
         """Put this file's name, and the key at fault if any, into a refusal."""
         return naming_file(self.name, key)
 
-    @contextmanager
-    def refusing(self, key: str | None = None) -> Iterator[None]:
-        """Do as `naming` does, and take any other ValueError for damage."""
-        with self.naming(key):
-            try:
-                yield
-            except UnreadableFileError:
-                raise
-            except ValueError as error:
-                raise DamagedFileError(str(error)) from None
-
     def __enter__(self) -> Self:
         return self
 
@@ -120,6 +112,29 @@ class Reader(ABC):
     def _run(self, key: str, job: ReadJob) -> StoredArray:
         with self.naming(key):
             return job()
+
+
+class LazySpecs(Mapping[str, ArraySpec]):
+    """Specs that are worked out, or refused, only when they are asked for."""
+
+    def __init__(self, keys: Collection[str], describe: Callable[[str], ArraySpec]) -> None:
+        self._keys = keys
+        self._describe = describe
+        self._known: dict[str, ArraySpec] = {}
+
+    def __getitem__(self, key: str) -> ArraySpec:
+        if key not in self._known:
+            self._known[key] = self._describe(key)
+        return self._known[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 @contextmanager

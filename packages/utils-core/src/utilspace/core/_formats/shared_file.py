@@ -1,8 +1,14 @@
 """A file that several threads read at once, straight into arrays."""
 
+import math
+import mmap
 import os
 import threading
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays.specs import ALIGNMENT, ArraySpec
 from .._files.paths import StrPath
 from .checksums import crc32
 from .errors import DamagedFileError
@@ -17,10 +23,23 @@ class SharedFile:
         self.name = os.fsdecode(path)
         self.stream = open(os.fspath(path), "rb")  # noqa: SIM115
         self._lock = threading.Lock()
+        self._mapped: NDArray[np.uint8] | None = None
 
     def close(self) -> None:
-        """Close the file."""
+        """Close the file. It stays mapped until the last mapped array is gone."""
+        self._mapped = None
         self.stream.close()
+
+    def map(self, spec: ArraySpec, offset: int) -> NDArray[np.uint8] | None:
+        """Map the bytes of an array copy-on-write; None if it is empty or would be misaligned."""
+        if not spec.nbytes or offset % math.gcd(spec.dtype.itemsize, ALIGNMENT):
+            return None
+        if self._mapped is None:
+            pages = mmap.mmap(self.stream.fileno(), 0, access=mmap.ACCESS_COPY)
+            self._mapped = np.frombuffer(pages, np.uint8)
+        if offset + spec.nbytes > len(self._mapped):
+            raise DamagedFileError("it ends too early")
+        return self._mapped[offset : offset + spec.nbytes]
 
     def read_some(self, target: memoryview, offset: int) -> int:
         """Read from `offset`, and return how many bytes came."""

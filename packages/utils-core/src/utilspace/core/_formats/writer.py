@@ -1,18 +1,27 @@
 """Writing a tree's arrays and outline, in the format that the file's name asks for."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 
 from .._arrays.sources import Source
 from .._files.paths import StrPath
-from .._trees.walk import KeyPath
+from .._trees.aliases import KeyPath
 from .npz.record import RECORD_NAME, Record
 from .npz.writing import write_sources
 from .reader import Outline
+from .safetensors.header import METADATA_KEY
+from .safetensors.writing import write_safetensors
 
-_MAX_KEY_LENGTH = 200
+_MAX_NPZ_KEY_LENGTH = 200
 # What would leave the folder when the file is unzipped, or confuse `numpy.load`.
 _UNFIT_FOR_NPZ = re.compile(rf"^/|\.\.|\\|\.npy$|^{RECORD_NAME}|[\0\ud800-\udfff]")
+_UNFIT_FOR_SAFETENSORS = re.compile(rf"^{METADATA_KEY}$|[\ud800-\udfff]")
+
+
+def is_safetensors_name(path: StrPath) -> bool:
+    """Tell whether a file of this name is written as safetensors, and not as npz."""
+    return os.fsdecode(path).lower().endswith(".safetensors")
 
 
 def key_namer(path: StrPath) -> Callable[[KeyPath], str]:
@@ -20,10 +29,13 @@ def key_namer(path: StrPath) -> Callable[[KeyPath], str]:
 
     The outline says what goes where; keys are for other programs that open the file.
     """
+    join = _npz_key
+    if is_safetensors_name(path):
+        join = _safetensors_key
     taken: set[str] = set()
 
     def name(keys: KeyPath) -> str:
-        key = _UNFIT_FOR_NPZ.sub("_", "/".join(map(str, keys))[-_MAX_KEY_LENGTH:]) or "_"
+        key = join(keys) or "_"
         while key in taken:
             key += f"~{len(taken)}"
         taken.add(key)
@@ -38,6 +50,7 @@ def write_file(
     outline: Outline,
     *,
     version: int = 1,
+    ties: Mapping[str, str] | None = None,
     compress: bool = False,
 ) -> None:
     """Write arrays and the outline of their tree, whole or not at all.
@@ -47,6 +60,24 @@ def write_file(
         sources: The arrays, under keys from `key_namer(path)`.
         outline: The tree as JSON data.
         version: The oldest format version that has all that the outline uses.
+        ties: For an array that shares its memory with an earlier one, the key of that one.
         compress: Whether to deflate the arrays.
     """
-    write_sources(path, sources, Record(tree=[outline], version=version), compress)
+    record = Record(tree=[outline], version=version, ties=dict(ties or {}))
+    if not is_safetensors_name(path):
+        write_sources(path, sources, record, compress)
+    elif compress:
+        raise ValueError(
+            f"expected an npz file with compress=True, found {os.fsdecode(path)}: "
+            "safetensors has no compression"
+        )
+    else:
+        write_safetensors(path, sources, record)
+
+
+def _npz_key(keys: KeyPath) -> str:
+    return _UNFIT_FOR_NPZ.sub("_", "/".join(map(str, keys))[-_MAX_NPZ_KEY_LENGTH:])
+
+
+def _safetensors_key(keys: KeyPath) -> str:
+    return _UNFIT_FOR_SAFETENSORS.sub("_", ".".join(map(str, keys)))

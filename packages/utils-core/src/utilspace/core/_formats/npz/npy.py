@@ -30,6 +30,8 @@ class Header(NamedTuple):
 @functools.lru_cache(maxsize=64)  # a model has few shapes
 def make_header(spec: ArraySpec, fortran_order: bool) -> bytes:
     """Return all that precedes an array's data: a multiple of 64 bytes."""
+    if spec.dtype.hasobject:
+        raise TypeError(f"expected numbers or strings, found an array of {spec.dtype}")
     descr = dtype_to_descr(spec.dtype)
     if descr_to_dtype(descr) != spec.dtype:
         raise TypeError(f"the npy format cannot state the dtype {spec.dtype}")

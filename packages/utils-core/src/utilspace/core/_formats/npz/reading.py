@@ -1,7 +1,8 @@
 """Reading npz files."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from ..._arrays.extra_dtypes import StoredArray, bits_dtype
 from ..._arrays.specs import ArraySpec, aligned_bytes, as_bytes
 from ..._files.paths import StrPath
-from ..errors import DamagedFileError, UnreadableFileError
-from ..reader import NO_OUTLINE, Reader, ReadJob, naming_file
+from ..errors import DamagedFileError, TorchFileError, UnreadableFileError
+from ..reader import LazySpecs, Reader, ReadJob, naming_file
 from ..shared_file import SharedFile
 from . import npy
 from .record import RECORD_NAME, Record, check_record_size
@@ -42,6 +43,7 @@ class NpzReader(Reader):
 
     def __init__(self, path: StrPath, mmap: bool = False) -> None:
         self._file = SharedFile(path)
+        self._mmap = mmap
         self.record = Record()
         self.members: dict[str, Member] = {}
         try:
@@ -50,10 +52,9 @@ class NpzReader(Reader):
         except BaseException:
             self._file.close()
             raise
-        outline = NO_OUTLINE
-        if self.record.tree:
-            outline = self.record.tree[0]
-        super().__init__(self._file.name, _Specs(self), outline, self.record.version)
+        record = self.record
+        specs = LazySpecs(self.members, self._read_spec)
+        super().__init__(self._file.name, specs, record.outline, record.version, record.ties)
 
     @property
     def checksums(self) -> dict[str, int]:
@@ -68,15 +69,34 @@ class NpzReader(Reader):
         """Return the size of a member, which is known without reading its header."""
         return self.members[key].size
 
-    def read_spec(self, key: str) -> ArraySpec:
-        """Read and check the header of one array."""
+    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+        """Check an array's header, and return the job that reads its data."""
+        member, extra_dtype = self.members[key], self.record.dtypes.get(key)
+        stream, header = self._open_member(member, extra_dtype)
+        if self._mmap and into is None and not member.deflated:
+            mapped = self._file.map(header.spec, stream.offset)
+            if mapped is not None:
+                return partial(_verify_mapped, stream, mapped, header)
+        if into is None or header.fortran_order:
+            memory = _allocate(stream)
+        else:
+            memory = as_bytes(header.spec.view(into))
+
+        def job() -> StoredArray:
+            stream.read_into(memory.data)
+            stream.finish()
+            array = _as_array(memory, header)
+            if into is not None and header.fortran_order:
+                header.spec.view(into)[...] = array
+                array = header.spec.view(into)
+            return StoredArray(array, extra_dtype)
+
+        return job
+
+    def _read_spec(self, key: str) -> ArraySpec:
         with self.naming(key):
             _, header = self._open_member(self.members[key], self.record.dtypes.get(key))
         return header.spec
-
-    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
-        """Check an array's header, and return the job that reads its data."""
-        return self._start(self.members[key], self.record.dtypes.get(key), into)
 
     def _read_contents(self) -> None:
         listed = []
@@ -87,7 +107,10 @@ class NpzReader(Reader):
         if records:
             listed.remove(records[0])
             check_record_size(records[0].size, DamagedFileError)
-            self.record = Record.decode(self._start(records[0], None, None)().data.tobytes())
+            stream, _ = self._open_member(records[0], None)
+            text = stream.read(stream.left)
+            stream.finish()
+            self.record = Record.decode(text)
         else:
             _check_has_arrays(listed)
         for member in listed:
@@ -115,53 +138,21 @@ class NpzReader(Reader):
             raise DamagedFileError(f"it is recorded as {extra_dtype}, but stored as {dtype}")
         return stream, npy.Header(ArraySpec(shape, dtype, extra_dtype), header.fortran_order)
 
-    def _start(self, member: Member, extra_dtype: str | None, into: NDArray[Any] | None) -> ReadJob:
-        stream, header = self._open_member(member, extra_dtype)
-        if into is None or header.fortran_order:
-            memory = _allocate(stream)
-        else:
-            memory = as_bytes(header.spec.view(into))
-
-        def job() -> StoredArray:
-            stream.read_into(memory.data)
-            stream.finish()
-            array = _as_array(memory, header)
-            if into is not None and header.fortran_order:
-                header.spec.view(into)[...] = array
-                array = header.spec.view(into)
-            return StoredArray(array, extra_dtype)
-
-        return job
-
-
-class _Specs(Mapping[str, ArraySpec]):
-    """The specs of an archive. A header is read only when its spec is asked for."""
-
-    def __init__(self, reader: NpzReader) -> None:
-        self._reader = reader
-        self._known: dict[str, ArraySpec] = {}
-
-    def __getitem__(self, key: str) -> ArraySpec:
-        if key not in self._known:
-            self._known[key] = self._reader.read_spec(key)
-        return self._known[key]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._reader.members
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._reader.members)
-
-    def __len__(self) -> int:
-        return len(self._reader.members)
-
 
 def _check_has_arrays(members: list[Member]) -> None:
     if not members or any(member.name.endswith(".npy") for member in members):
         return
     if any(member.name.endswith("/data.pkl") for member in members):
-        raise UnreadableFileError("expected an npz file, found a pickle from torch.save")
+        raise TorchFileError(TorchFileError.ADVICE)
     raise UnreadableFileError("expected an npz file, found a zip file with no npy member")
+
+
+def _verify_mapped(
+    stream: MemberStream, memory: NDArray[np.uint8], header: npy.Header
+) -> StoredArray:
+    stream.skip(memory.data)
+    stream.finish()
+    return StoredArray(_as_array(memory, header), header.spec.extra_dtype)
 
 
 def _allocate(stream: MemberStream) -> NDArray[np.uint8]:

@@ -11,12 +11,12 @@ from ..errors import (
     check_version,
     parse_or_refuse,
 )
-from ..reader import Outline
+from ..reader import NO_OUTLINE, Outline
 from . import limits
 
 # No key can take this name, since every key's member ends in ".npy".
 RECORD_NAME = "__utilspace__"
-NEWEST_VERSION = 1
+NEWEST_VERSION = 2
 
 
 @dataclass
@@ -28,12 +28,22 @@ class Record:
         keys: The key of each member that could not be named after it.
         tree: In a tree file, one item: the outline of the tree.
         version: The oldest format version that can express all this.
+        ties: For a tensor that shared its memory with an earlier one, the key of that one. A
+            reader that ignores this loses no value, so it asks for no new version.
     """
 
     dtypes: dict[str, str] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     tree: list[Outline] = field(default_factory=list)
     version: int = 1
+    ties: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def outline(self) -> Outline:
+        """The outline of the tree, or `NO_OUTLINE`."""
+        if self.tree:
+            return self.tree[0]
+        return NO_OUTLINE
 
     def encode(self) -> bytes:
         """Return the JSON text in UTF-8."""
@@ -43,6 +53,8 @@ class Record:
             "keys": self.keys,
             "tree": self.tree,
         }
+        if self.ties:
+            fields["ties"] = self.ties
         text = json.dumps(fields, ensure_ascii=False, allow_nan=False)
         # JSON's own escapes would join two lone surrogates into one character.
         return text.encode("utf-8", "surrogatepass")
@@ -64,10 +76,10 @@ class Record:
                 "keys": dict(keys),
                 "tree": list(tree),
             }:
-                names = [*dtypes.values(), *keys.values()]
-                if version >= 1 and all(isinstance(name, str) for name in names):
+                ties = fields.get("ties", {})
+                if version >= 1 and all(map(_is_dict_of_strings, (dtypes, keys, ties))):
                     _check_known(dtypes)
-                    return cls(dtypes, keys, tree, version)
+                    return cls(dtypes, keys, tree, version, ties)
         raise DamagedFileError("its record is damaged")
 
 
@@ -77,7 +89,11 @@ def check_record_size(size: int, error: type[ValueError] = ValueError) -> None:
     check_limit(what, size, limits.MAX_RECORD_BYTES, error)
 
 
+def _is_dict_of_strings(value: object) -> bool:
+    return isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
+
+
 def _check_known(dtypes: dict[str, str]) -> None:
     for name in dtypes.values():
         if bits_dtype(name) is None:
-            raise NewerFormatError(f"the dtype {name!r} is unknown; upgrade utils-core")
+            raise NewerFormatError(f"the dtype {name!r} is unknown; upgrade utilspace")

@@ -4,11 +4,19 @@ from struct import Struct
 
 STORED, DEFLATED = 0, 8
 RAW_DEFLATE = -15  # zlib's `wbits` for the bare stream, with no header or checksum of its own
-ENCRYPTED_FLAG, UTF8_FLAG = 0x1, 0x800
+ENCRYPTED_FLAG, DESCRIPTOR_FLAG, UTF8_FLAG = 0x1, 0x8, 0x800
 
 # magic, version needed, flags, method, time, date, CRC, packed size, size, name and extra length
 LOCAL = Struct("<4s5H3L2H")
 LOCAL_MAGIC = b"PK\x03\x04"
+
+# After a member's data, with DESCRIPTOR_FLAG: magic, CRC, packed size, size
+DESCRIPTOR, DESCRIPTOR64 = Struct("<4s3L"), Struct("<4sL2Q")
+DESCRIPTOR_MAGIC = b"PK\x07\x08"
+
+# An extra field that only pads, as Android's zipalign writes it: id, length of the rest, alignment
+PADDING = Struct("<3H")
+PADDING_ID = 0xD935
 
 # magic, version made by, the fields of LOCAL, comment length, disk, two attributes, offset
 CENTRAL = Struct("<4s6H3L5H2L")

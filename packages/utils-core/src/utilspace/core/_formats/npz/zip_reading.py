@@ -38,6 +38,12 @@ class MemberStream:
             self._crc = self._file.fill(target, self.offset, self._crc)
             self.offset += len(target)
 
+    def skip(self, data: memoryview) -> None:
+        """Step over the next bytes of a stored member, which the caller has mapped as `data`."""
+        self.left -= len(data)
+        self.offset += len(data)
+        self._crc = checksums.crc32(data, self._crc)
+
     def finish(self) -> None:
         """Read whatever is left, and compare the checksum."""
         while self.left:

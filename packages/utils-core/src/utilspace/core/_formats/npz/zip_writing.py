@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
+from ..._arrays.specs import ALIGNMENT
 from .. import checksums
 from ..errors import check_limit
 from ..parallel import in_order
@@ -24,8 +25,6 @@ _TIME_AND_DATE = (0, 1 << 5 | 1)  # the first day of 1980, so that equal data gi
 _END_OF_STREAM = b"\x03\x00"  # an empty final block
 _MEMORY_LEVEL = 9  # the most, and the fastest
 
-_Packed = Sequence[bytes | memoryview]
-
 
 @dataclass
 class NewMember:
@@ -41,61 +40,87 @@ class NewMember:
 
 
 def write_zip(file: IO[bytes], members: Sequence[NewMember]) -> None:
-    """Write a whole archive to a new, seekable file."""
+    """Write a whole archive from front to back, so that a pipe or an object store can take it."""
     to_compress = sum(member.size for member in members if member.deflated)
-    end = 0  # counted here, since `tell` stays at 0 on /dev/null
+    end = 0
     with closing(in_order(_packing_jobs(members), to_compress)) as results:
         for member in members:
             member.offset = end
-            end = _write_member(file, member, iter(partial(next, results), None))
-    size = sum(map(file.write, map(_central_header, members)))
+            end += _write_member(file, member, results)
+    size = sum(file.write(_central_header(member)) for member in members)
     check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES)
     file.write(_end_records(len(members), size, end))
 
 
-def _packing_jobs(
-    members: Iterable[NewMember],
-) -> Iterator[tuple[int, Callable[[], _Packed | None]]]:
-    """Yield a job for each chunk, and after each member one that returns None."""
+def _packing_jobs(members: Iterable[NewMember]) -> Iterator[tuple[int, Callable[[], list[bytes]]]]:
+    """Yield a job that returns pieces to write for each chunk, and one of none after a member."""
     for member in members:
+        size = 0
         for chunk in member.chunks:
-            member.crc = checksums.crc32(chunk, member.crc)
+            # Another thread may be changing the array, and the checksum must match what is written.
+            copy = bytes(chunk)
+            size += len(copy)
+            member.crc = checksums.crc32(copy, member.crc)
             if member.deflated:
-                yield len(chunk), partial(_deflate, chunk)
+                yield len(copy), partial(_deflate, copy)
             else:
-                yield 0, partial(list, [chunk])
-        yield 0, lambda: None
+                yield 0, partial(list, [copy])
+        if size != member.size:
+            name = member.name.decode().removesuffix(".npy")
+            raise ValueError(f"cannot save {name!r}: its size changed while it was being saved")
+        yield 0, list
 
 
-def _deflate(chunk: memoryview) -> list[bytes]:
+def _deflate(chunk: bytes) -> list[bytes]:
     """Compress a chunk on its own. Such chunks, joined, and `_END_OF_STREAM` make one stream."""
     # Level 1 in both libraries: isal's level 0 makes weights larger than they were.
     stream = checksums.library.compressobj(1, zlib.DEFLATED, layout.RAW_DEFLATE, _MEMORY_LEVEL)
     return [stream.compress(chunk), stream.flush(zlib.Z_SYNC_FLUSH)]
 
 
-def _write_member(file: IO[bytes], member: NewMember, packed: Iterable[_Packed]) -> int:
-    """Write a member at its offset, and return where it ends."""
-    start = member.offset + file.write(_local_header(member))
-    member.packed_size = sum(file.write(piece) for pieces in packed for piece in pieces)
+def _write_member(file: IO[bytes], member: NewMember, results: Iterator[list[bytes]]) -> int:
+    """Write a member from the next results of `_packing_jobs`, and return its whole size."""
+    header_size = file.write(_local_header(member))
+    for pieces in results:
+        if not pieces:
+            break
+        member.packed_size += sum(map(file.write, pieces))
     if member.deflated:
         member.packed_size += file.write(_END_OF_STREAM)
-    file.seek(member.offset)
-    file.write(_local_header(member))  # now with the checksum and the packed size
-    file.seek(start + member.packed_size)
-    return start + member.packed_size
+    return header_size + member.packed_size + file.write(_descriptor(member))
 
 
 def _local_header(member: NewMember) -> bytes:
-    extra = _zip64_extra(member.size, member.packed_size) if member.size >= _ZIP64_FROM else b""
-    return layout.LOCAL.pack(layout.LOCAL_MAGIC, *_fields(member, extra)) + member.name + extra
+    """Return what precedes the data. The checksum and the sizes follow it, in the descriptor."""
+    version, size, extra = _VERSION, 0, b""
+    if member.size >= _ZIP64_FROM:
+        version, size, extra = _ZIP64_VERSION, _SEE_ZIP64, _zip64_extra(0, 0)
+    if not member.deflated:
+        extra += _padding(member.offset + layout.LOCAL.size + len(member.name) + len(extra))
+    fields = (version, *_kind(member), 0, size, size, len(member.name), len(extra))
+    return layout.LOCAL.pack(layout.LOCAL_MAGIC, *fields) + member.name + extra
+
+
+def _padding(offset: int) -> bytes:
+    """Return an extra field that starts at `offset` and ends where data can be mapped."""
+    zeros = bytes(-(offset + layout.PADDING.size) % ALIGNMENT)
+    return layout.PADDING.pack(layout.PADDING_ID, 2 + len(zeros), ALIGNMENT) + zeros
+
+
+def _descriptor(member: NewMember) -> bytes:
+    record = layout.DESCRIPTOR
+    if member.size >= _ZIP64_FROM:
+        record = layout.DESCRIPTOR64
+    return record.pack(layout.DESCRIPTOR_MAGIC, member.crc, member.packed_size, member.size)
 
 
 def _central_header(member: NewMember) -> bytes:
-    offset, extra = member.offset, b""
-    if max(member.size, offset) >= _ZIP64_FROM:
-        offset, extra = _SEE_ZIP64, _zip64_extra(member.size, member.packed_size, offset)
-    fields = _fields(member, extra)
+    version, extra = _VERSION, b""
+    packed_size, size, offset = member.packed_size, member.size, member.offset
+    if max(size, offset) >= _ZIP64_FROM:
+        version, extra = _ZIP64_VERSION, _zip64_extra(size, packed_size, offset)
+        packed_size = size = offset = _SEE_ZIP64
+    fields = (version, *_kind(member), member.crc, packed_size, size, len(member.name), len(extra))
     made_by = _UNIX | _ZIP64_VERSION
     header = layout.CENTRAL.pack(
         layout.CENTRAL_MAGIC, made_by, *fields, 0, 0, 0, _FILE_MODE, offset
@@ -103,19 +128,12 @@ def _central_header(member: NewMember) -> bytes:
     return header + member.name + extra
 
 
-def _fields(member: NewMember, extra: bytes) -> tuple[int, ...]:
-    """Return what the local and the central header share."""
-    return (
-        _ZIP64_VERSION if extra else _VERSION,
-        layout.UTF8_FLAG,
-        layout.DEFLATED if member.deflated else layout.STORED,
-        *_TIME_AND_DATE,
-        member.crc,
-        _SEE_ZIP64 if extra else member.packed_size,
-        _SEE_ZIP64 if extra else member.size,
-        len(member.name),
-        len(extra),
-    )
+def _kind(member: NewMember) -> tuple[int, ...]:
+    """Return the flags, method, time and date, which both headers state."""
+    method = layout.STORED
+    if member.deflated:
+        method = layout.DEFLATED
+    return (layout.UTF8_FLAG | layout.DESCRIPTOR_FLAG, method, *_TIME_AND_DATE)
 
 
 def _zip64_extra(*values: int) -> bytes:

@@ -1,0 +1,1 @@
+"""The safetensors format, and Hugging Face's folders of such files."""

@@ -1,0 +1,82 @@
+"""Reading a safetensors file."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..._arrays.extra_dtypes import StoredArray, bits_dtype
+from ..._arrays.specs import ArraySpec, as_bytes
+from ..checksums import crc32
+from ..errors import DamagedFileError
+from ..reader import LazySpecs, Reader, ReadJob, naming_file, target_array
+from ..shared_file import SharedFile
+from .header import read_header
+from .metadata import decode_metadata
+
+
+class SafetensorsReader(Reader):
+    """An open safetensors file. Its data is verified if we wrote it; the format has no checksum."""
+
+    def __init__(self, name: str, mmap: bool = False) -> None:
+        self._file = SharedFile(name)
+        self._mmap = mmap
+        try:
+            with naming_file(name):
+                size = os.fstat(self._file.stream.fileno()).st_size
+                self._header = read_header(self._file.stream, size)
+                self._record, self._checksums = decode_metadata(self._header)
+        except BaseException:
+            self._file.close()
+            raise
+        record = self._record
+        specs = LazySpecs(self._header.entries, self._describe)
+        super().__init__(name, specs, record.outline, record.version, record.ties)
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def stored_size(self, key: str) -> int:
+        """Return the size of a tensor, even of one whose dtype we cannot read."""
+        entry = self._header.entries[key]
+        return entry.end - entry.start
+
+    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+        """Map or allocate a tensor, and return the job that reads and verifies it."""
+        spec = self.specs[key]
+        offset = self._header.data_start + self._header.entries[key].start
+        mapped = None
+        if self._mmap and into is None:
+            mapped = self._file.map(spec, offset)
+        if mapped is not None:
+            array = spec.view(mapped)
+        else:
+            array = target_array(spec, into)
+
+        def job() -> StoredArray:
+            data = as_bytes(array).data
+            if mapped is None:
+                self._verify(key, self._file.fill(data, offset))
+            elif key in self._checksums:  # else no page is read until it is used
+                self._verify(key, crc32(data))
+            return StoredArray(array, spec.extra_dtype)
+
+        return job
+
+    def _verify(self, key: str, found: int) -> None:
+        if key in self._checksums and found != self._checksums[key]:
+            raise DamagedFileError("its checksum is wrong")
+
+    def _describe(self, key: str) -> ArraySpec:
+        with self.naming(key):
+            spec = self._header.entries[key].spec()
+            extra_dtype = self._record.dtypes.get(key)
+            if extra_dtype is None:
+                return spec
+            if spec.dtype != bits_dtype(extra_dtype):
+                raise DamagedFileError(
+                    f"it is recorded as {extra_dtype}, but stored as {spec.dtype_name}"
+                )
+            return replace(spec, extra_dtype=extra_dtype)
