@@ -1,5 +1,6 @@
 """What npz files promise, each promise under the real fault."""
 
+import ast
 import contextlib
 import errno
 import io
@@ -11,14 +12,16 @@ import stat
 import struct
 import subprocess
 import sys
+import threading
 import zipfile
 
 import numpy as np
 import pytest
 
-from utilspace.core import load_tree, save_tree
+from utilspace.core import DamagedFileError, load_tree, save_tree
 from utilspace.core._formats import checksums, parallel
 from utilspace.core._formats.npz import limits
+from utilspace.core._formats.npz.npy import _parse_header
 from utilspace.core.backend import read_npz, write_npz
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits and modes")
@@ -45,9 +48,10 @@ def holds_the_old_data(path):
     return contents(path) == [("old", (None, OLD["old"].dtype, [0, 1, 2]))]
 
 
-def refusal(path):
+def refusal(path, damaged=True):
     with pytest.raises(ValueError) as caught:
         load_tree(path)
+    assert isinstance(caught.value, DamagedFileError) == damaged
     assert isinstance(caught.value, zipfile.BadZipFile)
     assert str(path) in str(caught.value)
     return str(caught.value).replace(str(path), "FILE")
@@ -219,7 +223,7 @@ def test_a_flipped_bit_is_refused_or_harmless(path, library, writer):
             flip(bit)
             try:
                 assert contents(path) == expected, f"bit {bit}"
-            except zipfile.BadZipFile as error:
+            except DamagedFileError as error:
                 assert str(path) in str(error)
                 refused += 1
             flip(bit)
@@ -316,12 +320,14 @@ def test_pickles_are_not_loaded(path, dtype):
     array = np.zeros(1, dtype)
     array[0] = Tripwire(path.with_name("unpickled"))
     np.savez(path, fine=1, objects=array)
-    assert "'objects' from FILE: it holds pickled" in refusal(path)
+    assert "'objects' from FILE: it holds pickled" in refusal(path, damaged=False)
     assert os.listdir(path.parent) == [path.name]
 
 
 def test_raw_bytes_are_not_taken_for_objects(path):
-    assert "pickled" in refusal(make_zip(path, {"x.npy": npy(descr="|O", data=bytes(8))}))
+    assert "pickled" in refusal(
+        make_zip(path, {"x.npy": npy(descr="|O", data=bytes(8))}), damaged=False
+    )
 
 
 @savers
@@ -398,8 +404,7 @@ def test_members_that_share_their_bytes_are_refused(path):
         ({"x.npy": npy((0, 2**62, 2**62), data=b"")}, "'x' from FILE"),
         ({"x.npy": npy((2**62,), "|V0", b"")}, "number of elements .* past the limit"),
         ({"x.npy": npy(descr="(1,)u1")}, "header is damaged"),
-        ({"__utilspace__": record(version=3)}, "format version 3.*upgrade"),
-        ({"__utilspace__": record(dtypes={"x": "float3"})}, "'float3' is unknown"),
+        ({"__utilspace__": record(ties={"x": 1})}, "record is damaged"),
         ({"__utilspace__": record(keys={"x": 1})}, "record is damaged"),
         ({"x.npy": npy(), "__utilspace__": record(dtypes={"x": "bfloat16"})}, "stored as uint8"),
         ({"x.npy": npy(), "__utilspace__": record(tree=[1])}, "'x' has no place"),
@@ -412,7 +417,7 @@ def test_members_that_share_their_bytes_are_refused(path):
 )
 def test_archives_that_make_no_sense_are_refused(path, members, cause):
     make_zip(path, members)
-    with pytest.raises(zipfile.BadZipFile, match=cause.replace("FILE", "")):
+    with pytest.raises(DamagedFileError, match=cause.replace("FILE", "")):
         load_tree(path)
 
 
@@ -428,4 +433,101 @@ def test_zip_features_that_numpy_never_writes_are_named(path, lies, cause):
     ("name", "found"), [("model/data.pkl", "a pickle from torch.save"), ("a.txt", "no npy member")]
 )
 def test_a_zip_file_of_another_kind_is_not_taken_for_arrays(path, name, found):
-    assert found in refusal(make_zip(path, {name: b"data", "model/version": b"3"}))
+    assert found in refusal(make_zip(path, {name: b"data", "model/version": b"3"}), damaged=False)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [({"version": 3}, "format version 3"), ({"dtypes": {"x": "float3"}}, "'float3' is unknown")],
+)
+def test_a_newer_file_is_not_called_damaged(path, fields, cause):
+    message = refusal(make_zip(path, {"__utilspace__": record(**fields)}), damaged=False)
+    assert cause in message and "upgrade" in message
+
+
+def test_another_compression_is_not_called_damage(path):
+    make_zip(path, {"x.npy": npy()}, zipfile.ZIP_BZIP2)
+    assert "compression method 12" in refusal(path, damaged=False)
+
+
+@pytest.mark.parametrize("depth", [99, 150, 199])
+def test_no_header_exhausts_the_parser(path, depth):
+    for opening in "(", "[", "{'a':":
+        assert "damaged" in refusal(make_zip(path, {"x.npy": npy(header=opening * depth + "1")}))
+
+
+@pytest.mark.parametrize("error", [TimeoutError, MemoryError, ValueError, KeyError, SystemExit])
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(ast, "literal_eval"), (json, "loads"), (zipfile, "ZipFile"), (checksums, "crc32")],
+)
+def test_what_a_signal_handler_raises_passes_through(path, monkeypatch, owner, name, error):
+    def interrupted(*_, **__):
+        monkeypatch.undo()
+        raise error("from the handler")
+
+    save_tree(path, np.ones(3))
+    _parse_header.cache_clear()
+    monkeypatch.setattr(owner, name, interrupted)
+    with pytest.raises(error, match="from the handler") as caught:
+        load_tree(path)
+    assert type(caught.value) is error
+
+
+@posix
+def test_a_signal_handler_can_save_whatever_it_interrupts(path, run_python):
+    source = """
+        import concurrent.futures.thread as pools, faulthandler, signal, sys, threading
+        import _thread
+        import numpy as np
+        from utilspace.core import load_tree, save_tree
+        from utilspace.core._formats import parallel
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        parallel._thread_count = lambda: 2
+        path, tree, saves = sys.argv[1], {"w": np.ones(300_000)}, []
+        signal.signal(signal.SIGTERM, lambda *_: saves.append(save_tree(path, tree, compress=True)))
+
+        with pools._global_shutdown_lock, threading._active_limbo_lock:
+            signal.raise_signal(signal.SIGTERM)
+
+        start = _thread.start_new_thread
+        def signalled(*arguments):
+            _thread.start_new_thread = start
+            start(*arguments)
+            signal.raise_signal(signal.SIGTERM)
+        for work in lambda: save_tree(path, tree, compress=True), lambda: load_tree(path):
+            _thread.start_new_thread = signalled
+            work()
+        print(len(saves), load_tree(path)["w"].sum())
+    """
+    assert run_python(source, path).split() == ["3", "300000.0"]
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_save_loads_although_the_array_changes_meanwhile(path, monkeypatch, compress):
+    weights, crc32 = np.zeros(600_000, np.float32), checksums.crc32
+
+    def train_after_each_checksum(*arguments):
+        crc = crc32(*arguments)
+        weights[:] += 1
+        return crc
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checksums, "crc32", train_after_each_checksum)
+        save_tree(path, weights, compress=compress)
+    assert len(np.unique(load_tree(path))) == 3  # each block as it was at its turn
+
+
+@posix
+@pytest.mark.parametrize(
+    ("name", "compress"), [("a.npz", False), ("a.npz", True), ("a.safetensors", False)]
+)
+def test_saving_to_a_pipe(tmp_path, name, compress):
+    pipe, copy, tree = tmp_path / name, tmp_path / "copy", {"w": np.arange(50_000), "step": 7}
+    os.mkfifo(pipe)
+    reader = threading.Thread(target=lambda: copy.write_bytes(pipe.read_bytes()), daemon=True)
+    reader.start()
+    save_tree(pipe, tree, compress=compress)
+    reader.join()
+    np.testing.assert_equal(load_tree(copy), tree)

@@ -23,7 +23,7 @@ class Hdf5Reader(Reader):
         self._h5py = import_extra("h5py", "Reading an HDF5 file")
         self._arrays: dict[str, Any] = {}  # datasets, and the values of attributes
         self._group_names: dict[object, str] = {}
-        with naming_file(name), _translating_errors():
+        with naming_file(name), _translating_errors(DamagedFileError):
             self._file = self._h5py.File(name, "r")
             try:
                 outline = self._outline_group(self._file, 1)
@@ -39,12 +39,16 @@ class Hdf5Reader(Reader):
 
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Read an array now: h5py runs on one thread at a time anyway."""
-        with _translating_errors():
-            array = self._without_handles(np.asarray(self._arrays[key][...]))
+        spec = self.specs[key]
+        # HDF5 reports damaged data and a missing compression plug-in alike.
+        with _translating_errors(UnreadableFileError):
+            array = self._resolve(self._arrays[key][...])
         if into is not None:
-            target = self.specs[key].view(into)
+            target = spec.view(into)
             target[...] = array
             array = target
+        elif not spec.dtype.hasobject:
+            array = array.view(spec.dtype)
         return lambda: StoredArray(array)
 
     def _outline_group(self, group: Any, depth: int) -> Outline:
@@ -89,7 +93,7 @@ class Hdf5Reader(Reader):
             return {"scalar": self._add(name, np.asarray(value))}
         if isinstance(value, bytes):
             return {"bytes": base64.b64encode(value).decode()}
-        return self._plain(value)
+        return self._resolve(value)
 
     def _add(self, key: str, array: object) -> str:
         while key in self._arrays:  # a dataset may be named like an attribute
@@ -97,35 +101,43 @@ class Hdf5Reader(Reader):
         self._arrays[key] = array
         return key
 
-    def _without_handles(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Replace references and ragged rows, which do not compare by value, by text."""
-        if array.dtype != object:
-            return array
-        return np.asarray(np.frompyfunc(self._plain, 1, 1)(array), object)
-
-    def _plain(self, value: object) -> object:
+    def _resolve(self, value: Any) -> Any:
+        """Replace references, however deep in an array, by the text "-> path"."""
         if isinstance(value, self._h5py.Reference):
             if not value:
                 return "-> None"
             return f"-> {self._file[value].name}"
-        if isinstance(value, np.ndarray):  # one row of a ragged dataset
-            return str(value.tolist())
         if isinstance(value, self._h5py.Empty):
             return None
-        return value
+        if not isinstance(value, np.ndarray) or not value.dtype.hasobject:
+            return value
+        resolved = value.copy()
+        if value.dtype.names is None:
+            for index, item in np.ndenumerate(value):
+                resolved[index] = self._resolve(item)
+        else:
+            for field in value.dtype.names:
+                resolved[field] = self._resolve(value[field])
+        return resolved
 
 
 def _spec(array: Any) -> ArraySpec:
     # An element of a dataset may itself be an array of a fixed shape.
-    return ArraySpec(array.shape + array.dtype.shape, array.dtype.base)
+    shape = array.shape + array.dtype.shape
+    # h5py notes encodings and enums on a dtype, which no other format can keep.
+    return ArraySpec(shape, np.lib.format.drop_metadata(array.dtype.base))
 
 
 @contextmanager
-def _translating_errors() -> Iterator[None]:
-    """Turn h5py's many errors into a refusal. It does not tell damage from what it cannot do."""
+def _translating_errors(refusal: type[UnreadableFileError]) -> Iterator[None]:
+    """Turn h5py's own errors into a refusal, and let those of the operating system pass."""
     try:
         yield
     except UnreadableFileError:
         raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except OSError as error:
+        if error.errno or type(error) is not OSError:
+            raise
+        raise refusal(str(error)) from None
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise UnreadableFileError(str(error)) from None

@@ -1,6 +1,7 @@
 """Opening any file of arrays by its content, whatever its name."""
 
 import os
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from typing import IO, Literal
@@ -82,6 +83,8 @@ def _identify(file: IO[bytes]) -> Literal["safetensors", "zip", "hdf5"]:
         raise TorchFileError(TorchFileError.ADVICE)
     if _is_hdf5(file):
         return "hdf5"
+    if zipfile.is_zipfile(file):  # which is known by its end
+        return "zip"
     if start[8:9] == b"{":
         return "safetensors"  # for its reader to refuse the length
     if start.startswith(_LFS_POINTER):
