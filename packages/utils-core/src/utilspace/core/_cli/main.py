@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._python.extras import core_version
-from . import bleu, diff, doctor, inspect
+from . import bleu, chrf, diff, doctor, inspect, wer
 
 _EXAMPLES = """\
 examples:
   utilspace bleu reference.txt -i output.txt
+  utilspace chrf reference.txt -i output.txt
+  utilspace wer reference.txt -i transcript.txt --show-errors
   utilspace doctor
   utilspace inspect checkpoint.npz
   utilspace diff before.npz after.npz
@@ -64,12 +66,13 @@ def build_parser() -> argparse.ArgumentParser:
     """Return the parser of the command, with every subcommand added."""
     parser = _Parser(
         prog="utilspace",
-        description="Score translations, look into checkpoints, and describe this machine.",
+        description="Score translations and transcripts, look into and convert checkpoints,\n"
+        "and describe this machine.",
         epilog=_EXAMPLES,
     )
     parser.add_argument("--version", action="version", version=f"utilspace {core_version()}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (bleu, doctor, inspect, diff):
+    for command in (bleu, chrf, wer, doctor, inspect, diff):
         command.add_parser(subparsers)
     return parser
 
