@@ -1,4 +1,4 @@
-"""Searching, checking and interleaving sequences."""
+"""Searching, checking, splitting and interleaving sequences."""
 
 import operator
 from collections import deque
@@ -91,6 +91,32 @@ def binary_search_any(cmp: Callable[[int], float], low: int, high: int) -> int:
         else:
             high = middle
     return low
+
+
+def capped_powers_of_2(x: int, cap: int) -> list[int]:
+    """Split a length into the fewest powers of two, none above `cap`, the largest first.
+
+    Raises:
+        ValueError: If `x` is negative, or a piece must be cut to a `cap` that is no power of two.
+
+    Examples:
+        >>> capped_powers_of_2(13, 16), capped_powers_of_2(13, 4)
+        ([8, 4, 1], [4, 4, 4, 1])
+    """
+    x, cap = operator.index(x), operator.index(cap)
+    if x < 0:
+        raise ValueError(f"expected a length of 0 or more, found {x}")
+    pieces = []
+    while x > 0:
+        power = 2 ** (x.bit_length() - 1)
+        if power <= cap:
+            pieces.append(power)
+        elif cap > 0 and power % cap == 0:
+            pieces += [cap] * (power // cap)
+        else:
+            raise ValueError(f"expected a cap that is a power of two, found {cap}")
+        x -= power
+    return pieces
 
 
 def is_namedtuple(cls: type) -> bool:

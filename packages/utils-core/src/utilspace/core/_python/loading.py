@@ -1,4 +1,4 @@
-"""Running source text, and importing a module by name or by path."""
+"""Importing a module by name or by path."""
 
 import importlib
 import importlib.machinery
@@ -7,32 +7,6 @@ import os
 import sys
 import zlib
 from types import ModuleType
-from typing import Any
-
-
-def custom_exec(
-    source: str,
-    source_filename: str | os.PathLike[str],
-    user_ns: dict[str, Any],
-    user_global_ns: dict[str, Any],
-) -> None:
-    """Run Python source, such as a config file. It can do anything, so it must be trusted.
-
-    Args:
-        source: The code.
-        source_filename: The name that tracebacks show.
-        user_ns: The local namespace, which receives what the code defines.
-        user_global_ns: The global namespace. For functions to see the code's other names, pass
-            the same dict as `user_ns`.
-
-    Examples:
-        >>> config = {"batch_size": 32}
-        >>> custom_exec("lr = batch_size / 320", "train.config", config, config)
-        >>> config["lr"]
-        0.1
-    """
-    code = compile(source, os.fspath(source_filename), "exec", dont_inherit=True)
-    exec(code, user_global_ns, user_ns)
 
 
 def generic_import_module(filename: str | os.PathLike[str]) -> ModuleType:

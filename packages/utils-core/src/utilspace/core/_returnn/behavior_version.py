@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 from .._python.sentinels import NotSpecified
+from . import bridge
 
 _State = tuple[int | None, int]
 
@@ -16,7 +17,8 @@ class BehaviorVersion:
     """The process-wide behaviour version, which keeps old experiments reproducible.
 
     Code that has become stricter calls `require` with the version that brought the change. An
-    experiment at that version or later gets an error; an older one only a warning.
+    experiment at that version or later gets an error; an older one only a warning. Inside RETURNN,
+    warnings go to its log.
 
     Attributes:
         handle_new_min_version_callbacks: Functions that are called after each change.
@@ -63,20 +65,26 @@ class BehaviorVersion:
                 f"behavior_version must be at least {cls._min_behavior_version}, not {version}"
             )
         if version > cls._latest_behavior_version:
-            warnings.warn(
+            text = (
                 f"behavior_version {version} is above the latest known one, "
-                f"{cls._latest_behavior_version}",
-                stacklevel=2,
+                f"{cls._latest_behavior_version}"
             )
+            if bridge.log():
+                bridge.log().print_warning(text)
+            else:
+                warnings.warn(text, stacklevel=2)
         cls._behavior_version = version
         _call(cls.handle_new_min_version_callbacks)
 
     @classmethod
     def get(cls) -> int:
-        """Return the version that was set, else the minimum, which starts at 0."""
-        if cls._behavior_version is None:
-            return cls._min_behavior_version
-        return cls._behavior_version
+        """Return the version that was set, else the minimum, which starts at 0.
+
+        Inside a RETURNN that still uses its own class, its version counts as a minimum too.
+        """
+        if cls._behavior_version is not None:
+            return cls._behavior_version
+        return max(cls._min_behavior_version, bridge.behavior_version(BehaviorVersion) or 0)
 
     @classmethod
     def get_if_set(cls) -> int | None:
@@ -123,7 +131,9 @@ class BehaviorVersion:
         text = f"{message} (required since behavior_version >= {version})"
         if cls.get() >= version:
             raise cls.RequirementNotSatisfied(text)
-        if message not in _warned:
+        if bridge.log():
+            bridge.log().print_deprecation_warning(message, behavior_version=version)
+        elif message not in _warned:
             warnings.warn(text, DeprecationWarning, stacklevel=2)
             _warned.add(message)
 

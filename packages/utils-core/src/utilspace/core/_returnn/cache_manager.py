@@ -3,10 +3,14 @@
 import functools
 import os
 from subprocess import CalledProcessError
+from typing import Any
 
 from .._files.paths import StrPath
 from .._system.commands import sys_exec_out
 from .._system.schedulers import is_running_on_cluster
+from . import bridge
+
+_cache: Any = None
 
 
 def cf(filename: StrPath) -> str:
@@ -14,7 +18,8 @@ def cf(filename: StrPath) -> str:
 
     The copy is made by `cf`, a program that some clusters provide, once for each name. It is only
     asked if `is_running_on_cluster()` and `DEBUG` is unset, empty or "0". If it is missing or
-    fails, a note goes to stdout. Elsewhere, copy to `get_temp_dir()` yourself.
+    fails, a running RETURNN's file cache makes the copy; without one, a note goes to stdout.
+    Elsewhere, copy to `get_temp_dir()` yourself.
     """
     name = os.fspath(filename)
     if not is_running_on_cluster():
@@ -23,6 +28,14 @@ def cf(filename: StrPath) -> str:
         _note_debugging()
         return name
     return _local_copy(name, os.path.abspath(name))
+
+
+def _file_cache() -> Any:
+    """Return one cache for the whole process, since it protects its copies only while it lives."""
+    global _cache
+    if _cache is None:
+        _cache = bridge.file_cache()
+    return _cache
 
 
 @functools.cache
@@ -39,6 +52,12 @@ def _local_copy(name: str, location: str) -> str:
             return copy
         reason = f"it answered {copy!r}, which does not exist"
     except (CalledProcessError, OSError) as error:
+        reason = str(error)
+    try:
+        cache = _file_cache()
+        if cache is not None:
+            return str(cache.get_file(location))
+    except OSError as error:
         reason = str(error)
     print(f"cf made no copy, so {location} is read where it is: {reason}")
     return name

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
+from . import bridge
+
 # A mapping, RETURNN's `Config` (which cannot be imported here), or None.
 Config: TypeAlias = Any
 
@@ -76,12 +78,14 @@ def set_global_config(config: Config) -> None:
 
 
 def get_global_config() -> Config:
-    """Return the config given to `set_global_config`, or None if there is none.
+    """Return the config given to `set_global_config`, else that of a running RETURNN, else None.
 
     Examples:
         >>> get_global_config() is None
         True
     """
+    if _global_config is None:
+        return bridge.config()
     return _global_config
 
 
@@ -97,7 +101,7 @@ def get_global_inf_value() -> float:
         >>> get_global_inf_value()
         inf
     """
-    return float(read_config(_global_config, "float", "inf_value", float("inf")))
+    return float(read_config(get_global_config(), "float", "inf_value", float("inf")))
 
 
 def is_onnx_export_global() -> bool:
@@ -107,4 +111,4 @@ def is_onnx_export_global() -> bool:
         >>> is_onnx_export_global()
         False
     """
-    return bool(read_config(_global_config, "bool", "onnx_export", False))
+    return bool(read_config(get_global_config(), "bool", "onnx_export", False))

@@ -2,14 +2,15 @@
 
 from typing import ClassVar
 
+from . import bridge
 from .config import Config, get_global_config, read_config
 
 
 class BackendEngine:
     """Records the framework of this process, for code that has to behave differently on each.
 
-    Selecting one imports and starts nothing. `selected_engine` is one of the four constants, or
-    None; it may be read and assigned directly.
+    Selecting one imports and starts nothing, except inside RETURNN, where it sets up the frontend.
+    `selected_engine` is one of the four constants, or None; it may be read and assigned directly.
 
     Examples:
         >>> BackendEngine.select_engine(config={"backend": "torch"})
@@ -44,13 +45,13 @@ class BackendEngine:
             config: A mapping or a RETURNN `Config`, by default the global config. Its `backend`
                 is "tensorflow-net-dict", "tensorflow", "torch" or "jax"; without that, a true
                 `use_tensorflow` means the first of them.
-            _select_rf_backend: Accepted for old callers, and ignored.
+            _select_rf_backend: Whether to set up the frontend of a running RETURNN.
 
         Raises:
             RuntimeError: Nothing names a framework.
             ValueError: The name or number is unknown.
         """
-        if config is None:
+        if engine is None and config is None:
             config = get_global_config()
         if engine is None:
             engine = _configured(config)
@@ -64,6 +65,8 @@ class BackendEngine:
         if engine not in _ENGINES.values():
             raise ValueError(f"expected a constant such as BackendEngine.Torch, found {engine!r}")
         cls.selected_engine = engine
+        if _select_rf_backend:
+            bridge.select_frontend(_FRONTENDS[engine], BackendEngine)
 
     @classmethod
     def get_selected_engine(cls) -> int:
@@ -98,6 +101,12 @@ _ENGINES = {
     "tensorflow": BackendEngine.TensorFlow,
     "torch": BackendEngine.Torch,
     "jax": BackendEngine.Jax,
+}
+_FRONTENDS = {
+    BackendEngine.TensorFlowNetDict: "returnn_layers_tf",
+    BackendEngine.TensorFlow: "tf",
+    BackendEngine.Torch: "torch",
+    BackendEngine.Jax: "jax",
 }
 
 

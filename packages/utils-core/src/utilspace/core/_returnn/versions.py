@@ -3,21 +3,22 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from subprocess import CalledProcessError
 from typing import Self
 
 from .._python.extras import core_version
 from .._system.git import git_describe_head_version
+from . import bridge
 
 
 def describe_returnn_version() -> str:
-    """Return the version of utils-core, such as "1.0.0".
+    """Return the version of RETURNN if the program has imported it, else that of utils-core.
 
-    Despite the name, which old callers know, this is never the version of RETURNN, even where
-    that is installed: for that, use `importlib.metadata.version("returnn")`.
+    For a RETURNN that is merely installed, use `importlib.metadata.version("returnn")`.
     """
-    return core_version()
+    return bridge.version() or core_version()
 
 
 def describe_tensorflow_version() -> str:
@@ -64,7 +65,8 @@ class ReportImportedDevModules:
     """A context manager that prints the git checkouts from which its block imported code.
 
     It lists the new entries of `sys.path`, and the commit of each new top-level module that lies
-    at most two folders deep in a checkout. After an exception it prints nothing.
+    at most two folders deep in a checkout. After an exception it prints nothing. Inside RETURNN the
+    report goes to its log: the findings at verbosity 3, the rest at 4.
 
     Args:
         description: Names the block in the report.
@@ -95,9 +97,12 @@ class ReportImportedDevModules:
                 folder = _folder(module)
                 if folder and _has_git(folder, levels=3):
                     lines.append(f"New module: {name} ({_git_state(folder)} in {folder})")
+        details = bridge.log_stream(4)
+        print(f"Imports of {self.description}:", file=details)
+        for line in lines:
+            print(line, file=bridge.log_stream(3))
         if not lines:
-            lines.append("Nothing changed: no new path entry, and no new module under git.")
-        print(f"Imports of {self.description}:", *lines, sep="\n")
+            print("Nothing changed: no new path entry, and no new module under git.", file=details)
 
 
 def _describe(package: object, git_version: object) -> str:
@@ -117,7 +122,9 @@ def _describe(package: object, git_version: object) -> str:
 
 def _folder(module: object) -> str | None:
     # Through __dict__, since a lazy module may answer getattr by importing something.
-    attributes = getattr(module, "__dict__", {})
+    attributes = getattr(module, "__dict__", None)
+    if not isinstance(attributes, Mapping):  # sys.modules may hold a proxy, or any other object
+        return None
     file = attributes.get("__file__")
     if file:
         return os.path.dirname(os.path.abspath(str(file)))

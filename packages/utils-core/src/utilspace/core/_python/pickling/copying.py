@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from ..sentinels import Entity
 from . import rebinding
-from .importables import is_function, is_importable, module_name_of
+from .importables import classmethod_owner, is_function, is_importable, module_name_of
 from .rebinding import Shared
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class _Copier(pickle.Pickler):
             self.classes.append(obj)
             return not rebinding.reads_from(obj, self._rebound)
         elif is_function(obj):
-            return is_importable(obj)
+            return is_importable(obj) or classmethod_owner(obj) is not None
         return False
 
     def reducer_override(self, obj: Any) -> Any:

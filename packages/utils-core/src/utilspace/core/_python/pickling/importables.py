@@ -1,7 +1,7 @@
 """Telling what a module owns, and so is passed by reference, from what is passed by value."""
 
 import sys
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 
@@ -14,10 +14,24 @@ def is_function(obj: object) -> bool:
 
 def is_importable(obj: Any) -> bool:
     """Return whether a function or class is found under its own name in an imported module."""
+    return _look_up(obj) is obj
+
+
+def classmethod_owner(obj: object) -> type | None:
+    """Return the importable class, if `obj` is the function under one of its classmethods."""
+    if type(obj) is not FunctionType:
+        return None
+    method = _look_up(obj)
+    if type(method) is MethodType and method.__func__ is obj and isinstance(method.__self__, type):
+        return method.__self__
+    return None
+
+
+def _look_up(obj: Any) -> object:
     found: object = sys.modules.get(obj.__module__)
     for name in getattr(obj, "__qualname__", "").split("."):
         found = getattr(found, name, None)
-    return found is obj
+    return found
 
 
 def module_name_of(namespace: dict[Any, Any]) -> str | None:

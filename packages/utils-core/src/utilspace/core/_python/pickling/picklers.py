@@ -7,6 +7,7 @@ Arrays arrive writable. Code that a peer could not import is left to cloudpickle
 import importlib
 import importlib.util
 import io
+import operator
 import pickle
 import sys
 from types import FunctionType, MethodType, ModuleType
@@ -14,8 +15,8 @@ from typing import IO, Any
 
 from ..extras import import_extra
 from . import cloudpickle_internals
-from .importables import is_importable, module_name_of
-from .rebinding import CACHE_TYPES, reads_from, reduce_cache
+from .importables import classmethod_owner, is_importable, module_name_of
+from .rebinding import CACHE_TYPES, Recipe, reads_from, reduce_cache
 
 _PROTOCOL = 5  # fixed, so that a peer on an older Python can read it
 _MODULE_DICT = "module_dict"
@@ -73,6 +74,12 @@ def _reduce_special(obj: Any) -> Any:
     return NotImplemented
 
 
+def _reduce_classmethod(function: FunctionType, owner: type) -> Recipe:
+    """Refer to a classmethod's function. Its name alone would give the bound method."""
+    name = function.__qualname__.rpartition(".")[2]
+    return operator.attrgetter(f"{name}.__func__"), (owner,)
+
+
 class _Pickler(pickle.Pickler):
     met_local_code = False
     persistent_id = staticmethod(_module_dict_id)
@@ -80,6 +87,9 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, (FunctionType, type, *CACHE_TYPES)):
             return _reduce_special(obj)
+        owner = classmethod_owner(obj)
+        if owner is not None:
+            return _reduce_classmethod(obj, owner)
         if not is_importable(obj):
             self.met_local_code = True
             if not isinstance(obj, type):  # pickle would search every module, and wake lazy ones
@@ -102,6 +112,9 @@ def _dumps_by_value(obj: object, cloudpickle: Any) -> bytes:
         def reducer_override(self, obj: Any) -> Any:
             if isinstance(obj, FunctionType) and obj.__module__ is None:
                 return cloudpickle_internals.reduce_function(self, obj)
+            owner = classmethod_owner(obj)
+            if owner is not None and super().reducer_override(owner) is NotImplemented:
+                return _reduce_classmethod(obj, owner)  # only if the class goes by name
             if isinstance(obj, CACHE_TYPES) and (_is_in_script(obj) or not is_importable(obj)):
                 return reduce_cache(obj)
             recipe = _reduce_special(obj)
@@ -138,13 +151,19 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if (module, name) == _OLD_ARRAY:
             return _old_array
-        if module.startswith("utilspace.core._"):
-            # An earlier release may name an export by a private module that has since moved.
+        if _has_moved(module):
             for public in ("utilspace.core", "utilspace.core.backend"):
                 if name.partition(".")[0] in importlib.import_module(public).__all__:
                     return super().find_class(public, name)
         found = super().find_class(module, name)
         return cloudpickle_internals.keeping_sent_classes(module, name, found)
+
+
+def _has_moved(module: str) -> bool:
+    """Tell whether to look among core's exports for what a pickle expects in this module."""
+    if module == "returnn.util.basic":
+        return "returnn" not in sys.modules and importlib.util.find_spec("returnn") is None
+    return module.startswith("utilspace.core._")  # earlier releases named private modules
 
 
 def _old_array(data: bytes, dtype: str, shape: tuple[int, ...]) -> Any:

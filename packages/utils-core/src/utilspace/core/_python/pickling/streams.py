@@ -85,8 +85,8 @@ def write_pickled_object(p: IO[bytes], obj: object) -> None:
 def read_pickled_object(p: IO[bytes]) -> Any:
     """Read one frame from a binary stream and return its object. For trusted peers only.
 
-    Unpickling runs whatever code the sender chose. Nothing beyond the frame is read. Arrays in
-    the form that RETURNN writes are understood without RETURNN.
+    Unpickling runs whatever code the sender chose. Nothing beyond the frame is read. The arrays,
+    `NumbersDict` and `Stats` that RETURNN writes are understood without RETURNN.
 
     Raises:
         EOFError: If the stream ends before or within the frame.
