@@ -165,3 +165,22 @@ def test_log_lines(run_python):
         return re.sub(r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}\t", "TIME\t", output)
 
     assert lines("utilspace.torch") == lines("olmo_core.utils") != ""
+
+
+def test_switches(rng, monkeypatch):
+    words = ["1", "0", " Yes", "no ", "ON", "off", "True", "false", "", "2", "y"]
+    entries = ["0", "1", " 2 ", "02", "10", "", "all", " ALL ", "*", "1-3", "x"]
+    for _ in range(300):
+        monkeypatch.setenv("SWITCH_A", rng.choice(words))
+        monkeypatch.setenv("SWITCH_B", rng.choice(words))
+        arguments = rng.choice(["SWITCH_A", ["SWITCH_A", "SWITCH_B"]]), rng.random() < 0.5
+        assert ours.env_bool(*arguments) is olmo.env_bool(*arguments)
+        arguments = ",".join(rng.choices(entries, k=rng.randrange(4))), rng.randrange(3)
+        assert ours.rank_matches_filter(*arguments) is olmo.rank_matches_filter(*arguments)
+    assert ours.LOG_FILTER_TYPE_ENV_VAR == olmo.LOG_FILTER_TYPE_ENV_VAR
+
+
+def test_capped_powers_of_2(rng):
+    for _ in range(300):
+        arguments = rng.randrange(5000), 2 ** rng.randrange(14)
+        assert ours.capped_powers_of_2(*arguments) == olmo.capped_powers_of_2(*arguments)

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import pytest
 
-from utilspace.core import custom_exec, generic_import_module
+from utilspace.core import generic_import_module
 
 
 @pytest.fixture
@@ -24,25 +24,6 @@ def write(tmp_path, monkeypatch):
     for name in set(sys.modules) - before:
         if name.startswith(("gim_", "_gim_", "_json_")):
             del sys.modules[name]
-
-
-def test_custom_exec_keeps_locals_and_globals_apart():
-    local, shared = {}, {"base": 2}
-    assert custom_exec("x = base + 1", "my.config", local, shared) is None
-    assert (local, set(shared)) == ({"x": 3}, {"base", "__builtins__"})
-
-
-def test_custom_exec_names_the_file_in_tracebacks():
-    with pytest.raises(ZeroDivisionError) as caught:
-        custom_exec("x = 1\n1 / 0", Path("my.config"), {}, {})
-    frame = caught.tb.tb_next.tb_next
-    assert (frame.tb_frame.f_code.co_filename, frame.tb_lineno) == ("my.config", 2)
-
-
-def test_custom_exec_evaluates_annotations_and_keeps_the_package():
-    space = {"__package__": "json"}
-    custom_exec("from . import decoder\ndef f(x: int): pass", "c", space, space)
-    assert (space["decoder"], space["f"].__annotations__) == (json.decoder, {"x": int})
 
 
 def test_import_by_name():

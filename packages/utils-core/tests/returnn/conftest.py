@@ -1,6 +1,15 @@
 import os
+import sys
 
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def without_returnn(monkeypatch):
+    """Hide a RETURNN that other tests in this process have imported."""
+    for name in list(sys.modules):
+        if name.partition(".")[0] == "returnn":
+            monkeypatch.delitem(sys.modules, name)
 
 
 @pytest.fixture

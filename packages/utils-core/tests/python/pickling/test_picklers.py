@@ -11,6 +11,7 @@ import types
 import numpy as np
 import pytest
 
+from utilspace import core
 from utilspace.core import custom_exec, deserialize_object, serialize_object
 
 # [vars(math), math, 7], as version 1.0 writes it.
@@ -202,3 +203,55 @@ def test_a_method_keeps_its_function(no_cloudpickle):
     assert (usual.__func__, usual("a")) == (collections.ChainMap.get, 1)
     assert (inherited.__func__, inherited("a")) == (collections.abc.Mapping.get, 1)
     assert attached() == frame(b"x")
+
+
+@pytest.mark.parametrize("method", [core.NumbersDict.constant_like, collections.UserDict.fromkeys])
+def test_the_function_under_a_classmethod_goes_by_name(method, no_cloudpickle):
+    assert through_wire(method.__func__) is method.__func__
+    assert core.deepcopy(method.__func__) is method.__func__
+
+
+def test_it_does_so_beside_code_that_goes_by_value(cloudpickle):
+    method = core.NumbersDict.constant_like
+    function, bound, _ = through_wire([method.__func__, method, lambda: 0])
+    assert function is method.__func__
+    assert bound == method
+
+
+def test_the_classmethods_of_a_script_go_by_value(cloudpickle, run_python):
+    source = """
+        from utilspace.core import serialize_object
+        class Job:
+            @classmethod
+            def name(cls):
+                return cls.__name__
+        print(serialize_object([Job.name.__func__, Job]).hex())
+    """
+    function, job = deserialize_object(bytes.fromhex(run_python(source)))
+    assert function(int) == "int"
+    assert job.name() == "Job"
+
+
+def test_returnns_classes_load_as_ours_where_it_is_not_installed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "returnn", None)
+    assert deserialize_object(frame(b"creturnn.util.basic\nStats\n.")) is core.Stats
+
+
+@pytest.mark.parametrize("attribute", ["_dynamic_function_reduce", "globals_ref"])
+def test_a_cloudpickle_that_has_changed(cloudpickle, monkeypatch, attribute):
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, obj):
+            if obj is function:
+                return int, ("7",)
+            return NotImplemented
+
+    namespace = {}
+    custom_exec("f = lambda: 0", "config", namespace, namespace)
+    function = namespace["f"]
+    monkeypatch.setattr(cloudpickle, "Pickler", Pickler)
+    if attribute == "globals_ref":
+        with pytest.raises(pickle.PicklingError, match=r"has changed its Pickler\.globals_ref"):
+            serialize_object(function)
+    else:
+        Pickler.globals_ref = {}
+        assert through_wire(function) == 7

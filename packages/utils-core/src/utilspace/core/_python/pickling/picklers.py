@@ -74,7 +74,7 @@ def _reduce_special(obj: Any) -> Any:
     return NotImplemented
 
 
-def _reduce_classmethod(function: FunctionType, owner: type) -> Recipe:
+def _reduce_classmethod(function: Any, owner: type) -> Recipe:
     """Refer to a classmethod's function. Its name alone would give the bound method."""
     name = function.__qualname__.rpartition(".")[2]
     return operator.attrgetter(f"{name}.__func__"), (owner,)
@@ -162,7 +162,7 @@ class _Unpickler(pickle.Unpickler):
 def _has_moved(module: str) -> bool:
     """Tell whether to look among core's exports for what a pickle expects in this module."""
     if module == "returnn.util.basic":
-        return "returnn" not in sys.modules and importlib.util.find_spec("returnn") is None
+        return not sys.modules.get("returnn") and not importlib.util.find_spec("returnn")
     return module.startswith("utilspace.core._")  # earlier releases named private modules
 
 
