@@ -1,4 +1,4 @@
-"""RETURNN and OLMo-core themselves, as installed and switched as docs/migrating.md says."""
+"""The four projects themselves, as installed and switched as docs/migrating.md says."""
 
 import importlib.util
 import os
@@ -21,12 +21,14 @@ REPLACEMENTS = {
         "from returnn.util.native_code_compiler import NativeCodeCompiler\n"
     ),
     "olmo_core/utils.py": "from utilspace.torch import *\n",
+    "nerva_jax/utilities.py": "from utilspace.jax import *\n",
+    "syna/utils/util.py": "from utilspace.autograd import *\n",
 }
 
 
 @pytest.fixture(scope="module")
 def switched(tmp_path_factory):
-    """A folder with copies of both projects, in which the two modules hold only our names."""
+    """A folder with copies of the projects, in which the replaced modules hold only our names."""
     folder = tmp_path_factory.mktemp("switched")
     for module, source in REPLACEMENTS.items():
         package = module.partition("/")[0]
@@ -53,10 +55,10 @@ def run(switched, tmp_path):
     return run
 
 
-def assert_equal_training(folder, first, last):
+def assert_equal_training(folder, first, last, rtol=0):
     before = dict(np.load(folder / "ours" / first))
     ours = dict(np.load(folder / "ours" / last))
-    np.testing.assert_equal(ours, dict(np.load(folder / "original" / last)))
+    core.assert_trees_close(ours, dict(np.load(folder / "original" / last)), rtol=rtol, atol=0)
     assert all(np.isfinite(weight).all() for weight in ours.values())
     assert any((ours[name] != before[name]).any() for name in ours)
 
@@ -88,6 +90,18 @@ def test_olmo_core_trains_to_the_same_weights(run, tmp_path):
     assert_equal_training(tmp_path, "first.npz", "last.npz")
 
 
+def test_nerva_jax_trains_to_the_same_weights(run, tmp_path):
+    for side in ("original", "ours"):
+        run(side, TRAININGS / "nerva.py")
+    assert_equal_training(tmp_path, "first.npz", "last.npz")
+
+
+def test_syna_trains_to_the_same_weights_but_for_rounding(run, tmp_path):
+    for side in ("original", "ours"):
+        run(side, TRAININGS / "syna_mlp.py")
+    assert_equal_training(tmp_path, "first.npz", "last.npz", rtol=1e-6)  # `sum_to` reorders sums
+
+
 def test_every_name_that_olmo_core_imports_is_offered(run):
     source = """
         import ast, pathlib, olmo_core.utils
@@ -110,7 +124,7 @@ def test_what_returnn_pickled_before_the_switch_loads(run, tmp_path):
     frames = np.arange(12.0).reshape(6, 2) ** 2
     stats = basic.Stats()
     stats.collect(frames[:4])
-    stored = [basic.NumbersDict({"data": 3}, broadcast_value=5), stats, basic.Stats()]
+    stored = [basic.NumbersDict(numbers_dict={"data": 3}, broadcast_value=5), stats, basic.Stats()]
     (tmp_path / "pickle").write_bytes(pickle.dumps(stored))
     (tmp_path / "frame").write_bytes(basic.serialize_object(stored))
     source = f"""
