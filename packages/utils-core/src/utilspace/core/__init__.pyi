@@ -132,6 +132,7 @@ from ._containers.hashables import (
 )
 from ._containers.sequences import (
     binary_search_any as binary_search_any,
+    capped_powers_of_2 as capped_powers_of_2,
     ensure_list_of_type as ensure_list_of_type,
     find_ranges as find_ranges,
     is_namedtuple as is_namedtuple,
@@ -163,6 +164,12 @@ from ._ranks.scripts import (
     install_excepthook as install_excepthook,
     prepare_cli_environment as prepare_cli_environment,
     set_env_variables as set_env_variables,
+)
+from ._system.switches import rank_matches_filter as rank_matches_filter
+from ._ranks.messages import (
+    LOG_FILTER_TYPE_ENV_VAR as LOG_FILTER_TYPE_ENV_VAR,
+    log_or_print as log_or_print,
+    warn_once as warn_once,
 )
 
 # The state of an experiment
@@ -232,6 +239,7 @@ from ._system.directories import (
     maybe_make_dirs as maybe_make_dirs,
     touch_file as touch_file,
 )
+from ._system.switches import env_bool as env_bool
 
 # The machine and the cluster
 from ._system.resources import (
@@ -315,11 +323,9 @@ from ._python.guards import (
     try_and_ignore_exception as try_and_ignore_exception,
     try_run as try_run,
 )
-from ._python.loading import (
-    custom_exec as custom_exec,
-    generic_import_module as generic_import_module,
-)
+from ._python.loading import generic_import_module as generic_import_module
 from ._returnn.argspec import getargspec as getargspec
+from ._returnn.config_files import custom_exec as custom_exec
 
 # Kept for old callers
 from ._returnn.aliases import long as long, unicode as unicode

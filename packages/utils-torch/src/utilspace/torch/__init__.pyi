@@ -7,6 +7,10 @@ from ._cuda import (
     gc_cuda as gc_cuda,
     has_flash_attn as has_flash_attn,
 )
+from ._streams import (
+    get_or_init_stream as get_or_init_stream,
+    has_compute_capability as has_compute_capability,
+)
 
 # Tensors and dtypes
 from ._tensors import (
@@ -47,21 +51,27 @@ from ._preemption import Preemption as Preemption
 
 # Logging
 from utilspace.core import (
+    LOG_FILTER_TYPE_ENV_VAR as LOG_FILTER_TYPE_ENV_VAR,
     LogFilterType as LogFilterType,
     excepthook as excepthook,
     filter_warnings as filter_warnings,
     install_excepthook as install_excepthook,
     log_extra_field as log_extra_field,
     log_once as log_once,
+    log_or_print as log_or_print,
     logging_configured as logging_configured,
     prepare_cli_environment as prepare_cli_environment,
+    rank_matches_filter as rank_matches_filter,
     set_env_variables as set_env_variables,
     setup_logging as setup_logging,
+    warn_once as warn_once,
 )
 
 # Everyday helpers
 from utilspace.core import (
+    capped_powers_of_2 as capped_powers_of_2,
     ensure_multiple_of as ensure_multiple_of,
+    env_bool as env_bool,
     flatten_dict as flatten_dict,
     format_float as format_float,
     format_int as format_int,
