@@ -1,57 +1,82 @@
 """Loading checkpoints as tensors."""
 
 import os
+from collections.abc import Hashable
 from typing import Any, TypeVar, overload
 
 import torch
 
-from utilspace.core.backend import StoredArray, read_tree
+from utilspace.core.backend import ArraySpec, Converter, StoredArray, read_tree, to_tensor
+
+from ._shards import Region, from_local, is_dtensor, local_regions, local_tensor
 
 T = TypeVar("T")
 
 
 @overload
-def load_tree(path: str | os.PathLike[str], *, like: None = None) -> Any: ...
+def load_tree(path: str | os.PathLike[str], *, like: None = None, select: Hashable = None, cast: bool = False, mmap: bool = False) -> Any: ...
 @overload
-def load_tree(path: str | os.PathLike[str], *, like: T) -> T: ...
-def load_tree(path: str | os.PathLike[str], *, like: Any = None) -> Any:
+def load_tree(path: str | os.PathLike[str], *, like: T, select: Hashable = None, cast: bool = False, mmap: bool = False) -> T: ...
+def load_tree(path: str | os.PathLike[str], *, like: Any = None, select: Hashable = None, cast: bool = False, mmap: bool = False) -> Any:
     """Load a file from any backend's `save_tree`, with its arrays as tensors.
 
     Containers and plain values come back as from `utilspace.core.load_tree`. Tensors have the
     dtype that was saved, bfloat16 and float8 included, and need no gradient. A dtype that torch
     lacks is widened exactly (int4 to int8) or, failing that, stays a NumPy array (strings,
-    dates). A JAX PRNG key gives its uint32 data.
+    dates). A JAX PRNG key gives its uint32 data. Tensors that were tied are tied again.
 
     Args:
-        path: The file.
-        like: A tree with the same paths and shapes, which gives the result its container types
-            and each tensor its device. Without it, and for a meta tensor, that is the CPU.
+        path: The file, known by its content, or a folder of shards or from `Checkpoints`. It may
+            be safetensors, or from `torch.save`, which is read with `weights_only=True`.
+        like: A tree with the same paths and shapes, which gives the result its types, and each
+            tensor its device or a DTensor's placements. Without it, and for a meta tensor, that
+            is the CPU. Its modules, optimizers and other live objects are restored in place,
+            and come back themselves.
+        select: A key, or a tuple with a key per level. Only that subtree is read and returned,
+            and `like` describes it.
+        cast: Whether arrays get the dtypes that they have in `like`.
+        mmap: Whether to map uncompressed arrays copy-on-write. Checksums are still verified.
+            The file must not be changed in place while the arrays are in use.
 
     Raises:
         ValueError: If a leaf is missing, extra or misshapen; the message gives its path. Also if
-            the file is damaged, past a limit or of a newer format.
+            the file is of a newer format.
+        DamagedFileError: If the file is damaged or past a limit. It is a `ValueError`.
 
     Examples:
         >>> import torch
         >>> save_tree("state.npz", {"w": torch.ones(2, dtype=torch.bfloat16), "step": 7})
         >>> load_tree("state.npz")
         {'w': tensor([1., 1.], dtype=torch.bfloat16), 'step': 7}
+        >>> saved, model = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+        >>> save_tree("state.npz", {"model": saved, "step": 7})
+        >>> load_tree("state.npz", select="model", like=model) is model
+        True
     """
-    return read_tree(path, _to_tensor, like=like)
+    return read_tree(path, CONVERTER, like=like, select=select, cast=cast, mmap=mmap)
 
 
-def _to_tensor(stored: StoredArray, like: object) -> Any:
-    dtype = getattr(torch, stored.dtype or "", None)
-    # torch has a name for int4 and its kin, but cannot compute with them.
-    if dtype and (dtype.is_floating_point or dtype.is_complex):
-        tensor = torch.from_numpy(stored.data).view(dtype)
-    else:
-        array = stored.to_numpy(widen=True)
-        if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
-            return array
-        if not array.dtype.isnative:
-            array = array.byteswap(inplace=True).view(array.dtype.newbyteorder())
-        tensor = torch.from_numpy(array)
-    if isinstance(like, torch.Tensor) and not like.is_meta:
-        return tensor.to(like.device)
-    return tensor
+class _TensorConverter(Converter):
+    framework = "torch"
+
+    def convert(self, stored: StoredArray, like: Any) -> Any:
+        return to_tensor(stored, like)
+
+    def local_regions(self, spec: ArraySpec, like: Any) -> list[Region] | None:
+        if not is_dtensor(like):
+            return None
+        regions = [region for region, _ in local_regions(like)]
+        return regions or [(slice(0, 0),) * like.ndim]  # an empty shard still needs its dtype
+
+    def from_regions(self, spec: ArraySpec, pieces: list[StoredArray], like: Any) -> Any:
+        tensors = [to_tensor(piece) for piece in pieces]
+        places = [place for _, place in local_regions(like)]
+        if len(places) == 1:
+            return from_local(tensors[0], like)
+        local = torch.empty(local_tensor(like).shape, dtype=tensors[0].dtype, device="cpu")
+        for place, tensor in zip(places, tensors, strict=False):
+            local[place] = tensor
+        return from_local(local, like)
+
+
+CONVERTER = _TensorConverter()

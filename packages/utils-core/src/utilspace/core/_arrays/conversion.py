@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .sharding import local_values
+
 Array: TypeAlias = Any
 """An array of NumPy, torch, JAX or a syna-style library."""
 
@@ -46,9 +48,11 @@ def as_numpy(x: Array) -> NDArray[Any]:
     """
     kind = array_kind(x)
     if kind == "torch":
-        return _from_torch(x)
+        return _from_torch(local_values(x))
     if kind == "syna":
         return np.asarray(x.data)
+    if kind == "jax":
+        x = local_values(x)
     if is_prng_key(x):
         return np.asarray(sys.modules["jax"].random.key_data(x))
     return np.asarray(x)

@@ -1,16 +1,20 @@
 """Arrays printed under a heading that gives their name and shape."""
 
+import sys
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from .conversion import Array, as_numpy
+from .sharding import ShardedArrayError
 
 
 def pp(name: str, x: Array) -> None:
     """Print a name and a shape, then an array of any backend the way NumPy prints it.
 
-    Takes lists and numbers too, and follows NumPy's current print options.
+    Takes lists and numbers too, and follows NumPy's current print options. Under JAX's `jit`,
+    `grad` and `vmap` it prints the values each time that they are computed.
 
     Examples:
         >>> pp("w", [[1, 2, 3], [4, 5, 6]])
@@ -18,7 +22,10 @@ def pp(name: str, x: Array) -> None:
         [[1 2 3]
          [4 5 6]]
     """
-    pp_numpy(name, as_numpy(x))
+    if _is_traced(x):
+        sys.modules["jax"].debug.callback(partial(_print_values, name), x)
+    else:
+        _print_values(name, x)
 
 
 def pp_numpy(name: str, arr: NDArray[Any]) -> None:
@@ -37,3 +44,18 @@ def pp_numpy(name: str, arr: NDArray[Any]) -> None:
     else:
         shape = str(arr.shape)
     print(f"{name} {shape}\n{arr!s}")
+
+
+def _print_values(name: str, x: Array) -> None:
+    try:
+        array = as_numpy(x)
+    except ShardedArrayError as error:
+        raise error.at(name) from None
+    pp_numpy(name, array)
+
+
+def _is_traced(x: object) -> bool:
+    jax = sys.modules.get("jax")
+    if jax is None:
+        return False
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree_util.tree_leaves(x))

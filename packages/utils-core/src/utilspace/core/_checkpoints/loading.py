@@ -1,37 +1,259 @@
-"""Loading a tree from any reader: check `like`, read the arrays, build the tree."""
+"""Loading a tree from any reader: check `like`, read the arrays, restore the live objects."""
 
-from collections.abc import Callable
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from contextlib import closing
 from typing import Any
 
-from .._arrays.conversion import Array
+import numpy as np
+
+from .._arrays.casting import cast_like
+from .._arrays.conversion import Array, array_kind
 from .._arrays.extra_dtypes import StoredArray
+from .._arrays.sharding import describe_sharding, is_dtensor, local_parts
+from .._arrays.specs import ArraySpec
+from .._arrays.tensors import tensor_memory
 from .._formats.reader import Reader
-from .._trees.aliases import Tree
-from .._trees.walk import leaves_with_paths
-from .matching import match, rebuild_like
-from .stored import ArrayHandle, stored_tree
+from .._trees.aliases import KeyPath, Tree
+from .._trees.differences import Tolerance, compare_leaves
+from .._trees.live import set_state
+from .._trees.walk import format_path
+from .converters import NUMPY, Converter, Region
+from .matching import Matcher, Request, build
+from .misfits import misfit_error
+from .runs.per_rank import resolve_per_rank
+from .stored import select_path, select_subtree, stored_tree
+from .torch_objects import leave_meta_device
+
+__all__ = ["NUMPY", "Load", "load_from"]
+
+# From here on, a second copy of the weights would cost noticeable time and memory.
+_IN_PLACE_BYTES = 64 << 20
 
 
 def load_from(
-    reader: Reader, convert: Callable[[StoredArray, Any], Array], *, like: Tree = None
+    reader: Reader,
+    converter: Converter,
+    *,
+    like: Tree = None,
+    select: Hashable = None,
+    cast: bool = False,
 ) -> Tree:
-    """Load the tree of an open file. `convert` takes each array, and its leaf in `like` or None."""
-    stored = stored_tree(reader)
-    partners = {}
-    if like is None:
-        like = stored
-    else:
-        partners = match(reader.name, stored, like)
+    """Load the tree of an open file, as `load_tree` does."""
+    load = Load(reader, converter, like=like, select=select, cast=cast)
+    load.read()
+    return load.finish()
 
-    leaves = (leaf for _, leaf in leaves_with_paths(stored))
-    handles = {leaf.key: leaf for leaf in leaves if isinstance(leaf, ArrayHandle)}
-    values = {}
-    with closing(reader.read_many(handles)) as arrays:
-        for key, array in arrays:
-            handle = handles[key]
-            if handle.kind == "array":
-                values[handle] = convert(array, partners.get(handle))
+
+class Load:
+    """One load, in steps between which ranks can agree. Making it checks `like`.
+
+    Attributes:
+        in_place: Whether `read` writes into live modules. Otherwise only `finish` changes `like`.
+
+    Raises:
+        ValueError: If `like` does not fit, or there is nothing to select.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        converter: Converter,
+        *,
+        like: Tree = None,
+        select: Hashable = None,
+        cast: bool = False,
+    ) -> None:
+        if cast and like is None:
+            raise ValueError("expected `like` to give the dtypes for cast=True, found None")
+        stored = select_subtree(stored_tree(reader), select, reader.name)
+        matcher = Matcher(converter, cast)
+        self._recipe = matcher.match(resolve_per_rank(stored, like, reader), like, select_path(select))
+        if matcher.faults:
+            raise misfit_error(reader.name, matcher.faults)
+        self._reader = reader
+        self._live_objects = matcher.live_objects
+        self._tree: Tree = None
+        self._states: list[Tree] = []
+
+        # Of requests that are to share one array, the first is read.
+        self._groups = _group_by_result(matcher.requests)
+        self._conflicts = _conflicts(self._groups)
+        disputed = {request for pair in self._conflicts for request in pair}
+        firsts = [group[0] for group in self._groups]
+        self._overwrites = [r for r in firsts if r.target is not None and r not in disputed]
+        if sum(request.handle.spec.nbytes for request in self._overwrites) < _IN_PLACE_BYTES:
+            self._overwrites = []
+        self.in_place = bool(self._overwrites)
+
+    def regions(self) -> Iterator[tuple[str, Region | None]]:
+        """Yield each key that `read` reads on this rank, with a box, or None for all of it."""
+        for request, *_ in self._groups:
+            for region in _local_regions(request) or [None]:
+                yield request.handle.key, region
+
+    def read(self) -> None:
+        """Read and verify the arrays. Whatever can fail comes before any module is written to."""
+        overwrites = set(self._overwrites)
+        for request, value in self._read([g[0] for g in self._groups if g[0] not in overwrites]):
+            request.value = value
+        for request in overwrites:
+            request.value = request.target
+        for first, *others in self._groups:
+            for request in others:
+                request.value = first.value
+        self._check_conflicts()
+        self._tree = build(self._recipe)
+        self._states = [build(recipe) for _, _, recipe in self._live_objects]
+        if overwrites:
+            self._overwrite_modules()
+
+    def finish(self) -> Tree:
+        """Give each live object its state, and return the tree."""
+        self._leave_meta_device()
+        restored: list[KeyPath] = []
+        for (path, live, _), state in zip(self._live_objects, self._states, strict=True):
+            try:
+                set_state(live, state)
+            except BaseException as error:
+                error.add_note(self._half_restored(path, restored))
+                raise
+            restored.append(path)
+        return self._tree
+
+    def _read(self, requests: list[Request]) -> Iterator[tuple[Request, Array]]:
+        whole = []
+        for request in requests:
+            regions = _local_regions(request)
+            if regions is None:
+                whole.append(request)
+                continue
+            pieces = self._reader.read_regions(request.handle.key, regions)
+            pieces = [_cast(request, piece) for piece in pieces]
+            yield request, request.converter.from_regions(_spec(request), pieces, request.like)
+        with closing(self._reader.read_many([request.handle.key for request in whole])) as arrays:
+            for request in whole:
+                yield request, _convert(request, next(arrays)[1])
+
+    def _overwrite_modules(self) -> None:
+        self._leave_meta_device()
+        memories, others = {}, []
+        for request in self._overwrites:
+            memory = tensor_memory(request.value, request.handle.spec)
+            if memory is None or request.handle.key in memories:
+                others.append(request)
             else:
-                values[handle] = handle.plain_value(array)
-    return rebuild_like(like, stored, values)
+                memories[request.handle.key] = memory
+        try:
+            with closing(self._reader.read_many(memories, into=memories)) as arrays:
+                for _ in arrays:
+                    pass
+            for request, value in self._read(others):
+                with sys.modules["torch"].no_grad():
+                    request.value.copy_(value)
+        except BaseException as error:
+            # A mix of old, new and damaged weights would train on as if nothing had happened.
+            for request in self._overwrites:
+                if request.value.is_floating_point():
+                    request.value.detach().fill_(math.nan)
+            error.add_note(
+                "The model was being read in place, and its weights are now NaN. "
+                "Load another checkpoint into it, or build it anew."
+            )
+            raise
+
+    def _leave_meta_device(self) -> None:
+        for request, *_ in self._groups:
+            if request.target is not None and request.target.is_meta:
+                leave_meta_device(request.target)
+
+    def _check_conflicts(self) -> None:
+        faults = []
+        for first, second in self._conflicts:
+            [a], [b] = local_parts(first.value), local_parts(second.value)
+            if compare_leaves(a, b, Tolerance()):
+                faults.append(
+                    f"{format_path(first.path)} and {format_path(second.path)} differ in the "
+                    "file, but are tied in `like`"
+                )
+        if faults:
+            raise misfit_error(self._reader.name, faults)
+
+    def _half_restored(self, path: KeyPath, restored: list[KeyPath]) -> str:
+        note = f"{format_path(path)} failed to take its state from {self._reader.name}."
+        if restored:
+            note += f" Already restored: {', '.join(map(format_path, restored))}."
+        if self.in_place:
+            note += " The weights of the torch modules have been read in."
+        return note
+
+
+def _group_by_result(requests: list[Request]) -> list[list[Request]]:
+    """Group the tensors that were tied when saved, and that go to the same place."""
+    groups: dict[Hashable, list[Request]] = defaultdict(list)
+    for request in requests:
+        if request.converter.framework != "torch":
+            groups[request].append(request)
+        elif request.target is not None:
+            groups[request.handle.tie, id(request.target)].append(request)
+        else:
+            groups[request.handle.tie, _placement(request)].append(request)
+    return list(groups.values())
+
+
+def _placement(request: Request) -> Hashable:
+    like, dtype = request.like, None
+    if request.cast:
+        dtype = getattr(like, "dtype", None)
+    if is_dtensor(like):
+        return dtype, like.device_mesh, describe_sharding(like)
+    if array_kind(like) == "torch" and not (like.is_meta or like.is_cpu):
+        return dtype, like.device
+    return dtype, "cpu"
+
+
+def _conflicts(groups: list[list[Request]]) -> list[tuple[Request, Request]]:
+    """Return the pairs of stored arrays, not known to be tied, that go into one tensor."""
+    first_by_target: dict[int, Request] = {}
+    pairs = []
+    for request, *_ in groups:
+        if request.target is not None:
+            first = first_by_target.setdefault(id(request.target), request)
+            if first is not request:
+                pairs.append((first, request))
+    return pairs
+
+
+def _local_regions(request: Request) -> list[Region] | None:
+    if request.like is None or request.handle.kind in ("scalar", "blob"):
+        return None
+    return request.converter.local_regions(_spec(request), request.like)
+
+
+def _spec(request: Request) -> ArraySpec:
+    """Return the spec that the array has after its cast, if any."""
+    spec = request.handle.spec
+    if not request.cast:
+        return spec
+    sample = _cast(request, StoredArray(np.empty(0, spec.dtype), spec.extra_dtype))
+    return ArraySpec(spec.shape, sample.data.dtype, sample.dtype)
+
+
+def _cast(request: Request, stored: StoredArray) -> StoredArray:
+    if not request.cast:
+        return stored
+    try:
+        return cast_like(stored, request.like)
+    except ValueError as error:
+        raise ValueError(f"cannot cast {format_path(request.path)}: {error}") from None
+
+
+def _convert(request: Request, stored: StoredArray) -> Any:
+    if request.handle.kind == "blob":
+        return request.handle.plain_value(stored)
+    stored = _cast(request, stored)
+    if request.handle.kind == "scalar":
+        return request.handle.plain_value(stored)
+    return request.converter.convert(stored, request.like)

@@ -1,84 +1,305 @@
-"""Holding a stored tree against `like`, and giving it the types of `like`."""
+"""Holding a stored tree against `like`, before any array is read.
 
-from collections.abc import Mapping
+The result is a recipe for the loaded tree: a `Branch` for each container to build, a `Request`
+for each array to read, and any other value as itself.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from typing import Any
 
-from .._trees.aliases import Tree
-from .._trees.pairs import ABSENT, pair_leaves
-from .._trees.walk import format_path, split_branch
-from .stored import ArrayHandle
+import numpy as np
 
-_FAULTS_SHOWN = 10
+from .._arrays.conversion import Array, array_kind
+from .._arrays.sharding import is_dtensor
+from .._arrays.ties import tie_key
+from .._trees.aliases import KeyPath, Tree
+from .._trees.branches import Branch, split_container, split_resizable
+from .._trees.live import get_state, is_generator, is_live, is_module
+from .._trees.pairs import ABSENT, pair_children, pair_leaves
+from .._trees.walk import format_path
+from . import misfits, torch_objects
+from .converters import NUMPY, TENSORS, Converter
+from .handles import ArrayHandle
+from .names import Name, value_of
+from .sparse import SparseParts, join_sparse
 
-
-def match(name: str, stored: Tree, like: Tree) -> dict[ArrayHandle, Any]:
-    """Return each array's leaf in `like`, or raise a ValueError that lists what does not fit."""
-    partners, faults = {}, []
-    for path, leaf, partner in pair_leaves(stored, like):
-        if isinstance(leaf, ArrayHandle):
-            partners[leaf] = partner
-        fault = _fault(leaf, partner)
-        if fault:
-            faults.append(f"{format_path(path)} {fault}")
-    if len(faults) > _FAULTS_SHOWN:
-        faults[_FAULTS_SHOWN:] = [f"and {len(faults) - _FAULTS_SHOWN:,} more"]
-    if faults:
-        raise ValueError(f"{name} does not fit: {'; '.join(faults)}")
-    return partners
+Recipe = Any
 
 
-def rebuild_like(like: Tree, stored: Tree, values: Mapping[ArrayHandle, Any]) -> Tree:
-    """Return a tree with the containers of `like`, and the stored leaves or their `values`."""
-    branch, stored_branch = split_branch(like), split_branch(stored)
-    if branch is None or stored_branch is None:
+@dataclass(eq=False)
+class Request:
+    """An array to read, and what to make of it.
+
+    Attributes:
+        handle: The stored array.
+        path: Where it is in the tree.
+        like: Its leaf in `like`, or None.
+        converter: Makes the array.
+        cast: Whether it gets the dtype of `like`.
+        target: The parameter or buffer of a live module that it ends up in, if any.
+        value: The array, once it is read.
+    """
+
+    handle: ArrayHandle
+    path: KeyPath
+    like: Any
+    converter: Converter
+    cast: bool
+    target: Array | None = None
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """How a part of the tree is matched.
+
+    Attributes:
+        converter: Makes its arrays.
+        cast: Whether they get the dtypes of `like`.
+        strict: Whether paths and shapes must agree. Otherwise `like` only lends what fits.
+        live: Whether it is an object's state, whose arrays must stay the kind that it uses.
+    """
+
+    converter: Converter
+    cast: bool
+    strict: bool
+    live: bool = False
+
+
+class Matcher:
+    """Makes a recipe, and notes on the way what has to be read and restored.
+
+    Attributes:
+        faults: What does not fit, each with its path.
+        requests: The arrays to read.
+        live_objects: The path of each live object, the object, and the recipe for its state.
+    """
+
+    def __init__(self, converter: Converter, cast: bool) -> None:
+        self.faults: list[str] = []
+        self.requests: list[Request] = []
+        self.live_objects: list[tuple[KeyPath, Any, Recipe]] = []
+        self._converter = converter
+        self._cast = cast
+
+    def match(self, stored: Tree, like: Tree, path: KeyPath) -> Recipe:
+        """Return the recipe for the stored tree at `path`. `like` may be None."""
+        if like is None:
+            return self._node(stored, ABSENT, path, _Rules(self._converter, False, strict=False))
+        return self._node(stored, like, path, _Rules(self._converter, self._cast, strict=True))
+
+    def _node(self, stored: Tree, like: Tree, path: KeyPath, rules: _Rules) -> Recipe:
+        if rules.strict and (stored is ABSENT or like is ABSENT):
+            return self._one_sided(stored, like, path)
+        if like is not ABSENT and is_live(like):
+            self.live_objects.append((path, like, self._state(stored, like, path)))
+            return like
+        if isinstance(like, Enum):
+            value = self._node(stored, like.value, path, replace(rules, strict=False))
+            return _apply(partial(_enum_member, like), value, path)
+        if isinstance(stored, SparseParts):
+            if array_kind(like) == "torch" or (like is ABSENT and _makes_tensors(rules)):
+                return self._sparse(stored, like, path, rules)
+            if isinstance(like, dict) or not rules.strict:
+                stored = dict(stored)
+
+        stored_branch, like_branch = split_container(stored), split_container(like)
+        if rules.strict and (stored_branch is None or like_branch is None):
+            if self._note(path, misfits.leaf_fault(stored, like)):
+                return None
+        if stored_branch is not None:
+            return self._container(stored, stored_branch, like, like_branch, path, rules)
         if isinstance(stored, ArrayHandle):
-            stored = values[stored]
-        if isinstance(like, Enum) and stored is not None:
-            return type(like)(stored)
+            return self._array(stored, like, path, rules)
+        if isinstance(stored, Name):
+            if like is ABSENT and stored.kind == "function":
+                return str(stored)
+            return value_of(stored, like, rules.converter.framework)
         return stored
-    children = dict(zip(stored_branch.keys, stored_branch.children, strict=True))
-    pairs = zip(branch.keys, branch.children, strict=True)
-    new = branch.rebuild([rebuild_like(child, children[key], values) for key, child in pairs])
-    if hasattr(stored, "_metadata") and hasattr(new, "_metadata"):
+
+    def _container(
+        self,
+        stored: Tree,
+        stored_branch: Branch,
+        like: Tree,
+        like_branch: Branch | None,
+        path: KeyPath,
+        rules: _Rules,
+    ) -> Recipe:
+        if like_branch is None:
+            like_branch = Branch((), (), list)
+        result = like_branch
+        if not rules.strict:
+            result = _loose_container(stored, stored_branch, like, like_branch)
+        recipes = {}
+        for key, child, like_child in pair_children(stored_branch, like_branch):
+            if rules.strict or child is not ABSENT:
+                recipes[key] = self._node(child, like_child, (*path, key), rules)
+        children = [recipes[key] for key in result.keys]
+        return Branch(result.keys, children, partial(_rebuild, result, stored))
+
+    def _array(self, handle: ArrayHandle, like: Any, path: KeyPath, rules: _Rules) -> Request:
+        converter = rules.converter
+        if rules.live:
+            converter = self._converter_for_state(handle, like, converter)
+            if is_dtensor(like) and converter is TENSORS:
+                self._note(path, "is a DTensor in `like`, which needs utilspace.torch's functions")
+        if not rules.strict:
+            if like is ABSENT or not misfits.has_shape(like):
+                like = None
+            elif is_dtensor(like):
+                self._note(path, misfits.shape_fault(handle.spec.shape, like))
+            elif array_kind(like) != "torch" and misfits.shape_as_like(handle, like) != like.shape:
+                like = None  # its sharding is for another shape
+        request = Request(handle, path, like, converter, rules.cast)
+        self.requests.append(request)
+        return request
+
+    def _converter_for_state(self, handle: ArrayHandle, like: Any, default: Converter) -> Converter:
+        if array_kind(like) == "torch":
+            return self._tensor_converter()
+        if isinstance(like, np.ndarray) or (handle.kind == "ndarray" and not array_kind(like)):
+            return NUMPY
+        return default
+
+    def _tensor_converter(self) -> Converter:
+        if self._converter.framework == "torch":
+            return self._converter
+        return TENSORS
+
+    def _sparse(self, parts: SparseParts, like: Any, path: KeyPath, rules: _Rules) -> Recipe:
+        if rules.strict:
+            self._note(path, misfits.shape_fault(parts["shape"], like))
+        recipe = self._node(dict(parts), ABSENT, path, _Rules(TENSORS, cast=False, strict=False))
+        return _apply(partial(join_sparse, like=like, cast=rules.cast), recipe, path)
+
+    def _state(self, stored: Tree, live: Any, path: KeyPath) -> Recipe:
+        """Return the recipe for what a live object is given."""
+        # An object's state may grow as it runs, so only the object can judge what fits.
+        rules = _Rules(self._converter, self._cast, strict=False, live=True)
+        if torch_objects.is_optimizer(live):
+            rules = _Rules(self._tensor_converter(), cast=False, strict=False, live=True)
+            if torch_objects.is_optimizer_state(stored):
+                return self._optimizer_state(stored, live, path, rules)
+            if torch_objects.has_standard_state(live):
+                return self._note(path, misfits.kind_fault(stored, live))
+        state = get_state(live)
+        if is_module(live) and isinstance(state, Mapping):
+            return self._module_state(stored, live, state, path)
+        if is_generator(live):
+            rules = replace(rules, cast=False, strict=True)
+            self._note(path, misfits.algorithm_fault(stored, state))
+        elif isinstance(state, Mapping) and not isinstance(stored, Mapping):
+            return self._note(path, misfits.kind_fault(stored, live))
+        return self._node(stored, state, path, rules)
+
+    def _optimizer_state(
+        self, stored: Tree, optimizer: Any, path: KeyPath, rules: _Rules
+    ) -> Recipe:
+        faults = torch_objects.optimizer_faults(stored, optimizer)
+        for fault in faults:
+            self._note(path, fault)
+        if faults:
+            return None
+        return self._node(stored, torch_objects.optimizer_template(stored, optimizer), path, rules)
+
+    def _module_state(
+        self, stored: Tree, module: Any, state: Mapping[Any, Tree], path: KeyPath
+    ) -> Recipe:
+        if not isinstance(stored, Mapping):
+            return self._note(path, misfits.kind_fault(stored, module))
+        entries = torch_objects.with_tied_entries(stored, state)
+        own_tensors = torch_objects.own_tensors(module)
+        strict = _Rules(self._tensor_converter(), cast=False, strict=True, live=True)
+        loose = replace(strict, strict=False)
+        recipes = []
+        for key in dict(state) | entries:
+            entry, like, entry_path = entries.get(key, ABSENT), state.get(key, ABSENT), (*path, key)
+            target = own_tensors.get(tie_key(like))
+            if entry is ABSENT or like is ABSENT or target is not None:
+                recipe = self._node(entry, like, entry_path, strict)
+            elif torch_objects.is_uninitialised(like):
+                recipe = self._node(entry, ABSENT, entry_path, loose)
+            else:
+                recipe = self._node(entry, like, entry_path, loose)
+            if target is not None and isinstance(recipe, Request):
+                recipe.target = target
+            if array_kind(like) == "torch" and like.is_meta:
+                if target is None or is_dtensor(target):
+                    self._note(entry_path, "is on the meta device; call `to_empty` on the model")
+            recipes.append(recipe)
+        return Branch(list(state), recipes, partial(_state_dict, list(state), stored))
+
+    def _one_sided(self, stored: Tree, like: Tree, path: KeyPath) -> None:
+        for inner_path, leaf, _ in pair_leaves(stored, like):
+            if leaf is ABSENT:
+                self._note((*path, *inner_path), "is missing from the file")
+            else:
+                self._note((*path, *inner_path), "is in the file but not in `like`")
+
+    def _note(self, path: KeyPath, fault: str | None) -> bool:
+        """Record a fault if there is one, and tell whether there was."""
+        if fault is not None:
+            self.faults.append(f"{format_path(path)} {fault}")
+        return fault is not None
+
+
+def build(recipe: Recipe) -> Tree:
+    """Follow a recipe whose requests have their values."""
+    if isinstance(recipe, Branch):
+        return recipe.rebuild([build(child) for child in recipe.children])
+    if isinstance(recipe, Request):
+        return recipe.value
+    return recipe
+
+
+def _makes_tensors(rules: _Rules) -> bool:
+    return rules.converter.framework == "torch"
+
+
+def _loose_container(stored: Tree, branch: Branch, like: Tree, like_branch: Branch) -> Branch:
+    """Return the container for the stored children: of the type of `like`, if that can be."""
+    if like is ABSENT or type(like) in (dict, list, tuple) or split_container(like) is None:
+        return branch
+    resized = split_resizable(like, stored)
+    if resized is not None:
+        return resized
+    if set(branch.keys) == set(like_branch.keys):
+        return like_branch
+    return branch
+
+
+def _rebuild(branch: Branch, stored: Tree, children: list[Tree]) -> Tree:
+    new = branch.rebuild(children)
+    if isinstance(stored, dict) and hasattr(stored, "_metadata") and hasattr(new, "_metadata"):
         new._metadata = stored._metadata  # the versions of the modules that were saved
     return new
 
 
-def _fault(stored: Any, like: Any) -> str | None:
-    if stored is ABSENT:
-        return "is missing from the file"
-    if like is ABSENT:
-        return "is in the file but not in `like`"
-    if isinstance(stored, ArrayHandle) and stored.kind == "blob":
-        stored = b""
-    if split_branch(stored) is None and split_branch(like) is None:
-        if isinstance(stored, ArrayHandle):
-            return _shape_fault(stored, like)
-        if not hasattr(like, "shape"):
-            return None
-        # A step count often starts as a Python number and goes on as an array, or the reverse.
-        if isinstance(stored, int | float | complex) and not like.shape:
-            return None
-    return f"is {_describe(stored)} in the file, but {_describe(like)} in `like`"
+def _state_dict(keys: list[str], stored: Tree, values: list[Tree]) -> Tree:
+    state = OrderedDict(zip(keys, values, strict=True))
+    if hasattr(stored, "_metadata"):
+        vars(state)["_metadata"] = stored._metadata
+    return state
 
 
-def _shape_fault(stored: ArrayHandle, like: Any) -> str | None:
-    found, expected = stored.spec.shape, tuple(getattr(like, "shape", ()))
-    if stored.spec.is_prng_key and str(getattr(like, "dtype", "")).startswith("key<"):
-        found = found[:-1]  # a key's shape leaves out the axis of its data
-    if found == expected:
-        return None
-    if hasattr(like, "shape"):
-        return f"has shape {found} in the file, but {expected} in `like`"
-    return f"has shape {found} in the file, but is {_describe(like)} in `like`"
+def _apply(function: Callable[[Any], Any], recipe: Recipe, path: KeyPath) -> Recipe:
+    """Return the recipe for a function's result on that of another recipe."""
+
+    def call(children: list[Any]) -> Any:
+        try:
+            return function(children[0])
+        except ValueError as error:
+            raise ValueError(f"cannot load {format_path(path)}: {error}") from None
+
+    return Branch([None], [recipe], call)
 
 
-def _describe(node: object) -> str:
-    if node is None:
-        return "None"
-    if isinstance(node, ArrayHandle):
-        return "an array"
-    if hasattr(node, "shape") and split_branch(node) is None:
-        return f"an array of shape {tuple(node.shape)}"
-    return f"of type {type(node).__name__}"
+def _enum_member(like: Enum, value: object) -> Enum | None:
+    if value is None and all(member.value is not None for member in type(like)):
+        return None  # an option that was unset
+    return type(like)(value)

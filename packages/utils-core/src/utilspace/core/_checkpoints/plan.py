@@ -1,18 +1,21 @@
 """The steps of a save before the write: the plan, and an optional snapshot."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
-from .._arrays.conversion import Array
+from .._arrays.conversion import Array, array_kind
+from .._arrays.sharding import ShardedArrayError, local_values
 from .._arrays.sources import Source, make_source
 from .._arrays.specs import aligned_bytes
+from .._arrays.ties import tie_key
 from .._trees.aliases import KeyPath, Tree
-from .._trees.plain import Json
+from .._trees.plain import Json, Special
 from .._trees.walk import format_path
-from .outline import make_outline
+from .handles import ArrayHandle
+from .outline import format_version, make_outline
 
 
 @dataclass(frozen=True)
@@ -23,31 +26,49 @@ class Plan:
         outline: The tree as JSON data, with a key in place of each array.
         arrays: The array of each key, as it was found in the tree.
         paths: Where in the tree each one was.
+        ties: For each torch tensor that is tied to an earlier one, the key of the first.
     """
 
     outline: Json
     arrays: dict[str, Array]
     paths: dict[str, KeyPath]
+    ties: dict[str, str]
+
+    @property
+    def version(self) -> int:
+        """The oldest version of the format that can hold the tree."""
+        return format_version(self.outline)
 
     def sources(self) -> dict[str, Source]:
         """Return each array's source, or raise an error with the path of one that has none."""
-        return {
-            key: make_source(array, format_path(self.paths[key]))
-            for key, array in self.arrays.items()
-        }
+        return {key: _source(array, self.paths[key]) for key, array in self.arrays.items()}
 
 
-def plan_save(tree: Tree, name_key: Callable[[KeyPath], str]) -> Plan:
-    """Take a tree apart for saving. `name_key` makes a new key from the path of each array."""
+def plan_save(
+    tree: Tree,
+    name_key: Callable[[KeyPath], str],
+    *,
+    special: Special | None = None,
+    path: KeyPath = (),
+) -> Plan:
+    """Take a tree apart for saving.
+
+    Args:
+        tree: May hold sharded arrays, and an `ArrayHandle` in place of an array.
+        name_key: Makes a new key from the path of each array.
+        special: As for `make_outline`.
+        path: Where `tree` is, if it is a part of another.
+    """
     arrays: dict[str, Array] = {}
     paths: dict[str, KeyPath] = {}
 
-    def store(path: KeyPath, array: Array) -> str:
-        key = name_key(path)
-        arrays[key], paths[key] = array, path
+    def store(array_path: KeyPath, array: Array) -> str:
+        key = name_key(array_path)
+        arrays[key], paths[key] = array, array_path
         return key
 
-    return Plan(make_outline(tree, store), arrays, paths)
+    outline = make_outline(tree, store, special, path)
+    return Plan(outline, arrays, paths, _find_ties(arrays))
 
 
 def snapshot(
@@ -67,3 +88,29 @@ def snapshot(
         copies[key] = source.snapshot(buffer[start:end])
         start = end
     return copies
+
+
+def _find_ties(arrays: Mapping[str, Array]) -> dict[str, str]:
+    ties = {}
+    first_keys: dict[Hashable, str] = {}
+    for key, array in arrays.items():
+        # JAX shares immutable arrays freely; tied in torch, one would change with the other.
+        identity = None
+        if isinstance(array, ArrayHandle):
+            identity = array.reader, array.tie
+        elif array_kind(array) == "torch":
+            identity = tie_key(array)
+        if identity is not None and first_keys.setdefault(identity, key) != key:
+            ties[key] = first_keys[identity]
+    return ties
+
+
+def _source(array: Array, path: KeyPath) -> Source:
+    if isinstance(array, ArrayHandle):
+        return array.source()
+    try:
+        return make_source(local_values(array), format_path(path))
+    except ShardedArrayError as error:
+        raise ShardedArrayError(
+            f"cannot save {format_path(path)}: {error}. Or let `Checkpoints` save it in shards"
+        ) from None

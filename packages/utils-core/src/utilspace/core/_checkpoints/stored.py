@@ -1,47 +1,66 @@
 """The tree that an open file holds, with its arrays still unread."""
 
-from .._arrays.extra_dtypes import StoredArray
-from .._arrays.specs import ArraySpec
+from argparse import Namespace
+from collections.abc import Hashable
+from types import SimpleNamespace
+
 from .._formats.errors import parse_or_refuse
 from .._formats.reader import Reader
-from .._trees.aliases import Tree
-from .outline import MemberKind, read_outline
+from .._trees.aliases import KeyPath, Tree
+from .._trees.branches import split_container
+from .._trees.walk import format_path, map_leaves
+from .handles import ArrayHandle, MemberKind
+from .outline import read_outline
 
+__all__ = ["ArrayHandle", "as_containers", "select_path", "select_subtree", "stored_tree"]
 
-class ArrayHandle:
-    """An array in an open file.
-
-    Attributes:
-        reader: The file.
-        key: The array's key there.
-        kind: What it stands for: an "array", a NumPy "scalar", or a "blob" of bytes.
-    """
-
-    def __init__(self, reader: Reader, key: str, kind: MemberKind) -> None:
-        self.reader = reader
-        self.key = key
-        self.kind = kind
-
-    @property
-    def spec(self) -> ArraySpec:
-        """The shape and dtype, for which no data is read."""
-        return self.reader.specs[self.key]
-
-    def read(self) -> StoredArray:
-        """Read and verify the array."""
-        return self.reader.read(self.key)
-
-    def plain_value(self, stored: StoredArray) -> object:
-        """Return the NumPy scalar or the bytes that a scalar or a blob was made from."""
-        if self.kind == "scalar":
-            return stored.to_numpy()[()]
-        return stored.data.tobytes()
+_KEYS_SHOWN = 10
 
 
 def stored_tree(reader: Reader) -> Tree:
     """Return a file's tree, with an `ArrayHandle` in place of each array."""
     with reader.naming():
         return parse_or_refuse(lambda: _stored_tree(reader), "{}")
+
+
+def as_containers(tree: Tree) -> Tree:
+    """Return a stored tree with a dict for each namespace, so that walks enter all of it."""
+
+    def enter(leaf: object) -> Tree:
+        if isinstance(leaf, Namespace | SimpleNamespace):
+            return as_containers(vars(leaf))
+        return leaf
+
+    return map_leaves(enter, tree)
+
+
+def select_path(select: Hashable) -> KeyPath:
+    """Return the path that `select` means: None is the root, and a tuple has a key per level."""
+    if select is None:
+        return ()
+    if isinstance(select, tuple | list):
+        return tuple(select)
+    return (select,)
+
+
+def select_subtree(tree: Tree, select: Hashable, name: str) -> Tree:
+    """Return the part of the stored tree of the file `name`, or raise ValueError."""
+    path = select_path(select)
+    for depth, key in enumerate(path):
+        branch = split_container(tree)
+        if branch is not None and key in branch.keys:
+            tree = branch.children[branch.keys.index(key)]
+            continue
+        if branch is None:
+            found = "is a leaf"
+        else:
+            found = f"has the keys {list(branch.keys[:_KEYS_SHOWN])}"
+            if len(branch.keys) > _KEYS_SHOWN:
+                found += f" and {len(branch.keys) - _KEYS_SHOWN:,} more"
+        raise ValueError(
+            f"{name} has no {format_path(path)} to select: {format_path(path[:depth])} {found}"
+        )
+    return tree
 
 
 def _stored_tree(reader: Reader) -> Tree:
@@ -56,4 +75,7 @@ def _stored_tree(reader: Reader) -> Tree:
     tree = read_outline(reader.outline, fetch)
     if unused:
         raise ValueError(f"its member {next(iter(unused))!r} has no place in its tree")
+    for key, first in reader.ties.items():
+        if key not in reader.specs or reader.specs[key] != reader.specs.get(first):
+            raise ValueError(f"it ties {key!r} to {first!r}, which is missing or unlike it")
     return tree

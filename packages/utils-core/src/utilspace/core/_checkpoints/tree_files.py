@@ -1,6 +1,6 @@
 """Checkpoints: a whole tree in one file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, overload
 
 from .._arrays.conversion import Array
@@ -9,6 +9,7 @@ from .._files.paths import StrPath
 from .._formats.opening import open_reader
 from .._formats.writer import key_namer, write_file
 from .._trees.aliases import Tree
+from .converters import NUMPY, Converter, FunctionConverter
 from .loading import load_from
 from .plan import plan_save
 
@@ -16,22 +17,27 @@ T = TypeVar("T")
 
 
 def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
-    """Save a tree of arrays and plain values to one file, whole or not at all.
+    """Save a tree of arrays, plain values and live objects to one file, whole or not at all.
 
-    The file is an npz archive with checksums and no pickle. `numpy.load` can open it, and the
-    `load_tree` of any backend reads it. Arrays are written a megabyte at a time, so the tree
-    must not change meanwhile.
+    The file has checksums and no pickle, and the `load_tree` of any backend reads it. It is an
+    npz archive that `numpy.load` can open or, if its name ends in ".safetensors", a safetensors
+    file. Arrays are written a megabyte at a time, so the tree must not change meanwhile.
 
     Args:
         path: The file, used as given.
-        tree: Tree nesting that `tree_map` enters. Leaves are NumPy, torch or JAX arrays on any
-            device, NumPy scalars, Python numbers, strings, bytes or None.
+        tree: Any nesting that `tree_map` enters, namespaces and other sequences. Leaves are
+            NumPy, torch or JAX arrays on any device, numbers, strings, bytes, None, paths, enums,
+            sets, ranges, dates and times, dtypes and devices. A random generator, or a leaf with
+            `state_dict` and `load_state_dict`, is saved as its state. Of a function only the
+            name is saved.
         compress: Whether to deflate the arrays. Weights shrink by less than a tenth; masks and
             token ids by much more.
 
     Raises:
-        TypeError: If a leaf or a key is of any other type; the message gives its path.
-        ValueError: If an array has no values, or the tree is 200 levels deep.
+        TypeError: If a leaf is of any other type, or a key would not come back as it was; the
+            message gives its path.
+        ValueError: If an array has no values or other ranks hold a part of it, or the tree is
+            200 levels deep.
         OSError: If the file cannot be written. After any error the old file is still there.
 
     Examples:
@@ -44,29 +50,45 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
         array([1., 1.])
     """
     plan = plan_save(tree, key_namer(path))
-    write_file(path, plan.sources(), plan.outline, compress=compress)
+    write_file(
+        path, plan.sources(), plan.outline, version=plan.version, ties=plan.ties, compress=compress
+    )
 
 
 @overload
-def load_tree(path: StrPath, *, like: None = None) -> Any: ...
+def load_tree(
+    path: StrPath, *, like: None = None, select: Hashable = None, cast: bool = False, mmap: bool = False
+) -> Any: ...
 @overload
-def load_tree(path: StrPath, *, like: T) -> T: ...
-def load_tree(path: StrPath, *, like: Tree = None) -> Tree:
+def load_tree(
+    path: StrPath, *, like: T, select: Hashable = None, cast: bool = False, mmap: bool = False
+) -> T: ...
+def load_tree(
+    path: StrPath, *, like: Tree = None, select: Hashable = None, cast: bool = False, mmap: bool = False
+) -> Tree:
     """Load a file from any backend's `save_tree`, with its arrays as writable NumPy arrays.
 
-    Plain values, lists, tuples, dicts, OrderedDicts and Counters keep their type. Other mappings,
-    namedtuples, dataclasses and registered pytrees become dicts, unless `like` has them.
+    Types from the standard library come back as they were. Your own types come back as plain
+    data (dicts, lists, an enum's value, a function's name) unless `like` has them.
     bfloat16 and float8 use `ml_dtypes` where that is installed and become float32, exactly, where
-    it is not. A JAX PRNG key gives its uint32 data. Any other npz file loads as a flat dict.
+    it is not. A JAX PRNG key gives its uint32 data.
 
     Args:
-        path: The file.
-        like: A tree with the same paths and shapes, whose container types the result gets.
-            Its values and dtypes are not used, and it is left as it is.
+        path: The file, known by its content, or a folder of shards or from `Checkpoints`.
+            Another program's npz or safetensors file loads as a flat dict.
+        like: A tree with the same paths and shapes, whose types and functions the result gets.
+            Its live objects are restored in place, and come back themselves. The rest is left
+            as it is. It is checked before any array is read.
+        select: A key, or a tuple with a key per level. Only that subtree is read and returned,
+            and `like` describes it.
+        cast: Whether arrays get the dtypes that they have in `like`.
+        mmap: Whether to map uncompressed arrays copy-on-write. Checksums are still verified.
+            The file must not be changed in place while the arrays are in use.
 
     Raises:
         ValueError: If a leaf is missing, extra or misshapen; the message gives its path. Also if
-            the file is damaged, past a limit or of a newer format.
+            the file is of a newer format.
+        DamagedFileError: If the file is damaged or past a limit. It is a `ValueError`.
 
     Examples:
         >>> import collections, numpy as np
@@ -74,22 +96,34 @@ def load_tree(path: StrPath, *, like: Tree = None) -> Tree:
         >>> save_tree("layer.npz", Layer(np.ones(2), 0.5))
         >>> load_tree("layer.npz", like=Layer(np.zeros(2), 0.0))
         Layer(w=array([1., 1.]), b=0.5)
+        >>> load_tree("layer.npz", select="w", like=np.zeros(2, np.float16), cast=True)
+        array([1., 1.], dtype=float16)
         >>> load_tree("layer.npz", like=Layer(np.zeros(3), 0.0))
         Traceback (most recent call last):
         ValueError: layer.npz does not fit: w has shape (2,) in the file, but (3,) in `like`
     """
-    return read_tree(path, lambda stored, _: stored.to_numpy(), like=like)
+    return read_tree(path, NUMPY, like=like, select=select, cast=cast, mmap=mmap)
 
 
 def read_tree(
-    path: StrPath, convert: Callable[[StoredArray, Any], Array], *, like: Tree = None
+    path: StrPath,
+    convert: Converter | Callable[[StoredArray, Any], Array],
+    *,
+    like: Tree = None,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
 ) -> Tree:
     """Do what `load_tree` does, with a backend's own way of making arrays.
 
     Args:
         path: The file.
-        convert: Takes each array as it arrives and its leaf in `like`, or None.
+        convert: A `Converter`, or a function that takes each array as it arrives and its leaf in
+            `like`, or None.
         like: As for `load_tree`.
+        select: Likewise.
+        cast: Likewise.
+        mmap: Likewise.
 
     Examples:
         >>> import numpy as np
@@ -98,5 +132,7 @@ def read_tree(
         >>> read_tree("state.npz", lambda stored, like: stored.data.tolist())
         {'w': [1.0, 1.0], 'step': 7}
     """
-    with open_reader(path) as reader:
-        return load_from(reader, convert, like=like)
+    if not isinstance(convert, Converter):
+        convert = FunctionConverter(convert, "numpy")
+    with open_reader(path, mmap=mmap) as reader:
+        return load_from(reader, convert, like=like, select=select, cast=cast)

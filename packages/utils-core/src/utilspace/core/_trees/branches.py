@@ -2,13 +2,17 @@
 
 import copy
 import sys
-from collections import OrderedDict, UserDict, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections import Counter, OrderedDict, UserDict, UserString, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 # JAX registers these too, but would sort their keys or drop their attributes.
 _STANDARD = (dict, list, tuple, OrderedDict, defaultdict, deque, type(None))
+_COMMON_LEAVES = frozenset({type(None), bool, int, float, str})
+_FLAT_SEQUENCES = (str, UserString, bytes, memoryview, range)
 
 
 class Branch:
@@ -64,6 +68,39 @@ def split_branch(node: object) -> Branch | None:
     return None
 
 
+def split_container(node: object) -> Branch | None:
+    """Do as `split_branch`, and take apart also namespaces and any sequence, as saving does."""
+    if type(node) in _COMMON_LEAVES:
+        return None
+    branch = split_branch(node)
+    if branch is not None:
+        return branch
+    if isinstance(node, SimpleNamespace) or _is_argparse_namespace(node):
+        names = list(vars(node))
+        return Branch(names, list(vars(node).values()), partial(_new_namespace, node, names))
+    if isinstance(node, Sequence) and not isinstance(node, _FLAT_SEQUENCES):
+        return Branch(range(len(node)), list(node), partial(_new_sequence, node))
+    return None
+
+
+def split_resizable(like: object, node: object) -> Branch | None:
+    """Take apart a list or dict, to be rebuilt in the type of `like` if that can be of any size."""
+    if isinstance(node, list) and isinstance(like, list | deque):
+        return Branch(range(len(node)), node, partial(_new_list, like))
+    if isinstance(node, list) and isinstance(like, MutableSequence):
+        return Branch(range(len(node)), node, partial(_new_sequence, like))
+    if isinstance(node, dict) and isinstance(like, defaultdict | OrderedDict | Counter):
+        empty = copy.copy(like)
+        empty.clear()
+        return Branch(list(node), list(node.values()), partial(_new_mapping, empty, list(node)))
+    return None
+
+
+def _is_argparse_namespace(node: object) -> bool:
+    argparse = sys.modules.get("argparse")
+    return argparse is not None and isinstance(node, argparse.Namespace)
+
+
 def _split_registered(node: object) -> Branch | None:
     tree_util = sys.modules.get("jax.tree_util")  # nothing is registered before it is imported
     # Tensors are let through first, since torch.compile cannot trace a call into JAX.
@@ -101,8 +138,9 @@ def _new_mapping(old: Any, keys: Iterable[Hashable], values: list[Any]) -> Any:
         # A shallow copy would share its storage. The memo keeps the entries from being copied.
         new = copy.deepcopy(old, {id(part): part for entry in old.items() for part in entry})
     try:
-        for key, value in items:
-            new[key] = value
+        with _unlocked(new):
+            for key, value in items:
+                new[key] = value
     except (TypeError, ValueError, NotImplementedError):  # a dict subclass that is frozen
         return type(old)(dict(items))  # type: ignore[call-arg]
     return new
@@ -125,6 +163,31 @@ def _new_list(old: Any, items: list[Any]) -> Any:
     if hasattr(old, "__dict__"):  # copying a deque drops them
         vars(new).update(vars(old))
     return new
+
+
+def _new_sequence(old: Any, items: list[Any]) -> Any:
+    if not isinstance(old, MutableSequence):
+        return type(old)(items)
+    new = copy.deepcopy(old)  # a shallow copy would share its storage
+    with _unlocked(new):
+        del new[:]
+        new.extend(items)
+    return new
+
+
+def _new_namespace(old: Any, names: Iterable[str], values: list[Any]) -> Any:
+    new = copy.copy(old)
+    vars(new).update(zip(names, values, strict=True))
+    return new
+
+
+def _unlocked(container: object) -> AbstractContextManager[object]:
+    """Let a copy of a read-only OmegaConf config be filled."""
+    omegaconf = sys.modules.get("omegaconf")
+    if omegaconf is not None and isinstance(container, omegaconf.Container):
+        unlocked: AbstractContextManager[object] = omegaconf.read_write(container)
+        return unlocked
+    return nullcontext()
 
 
 def _new_dataclass(old: Any, names: Iterable[str], values: list[Any]) -> Any:

@@ -1,10 +1,13 @@
 """Checking that two trees hold the same values."""
 
 from dataclasses import replace
+from typing import Any
 
-from .aliases import Tree
-from .differences import Tolerance, compare_leaves
-from .pairs import ABSENT, pair_up
+from .._arrays.sharding import ShardedArrayError
+from .aliases import KeyPath, Tree
+from .differences import Difference, Tolerance, compare_leaves
+from .live import pairs_of_states
+from .pairs import ABSENT
 from .summaries import counted
 from .walk import format_path
 
@@ -17,6 +20,7 @@ def assert_trees_close(
     rtol: float = 1e-5,
     atol: float = 1e-8,
     equal_nan: bool = True,
+    check_dtype: bool = False,
     check_dtypes: bool = False,
 ) -> None:
     """Check that two trees hold the same values, and name every leaf that does not.
@@ -24,7 +28,9 @@ def assert_trees_close(
     Leaves are matched by path, so the trees may come from different backends and use different
     container types. Shapes must be equal; nothing is broadcast. Floats pass if
     `abs(actual - expected) <= atol + rtol * abs(expected)`. Two integers get `atol` only, so that
-    large counts cannot drift unnoticed. Whatever is not a number must be equal.
+    large counts cannot drift unnoticed. Whatever is not a number must be equal. A module, an
+    optimizer or another live object is compared by its state. Each line gives the actual value
+    first, then the expected one.
 
     Args:
         actual: The tree to check.
@@ -32,11 +38,12 @@ def assert_trees_close(
         rtol: The tolerance relative to `expected`.
         atol: The absolute tolerance.
         equal_nan: Whether NaN matches NaN at the same place.
-        check_dtypes: Whether dtypes, and the types of leaves that are no arrays, must agree too.
+        check_dtype: Whether dtypes, and the types of numbers that are no arrays, must agree too.
+        check_dtypes: Another name for `check_dtype`.
 
     Raises:
         AssertionError: With a line for each difference, also under `python -O`.
-        ValueError: If a tolerance is negative or NaN.
+        ValueError: If a tolerance is negative or NaN, or other ranks hold a part of an array.
 
     Examples:
         >>> import numpy as np
@@ -44,43 +51,31 @@ def assert_trees_close(
         Traceback (most recent call last):
         AssertionError: the trees differ in 2 places (rtol=1e-05, atol=1e-08):
           w: 1 of 2 values differ, by up to 0.5 (at [1]: 2.5 vs 2.0)
-          step: only in the first tree
+          step: only in the first tree (actual)
     """
-    lines = tree_differences(
-        actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, check_dtypes=check_dtypes
-    )
+    tolerance = Tolerance(rtol, atol, equal_nan)
+    lines = []
+    for path, left, right in pairs_of_states(actual, expected):
+        difference = _difference(path, left, right, tolerance)
+        if not (check_dtype or check_dtypes):
+            difference = replace(difference, dtypes=None)
+        if difference:
+            lines.append(f"{format_path(path)}: {difference}")
     if lines:
         places = counted(len(lines), "place", "places")
         heading = f"the trees differ in {places} (rtol={rtol:g}, atol={atol:g}):"
         raise AssertionError("\n  ".join([heading, *lines]))
 
 
-def tree_differences(
-    first: Tree,
-    second: Tree,
-    *,
-    rtol: float = 0.0,
-    atol: float = 0.0,
-    equal_nan: bool = True,
-    check_dtypes: bool = True,
-) -> list[str]:
-    """Return a line, `path: what differs`, for each difference; by default for any at all."""
-    tolerance = Tolerance(rtol, atol, equal_nan)
-    lines = []
-    for path, left, right in pair_up(first, second):
-        if right is ABSENT:
-            lines.append(f"{format_path(path)}: only in the first tree")
-            continue
-        if left is ABSENT:
-            lines.append(f"{format_path(path)}: only in the second tree")
-            continue
-        try:
-            difference = compare_leaves(left, right, tolerance)
-        except Exception as error:  # a tensor without values, or an `==` that gives no bool
-            error.add_note(f"The leaves at {format_path(path)} cannot be compared.")
-            raise
-        if not check_dtypes:
-            difference = replace(difference, dtypes=None)
-        if difference:
-            lines.append(f"{format_path(path)}: {difference}")
-    return lines
+def _difference(path: KeyPath, actual: Any, expected: Any, tolerance: Tolerance) -> Difference:
+    if expected is ABSENT:
+        return Difference(values="only in the first tree (actual)")
+    if actual is ABSENT:
+        return Difference(values="only in the second tree (expected)")
+    try:
+        return compare_leaves(actual, expected, tolerance)
+    except ShardedArrayError as error:
+        raise error.at(format_path(path)) from None
+    except Exception as error:  # a tensor without values, or an `==` that gives no bool
+        error.add_note(f"The leaves at {format_path(path)} cannot be compared.")
+        raise

@@ -1,8 +1,9 @@
 """Whole trees as NumPy arrays."""
 
 from .._arrays.conversion import array_kind, as_numpy
+from .._arrays.sharding import ShardedArrayError, is_whole_here
 from .aliases import Tree
-from .walk import map_leaves
+from .walk import format_path, leaves_with_paths, map_leaves
 
 
 def to_numpy(tree: Tree, /) -> Tree:
@@ -13,12 +14,19 @@ def to_numpy(tree: Tree, /) -> Tree:
     and become float32, exactly, where it is not. A JAX PRNG key gives its uint32 data.
     The results may share memory with arrays on the CPU, and those from JAX are read-only.
 
+    Raises:
+        ValueError: If other ranks hold a part of an array; the message says what to do.
+
     Examples:
         >>> import numpy as np
         >>> to_numpy({"w": np.arange(3), "name": "model"})
         {'w': array([0, 1, 2]), 'name': 'model'}
     """
-    return map_leaves(_leaf_to_numpy, tree)
+    try:
+        return map_leaves(_leaf_to_numpy, tree)
+    except ShardedArrayError as error:
+        sharded = (path for path, leaf in leaves_with_paths(tree) if not is_whole_here(leaf))
+        raise error.at(format_path(next(sharded))) from None
 
 
 def _leaf_to_numpy(leaf: object) -> object:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .aliases import KeyPath, Tree
 from .branches import Branch, split_branch
-from .walk import format_path, leaves_below, map_leaves, split_at
+from .walk import IsLeaf, format_path, leaves_below, map_leaves, split_at
 
 
 class _Absent:
@@ -27,7 +27,7 @@ def pair_up(first: Tree, second: Tree) -> Iterator[tuple[KeyPath, Any, Any]]:
         >>> list(pair_up({"a": [1], "b": [2]}, {"a": (3, 4), "b": None}))
         [(('a', 0), 1, 3), (('a', 1), ABSENT, 4), (('b',), [2], None)]
     """
-    return _pairs(first, second, ())
+    return pairs_below(first, second, ())
 
 
 def pair_leaves(first: Tree, second: Tree) -> Iterator[tuple[KeyPath, Any, Any]]:
@@ -43,7 +43,7 @@ def pair_leaves(first: Tree, second: Tree) -> Iterator[tuple[KeyPath, Any, Any]]
             yield path, left, right
 
 
-def tree_map(fn: Callable[..., Any], tree: Tree, /, *rest: Tree) -> Tree:
+def tree_map(fn: Callable[..., Any], tree: Tree, /, *rest: Tree, is_leaf: IsLeaf | None = None) -> Tree:
     """Apply a function to every leaf of a tree, and return a new tree of the results.
 
     Mappings, lists, tuples, namedtuples, deques, dataclass instances and types registered with
@@ -54,6 +54,8 @@ def tree_map(fn: Callable[..., Any], tree: Tree, /, *rest: Tree) -> Tree:
         fn: Takes one leaf of each tree.
         tree: Gives the result its structure.
         *rest: Further trees. Their branches must have the same keys, in any order.
+        is_leaf: Says which containers of the first tree `fn` gets whole, with whatever the other
+            trees have there.
 
     Raises:
         ValueError: If the trees differ in structure, or one contains itself.
@@ -63,24 +65,31 @@ def tree_map(fn: Callable[..., Any], tree: Tree, /, *rest: Tree) -> Tree:
         {'w': [1, 2], 'b': (3,)}
         >>> tree_map(lambda w, g: w - g, {"w": 5, "b": 1}, {"b": 1, "w": 2})
         {'w': 3, 'b': 0}
+        >>> tree_map(len, {"shape": (2, 3)}, is_leaf=lambda x: isinstance(x, tuple))
+        {'shape': 2}
     """
     if not rest:
-        return map_leaves(fn, tree)
-    columns = [_partners(tree, other, number) for number, other in enumerate(rest, 2)]
+        return map_leaves(fn, tree, is_leaf=is_leaf)
+    columns = [_partners(tree, other, number, is_leaf) for number, other in enumerate(rest, 2)]
     rows = iter(list(zip(*columns, strict=True)))
-    return map_leaves(lambda leaf: fn(leaf, *next(rows)), tree)
+    return map_leaves(lambda leaf: fn(leaf, *next(rows)), tree, is_leaf=is_leaf)
 
 
-def _pairs(first: Tree, second: Tree, path: KeyPath) -> Iterator[tuple[KeyPath, Any, Any]]:
-    left, right = split_at(first, path), split_at(second, path)
+def pairs_below(
+    first: Tree, second: Tree, path: KeyPath, is_leaf: IsLeaf | None = None
+) -> Iterator[tuple[KeyPath, Any, Any]]:
+    """Do as `pair_up` for the nodes at `path`. `is_leaf` is asked about the first tree."""
+    left = split_at(first, path, is_leaf)
+    right = split_at(second, path)
     if left is None or right is None:
         yield path, first, second
         return
-    for key, left_child, right_child in _pair_children(left, right):
-        yield from _pairs(left_child, right_child, (*path, key))
+    for key, left_child, right_child in pair_children(left, right):
+        yield from pairs_below(left_child, right_child, (*path, key), is_leaf)
 
 
-def _pair_children(left: Branch, right: Branch) -> list[tuple[Hashable, Any, Any]]:
+def pair_children(left: Branch, right: Branch) -> list[tuple[Hashable, Any, Any]]:
+    """Return each key of two containers with both its children, in the order of `pair_up`."""
     if left.keys == right.keys:  # by position, since a registered pytree may repeat a key
         return list(zip(left.keys, left.children, right.children, strict=True))
     unmatched = dict(zip(right.keys, right.children, strict=True))
@@ -95,12 +104,14 @@ def _is_empty_branch(node: object) -> bool:
     return branch is not None and not branch.children
 
 
-def _partners(tree: Tree, other: Tree, number: int) -> list[Any]:
+def _partners(tree: Tree, other: Tree, number: int, is_leaf: IsLeaf | None) -> list[Any]:
     """Return the leaves of tree `number` in the order of the first tree, if the two agree."""
-    pairs = list(pair_up(tree, other))
+    pairs = list(pairs_below(tree, other, (), is_leaf))
     for path, leaf, partner in pairs:
         if leaf is ABSENT or partner is ABSENT:
             raise _different_keys(pairs, path[:-1], number)
+        if is_leaf is not None and is_leaf(leaf):
+            continue
         for node, has, lacks in (leaf, 1, number), (partner, number, 1):
             if split_at(node, path) is not None:
                 raise ValueError(

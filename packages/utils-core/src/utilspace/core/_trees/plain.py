@@ -4,27 +4,25 @@ None, booleans, strings, lists and the numbers that JSON holds exactly stand for
 Anything else is an object whose first key says what it is. Checkpoints store this form.
 """
 
-import base64
-import math
-from collections import Counter, OrderedDict, deque
+import json
+from argparse import Namespace
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from .aliases import KeyPath, Tree
-from .branches import Branch, split_branch
+from .branches import Branch, split_container
+from .scalars import UNKNOWN, Json, decode_scalar, encode_scalar
 from .walk import MAX_DEPTH, format_path
 
-Json: TypeAlias = Any
-"""What `json.dumps` takes, without NaN or infinities."""
+__all__ = ["Encoder", "Json", "Special", "decode"]
 
-_EXACT_IN_JSON = 2**53
-_SCALARS = (type(None), int, float, complex, str, bytes)
+Special = Callable[[KeyPath, Any], Json | None]
 
 
-@dataclass(frozen=True)
 class Encoder:
     """Turns trees into JSON data.
 
@@ -34,8 +32,9 @@ class Encoder:
         action: What errors say cannot be done: "save" or "send".
     """
 
-    special: Callable[[KeyPath, Any], Json | None]
-    action: str
+    def __init__(self, special: Special, action: str) -> None:
+        self.special = special
+        self.action = action
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
         """Encode the node at `path`, or raise an error that gives the path of what is unfit."""
@@ -43,24 +42,28 @@ class Encoder:
         encoded = self.special(path, node)
         if encoded is not None:
             return encoded
-        if isinstance(node, _SCALARS):
-            return _encode_scalar(node)
-        branch = split_branch(node)
+        encoded = encode_scalar(node)
+        if encoded is not UNKNOWN:
+            return encoded
+        if isinstance(node, set | frozenset):
+            return self._encode_set(node, path, len(path))
+        branch = split_container(node)
         if branch is None:
             raise TypeError(
-                f"cannot {self.action} {format_path(path)}: expected an array, a number, "
-                f"a string, bytes or None, found {type(node).__name__}"
+                f"cannot {self.action} {format_path(path)}: expected an array, a container or "
+                f"a plain value, found {type(node).__name__}"
             )
-        return self._encode_branch(node, branch, path)
-
-    def _encode_branch(self, node: Tree, branch: Branch, path: KeyPath) -> Json:
         pairs = zip(branch.keys, branch.children, strict=True)
         items = [self.encode(child, (*path, key)) for key, child in pairs]
+        return self._encode_container(node, branch, items, path)
+
+    def _encode_container(
+        self, node: Tree, branch: Branch, items: list[Json], path: KeyPath
+    ) -> Json:
         if isinstance(branch.keys, range):
             if isinstance(node, tuple):
                 return {"tuple": items}
-            if isinstance(node, list | deque):
-                return items
+            return items
         if len(set(branch.keys)) != len(items):
             raise ValueError(
                 f"cannot {self.action} {format_path(path)}: two of its children have one key"
@@ -74,32 +77,47 @@ class Encoder:
             plain_only = Encoder(lambda path, node: None, self.action)
             metadata = plain_only.encode(metadata, (*path, "_metadata"))
             return {"ordered": items, "keys": keys, "metadata": metadata}
+        if type(node) is Namespace:
+            return {"namespace": items, "keys": keys}
+        if type(node) is SimpleNamespace:
+            return {"simple_namespace": items, "keys": keys}
         return {"dict": items, "keys": keys}
 
+    def _encode_set(self, members: set[Any] | frozenset[Any], path: KeyPath, depth: int) -> Json:
+        items = [self._encode_key(member, path, depth + 1) for member in members]
+        items.sort(key=repr)  # a set's own order differs from one process to the next
+        if isinstance(members, frozenset):
+            return {"frozenset": items}
+        return {"set": items}
+
     def _encode_key(self, key: Hashable, path: KeyPath, depth: int) -> Json:
+        """Encode a key or a member of a set, if what comes back will be found by the original."""
         _check_depth(depth)
+        if type(key) is str:
+            return key
         if isinstance(key, tuple):
             return {"tuple": [self._encode_key(item, path, depth + 1) for item in key]}
-        if isinstance(key, np.generic):
-            key = key.item()
-        if not isinstance(key, _SCALARS):
+        if isinstance(key, frozenset):
+            return self._encode_set(key, path, depth)
+        if isinstance(key, np.generic) and key.dtype.kind in "biufcSU":
+            encoded = encode_scalar(key.item())
+        else:
+            encoded = encode_scalar(key)
+        if encoded is UNKNOWN or not _comes_back(key, encoded):
             raise TypeError(
-                f"cannot {self.action} {format_path(path)}: expected keys that are strings, "
-                f"numbers or tuples, found {type(key).__name__}"
+                f"cannot {self.action} {format_path(path)}: expected keys that come back as they "
+                f"were, such as strings, numbers or tuples, found {type(key).__name__} {key!r}"
             )
-        return _encode_scalar(key)
+        return encoded
 
 
-def _encode_scalar(value: object) -> Json:
-    if isinstance(value, int) and abs(value) > _EXACT_IN_JSON:
-        return {"int": hex(value)}  # Python refuses very long decimal numbers
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": float.__repr__(value)}
-    if isinstance(value, complex):
-        return {"complex": complex.__repr__(value)}
-    if isinstance(value, bytes):
-        return {"bytes": base64.b64encode(value).decode()}
-    return value
+def _comes_back(key: Hashable, encoded: Json) -> bool:
+    if type(key) is int:
+        return True
+    decoded = json.loads(json.dumps(encoded, ensure_ascii=False))
+    if isinstance(decoded, dict):
+        decoded = decode_scalar(decoded)
+    return key in {decoded}
 
 
 def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0) -> Tree:
@@ -108,6 +126,8 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
     `special` gets each JSON object of a kind unknown here, and returns what shall stand there.
     """
     _check_depth(depth)
+    if not isinstance(data, list | dict):
+        return data
 
     def decode_all(items: list[Json]) -> list[Tree]:
         return [decode(item, special, depth + 1) for item in items]
@@ -117,6 +137,10 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
             return decode_all(items)
         case {"tuple": list(items)}:
             return tuple(decode_all(items))
+        case {"set": list(items)}:
+            return set(_make_dict(decode_all(items), items))
+        case {"frozenset": list(items)}:
+            return frozenset(_make_dict(decode_all(items), items))
         case {"dict": list(items), "keys": list(keys)}:
             return _make_dict(decode_all(keys), decode_all(items))
         case {"counter": list(items), "keys": list(keys)}:
@@ -126,20 +150,17 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
             if metadata is not None:
                 vars(ordered)["_metadata"] = decode(metadata, special, depth + 1)
             return ordered
-        case {"int": str(digits)}:
-            return int(digits, 16)
-        case {"float": str(digits)}:
-            return float(digits)
-        case {"complex": str(digits)}:
-            return complex(digits)
-        case {"bytes": str(text)}:
-            return base64.b64decode(text, validate=True)
-        case dict():
-            return special(data)
-    return data
+        case {"namespace": list(items), "keys": list(keys)}:
+            return _fill(Namespace(), _make_dict(decode_all(keys), decode_all(items)))
+        case {"simple_namespace": list(items), "keys": list(keys)}:
+            return _fill(SimpleNamespace(), _make_dict(decode_all(keys), decode_all(items)))
+    value = decode_scalar(data)
+    if value is UNKNOWN:
+        return special(data)
+    return value
 
 
-def _make_dict(keys: list[Any], children: list[Tree]) -> dict[Hashable, Tree]:
+def _make_dict(keys: list[Any], children: list[Tree]) -> dict[Any, Tree]:
     try:
         made = dict(zip(keys, children, strict=True))
     except (TypeError, ValueError):  # a key that cannot be hashed, or one too many or few
@@ -147,6 +168,11 @@ def _make_dict(keys: list[Any], children: list[Tree]) -> dict[Hashable, Tree]:
     if made is None or len(made) != len(keys):
         raise ValueError("the keys in the outline of its tree are damaged")
     return made
+
+
+def _fill(namespace: object, attributes: dict[Any, Tree]) -> object:
+    vars(namespace).update(attributes)
+    return namespace
 
 
 def _check_depth(depth: int) -> None:

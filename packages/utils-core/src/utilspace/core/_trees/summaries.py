@@ -2,20 +2,26 @@
 
 import math
 import reprlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator
+import sys
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.conversion import array_kind, as_numbers, as_numpy, dtype_name, is_prng_key
+from .._arrays.conversion import Array, array_kind, as_numbers, as_numpy, dtype_name
+from .._arrays.sharding import describe_sharding, is_whole_here, local_parts, local_values
+from .._arrays.ties import tie_key
 from .._text.tables import format_table
 from .._text.units import human_bytes_size
 from .aliases import Tree
-from .walk import format_path, leaves_with_paths
+from .live import leaves_of_states
+from .walk import format_path
 
 _BLOCK = 1 << 20  # elements looked at in one go, which bounds the temporaries
+_WIDEST_COLUMN = 100
+_DEVICES_LISTED = 4
 
 _Extent = tuple[Any, Any, int]
 
@@ -28,12 +34,16 @@ class LeafSummary:
         path: Where the leaf is, such as `model.layers[0].weight`.
         shape: None if the leaf is no array.
         dtype: In NumPy's spelling; the name of the type if the leaf is no array.
-        device: Such as "cpu" or "cuda:0"; None if the leaf is no array.
+        device: Such as "cpu" or "cuda:0"; None if the leaf is no array, or an abstract one.
         nbytes: The memory that the elements take; 0 if the leaf is no array.
         min: The smallest finite value, or None. Complex values count by their magnitude.
         max: The largest finite value, likewise.
         nonfinite: How many values are NaN or infinite.
         value: A short repr if the leaf is no array, else None.
+        sharding: How the array is spread over devices; None if it is on one.
+        is_partial: Whether other ranks hold a part of it, which `min`, `max` and `nonfinite`
+            then leave out.
+        tied_to: The path of an earlier leaf that is the same memory, or None.
     """
 
     __module__ = "utilspace.core"
@@ -47,6 +57,9 @@ class LeafSummary:
     max: float | None = None
     nonfinite: int = 0
     value: str | None = None
+    sharding: str | None = None
+    is_partial: bool = False
+    tied_to: str | None = None
 
     @property
     def size(self) -> int:
@@ -70,18 +83,18 @@ class TreeSummary:
 
     @property
     def size(self) -> int:
-        """The number of elements in all arrays."""
-        return sum(leaf.size for leaf in self)
+        """The number of elements in all arrays; tied ones count once."""
+        return sum(leaf.size for leaf in self if leaf.tied_to is None)
 
     @property
     def nbytes(self) -> int:
-        """The memory that all arrays take; one that occurs twice counts twice."""
-        return sum(leaf.nbytes for leaf in self)
+        """The memory that all arrays take; tied ones count once."""
+        return sum(leaf.nbytes for leaf in self if leaf.tied_to is None)
 
     @property
     def nonfinite(self) -> int:
-        """The number of NaN and infinite values in all leaves."""
-        return sum(leaf.nonfinite for leaf in self)
+        """The number of NaN and infinite values in all leaves; tied arrays count once."""
+        return sum(leaf.nonfinite for leaf in self if leaf.tied_to is None)
 
     def __iter__(self) -> Iterator[LeafSummary]:
         return iter(self.leaves)
@@ -90,21 +103,34 @@ class TreeSummary:
         return len(self.leaves)
 
     def __repr__(self) -> str:
-        rows = [("path", "shape", "dtype", "device", "bytes", "range", "non-finite")]
-        rows += map(_cells, self)
+        rows = [["path", "shape", "dtype", "device", "bytes", "range", "non-finite"]]
+        rows += [list(_cells(leaf)) for leaf in self]
+        _add_column(rows, "sharding", [leaf.sharding for leaf in self])
+        _add_column(rows, "tied to", [leaf.tied_to for leaf in self])
         totals = [
             counted(len(self), "leaf", "leaves"),
             counted(self.size, "element", "elements"),
             human_bytes_size(self.nbytes),
             f"{self.nonfinite:,} non-finite",
         ]
-        return f"{format_table(rows)}\ntotal: {', '.join(totals)}"
+        lines = [format_table(rows, max_width=_WIDEST_COLUMN), f"total: {', '.join(totals)}"]
+        partial = [leaf.path for leaf in self if leaf.is_partial]
+        if partial:
+            lines.append(
+                f"range and non-finite cover only this rank's part of "
+                f"{counted(len(partial), 'sharded array', 'sharded arrays')}, from {partial[0]} "
+                "on; look on every rank, or gather first"
+            )
+        return "\n".join(lines)
 
 
 def tree_summary(tree: Tree, /) -> TreeSummary:
     """Tabulate what each leaf of a tree is, where it lives, and which values it holds.
 
     Takes arrays of any backend. Those on an accelerator are copied to the host one at a time.
+    A module, an optimizer or another live object shows its state. Meta tensors and JAX's
+    abstract arrays have no range. Of an array that is sharded over ranks, the values on this
+    rank are looked at, and a last line says so.
 
     Examples:
         >>> import numpy as np
@@ -117,33 +143,47 @@ def tree_summary(tree: Tree, /) -> TreeSummary:
         >>> [leaf.path for leaf in summary if leaf.nonfinite]
         ['w']
     """
-    return TreeSummary(
-        tuple(summarize_leaf(format_path(path), leaf) for path, leaf in leaves_with_paths(tree))
-    )
+    rows = []
+    first_paths: dict[Hashable, str] = {}
+    # The list keeps every leaf alive, so that no two can have had the same address.
+    for keys, leaf in list(leaves_of_states(tree)):
+        path = format_path(keys)
+        try:
+            row = summarize_leaf(path, leaf)
+        except Exception as error:  # a donated array, say
+            error.add_note(f"The leaf at {path} cannot be summarised.")
+            raise
+        tie = tie_key(leaf)
+        if tie in first_paths:
+            row = replace(row, tied_to=first_paths[tie])
+        elif tie is not None:
+            first_paths[tie] = path
+        rows.append(row)
+    return TreeSummary(tuple(rows))
 
 
 def summarize_leaf(path: str, leaf: Any) -> LeafSummary:
     """Describe one leaf under the given name."""
     kind = array_kind(leaf)
-    if kind is None:
-        extent: _Extent = None, None, 0
-        if isinstance(leaf, int):
-            extent = leaf, leaf, 0
-        elif isinstance(leaf, float | complex):
-            extent = _extent(np.asarray(leaf))
-        return LeafSummary(path, None, type(leaf).__name__, None, 0, *extent, short_repr(leaf))
     if kind == "syna":
         return summarize_leaf(path, leaf.data)
-    shape, dtype = tuple(leaf.shape), dtype_name(leaf)
-    if kind == "torch":
-        device, nbytes = str(leaf.device), leaf.numel() * leaf.element_size()
+    if kind is None and not _is_abstract(leaf):
+        return _summarize_value(path, leaf)
+    if kind == "torch" and sys.modules["torch"].nn.parameter.is_lazy(leaf):
+        return _summarize_value(path, leaf)
+    shape, device = tuple(leaf.shape), _device(leaf)
+    nbytes = math.prod(shape) * leaf.dtype.itemsize
+    row = LeafSummary(path, shape, dtype_name(leaf), device, nbytes)
+    row = replace(row, sharding=describe_sharding(leaf))
+    if device == "meta" or _is_abstract(leaf) or row.dtype.startswith("key<"):
+        return row
+    is_whole = is_whole_here(leaf)
+    if is_whole:
+        parts = [local_values(leaf)]
     else:
-        device, nbytes = "cpu", leaf.size * leaf.dtype.itemsize
-    if kind == "jax":
-        device = _jax_devices(leaf)
-    if device == "meta" or is_prng_key(leaf):
-        return LeafSummary(path, shape, dtype, device, nbytes)
-    return LeafSummary(path, shape, dtype, device, nbytes, *_extent(as_numpy(leaf)))
+        parts = local_parts(leaf)
+    smallest, largest, nonfinite = _extent(map(as_numpy, parts))
+    return replace(row, min=smallest, max=largest, nonfinite=nonfinite, is_partial=not is_whole)
 
 
 def counted(number: int, singular: str, plural: str) -> str:
@@ -160,16 +200,55 @@ def short_repr(value: object) -> str:
     return " ".join(reprlib.repr(value).splitlines())
 
 
-def _jax_devices(array: Any) -> str:
-    return ",".join(f"{d.platform}:{d.id}" for d in sorted(array.devices(), key=lambda d: d.id))
+def _summarize_value(path: str, value: object) -> LeafSummary:
+    extent: _Extent = None, None, 0
+    if isinstance(value, int):
+        extent = value, value, 0
+    elif isinstance(value, float | complex):
+        extent = _extent([np.asarray(value)])
+    return LeafSummary(path, None, type(value).__name__, None, 0, *extent, short_repr(value))
 
 
-def _extent(array: NDArray[Any]) -> _Extent:
+def _is_abstract(leaf: object) -> bool:
+    jax = sys.modules.get("jax")
+    if jax is None:
+        return False
+    return isinstance(leaf, jax.ShapeDtypeStruct | jax.core.ShapedArray | jax.core.Tracer)
+
+
+def _device(array: Array) -> str | None:
+    if _is_abstract(array):
+        return None
+    kind = array_kind(array)
+    if kind == "numpy":
+        return "cpu"
+    if kind == "torch":
+        return str(array.device)
+    devices = sorted(array.sharding.device_set, key=lambda device: device.id)
+    if len(devices) > _DEVICES_LISTED:
+        return f"{len(devices)} x {devices[0].platform}"
+    return ",".join(f"{device.platform}:{device.id}" for device in devices)
+
+
+def _add_column(rows: list[list[str]], heading: str, cells: list[str | None]) -> None:
+    """Add a column to a table, unless it would be empty."""
+    if any(cells):
+        for row, cell in zip(rows, [heading, *cells], strict=True):
+            row.append(cell or "-")
+
+
+def _blocks(arrays: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+    for array in arrays:
+        flat = array.reshape(-1)
+        for start in range(0, flat.size, _BLOCK):
+            yield flat[start : start + _BLOCK]
+
+
+def _extent(arrays: Iterable[NDArray[Any]]) -> _Extent:
     """Return the smallest and the largest finite value, and the count of the other values."""
     ends, nonfinite = [], 0
-    flat = array.reshape(-1)
-    for start in range(0, flat.size, _BLOCK):
-        block = as_numbers(flat[start : start + _BLOCK])
+    for values in _blocks(arrays):
+        block = as_numbers(values)
         if block is None:
             break
         finite = np.isfinite(block)

@@ -1,0 +1,44 @@
+"""Telling when two arrays are one: the same elements of the same memory, as tied weights are."""
+
+import sys
+from collections.abc import Hashable
+
+import numpy as np
+
+from .conversion import Array, array_kind
+from .sharding import is_dtensor, local_parts
+
+
+def tie_key(array: Array) -> Hashable | None:
+    """Return what is equal for tied arrays, while they are alive; None if there can be no tie."""
+    kind = array_kind(array)
+    if kind == "torch":
+        return _tensor_key(array)
+    if kind == "jax":
+        return id(array)
+    if isinstance(array, np.ndarray) and array.size:
+        return array.ctypes.data, array.shape, array.strides, array.dtype
+    return None
+
+
+def _tensor_key(tensor: Array) -> Hashable | None:
+    torch = sys.modules["torch"]
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_nested or not tensor.numel():
+        return None
+    local, placement = tensor, None
+    if is_dtensor(tensor):
+        [local] = local_parts(tensor)
+        placement = tensor.device_mesh, tuple(tensor.placements)
+    if not is_plain_tensor(local):
+        return None
+    # The storage and not its address: that is 0 for every meta tensor and every empty shard.
+    view = local.storage_offset(), local.stride(), local.is_conj(), local.is_neg()
+    return local.untyped_storage(), view, tensor.shape, tensor.dtype, placement
+
+
+def is_plain_tensor(tensor: Array) -> bool:
+    """Tell whether a tensor is dense, and keeps its values in its own storage."""
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return False
+    return tensor.layout == torch.strided and not tensor.is_quantized

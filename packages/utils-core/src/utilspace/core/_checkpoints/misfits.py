@@ -1,0 +1,91 @@
+"""Saying how a stored tree differs from `like`."""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays.conversion import array_kind
+from .._trees.branches import split_container
+from .._trees.live import is_live
+from .handles import ArrayHandle
+from .names import Name
+from .sparse import SparseParts
+
+_FAULTS_SHOWN = 10
+
+
+def misfit_error(name: str, faults: list[str]) -> ValueError:
+    """Return the error for a file whose tree does not fit."""
+    shown = faults[:_FAULTS_SHOWN]
+    if len(faults) > _FAULTS_SHOWN:
+        shown.append(f"and {len(faults) - _FAULTS_SHOWN:,} more")
+    return ValueError(f"{name} does not fit: {'; '.join(shown)}")
+
+
+def leaf_fault(stored: Any, like: Any) -> str | None:
+    """Say what is wrong with two nodes that are not both containers, if anything."""
+    if isinstance(stored, ArrayHandle) and stored.kind == "blob":
+        stored = b""
+    if split_container(stored) is not None or split_container(like) is not None:
+        return kind_fault(stored, like)
+    if isinstance(stored, ArrayHandle):
+        return shape_fault(shape_as_like(stored, like), like)
+    if not has_shape(like):
+        return None
+    # A step count often starts as a Python number and goes on as an array, or the reverse.
+    if isinstance(stored, int | float | complex) and not like.shape:
+        return None
+    return kind_fault(stored, like)
+
+
+def kind_fault(stored: object, like: object) -> str:
+    """Say that two nodes are not the same kind of thing."""
+    return f"is {_describe(stored)} in the file, but {_describe(like)} in `like`"
+
+
+def shape_fault(found: tuple[int, ...], like: Any) -> str | None:
+    """Say how a stored shape differs from that of a leaf in `like`, if it does."""
+    if has_shape(like):
+        if found != tuple(like.shape):
+            return f"has shape {found} in the file, but {tuple(like.shape)} in `like`"
+    elif found:
+        return f"has shape {found} in the file, but is {_describe(like)} in `like`"
+    return None
+
+
+def algorithm_fault(stored: object, state: object) -> str | None:
+    """Say if the states of two NumPy generators are those of different algorithms."""
+    match stored, state:
+        case {"bit_generator": str(found)}, {"bit_generator": str(expected)} if found != expected:
+            return f"is a {found} generator in the file, but a {expected} in `like`"
+    return None
+
+
+def shape_as_like(stored: ArrayHandle, like: object) -> tuple[int, ...]:
+    """Return a stored shape, without the axis of a PRNG key's data if `like` is such a key."""
+    if stored.spec.is_prng_key and str(getattr(like, "dtype", "")).startswith("key<"):
+        return stored.spec.shape[:-1]
+    return stored.spec.shape
+
+
+def has_shape(node: Any) -> bool:
+    """Tell whether a node is an array, or stands for one."""
+    if array_kind(node):
+        return True
+    if isinstance(node, type | np.dtype):  # they have that attribute too
+        return False
+    return hasattr(node, "shape") and split_container(node) is None
+
+
+def _describe(node: Any) -> str:
+    if node is None:
+        return "None"
+    if isinstance(node, ArrayHandle):
+        return "an array"
+    if isinstance(node, SparseParts):
+        return "a sparse tensor"
+    if isinstance(node, Name):
+        return f"the {node.kind.rpartition('_')[2]} {node}"
+    if not is_live(node) and has_shape(node):
+        return f"an array of shape {tuple(node.shape)}"
+    return f"of type {type(node).__name__}"

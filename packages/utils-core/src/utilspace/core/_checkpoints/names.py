@@ -1,0 +1,142 @@
+"""Values that a file can only name: functions, dtypes, devices and other libraries' paths.
+
+A name is data. Nothing is ever imported or called by it.
+"""
+
+import functools
+import inspect
+import os
+import pathlib
+import sys
+from typing import Any, Literal
+
+import numpy as np
+
+from .._arrays.conversion import array_kind, is_ml_dtype, ml_dtype
+from .._arrays.extra_dtypes import bits_dtype
+from .._arrays.tensors import torch_dtype
+
+NameKind = Literal["function", "dtype", "torch_dtype", "torch_device", "jax_device", "other_path"]
+
+
+class Name(str):
+    """The name of such a value in a stored tree, and what kind of value it was."""
+
+    kind: NameKind
+
+    def __new__(cls, kind: NameKind, text: str) -> "Name":
+        name = super().__new__(cls, text)
+        name.kind = kind
+        return name
+
+
+def name_of(value: Any) -> Name | None:
+    """Return the name to store for a value, or None if it is of no such kind."""
+    if isinstance(value, Name):
+        return value
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch is not None and isinstance(value, torch.dtype):
+        return Name("torch_dtype", str(value).removeprefix("torch."))
+    if torch is not None and isinstance(value, torch.device):
+        return Name("torch_device", str(value))
+    if jax is not None and isinstance(value, jax.Device):
+        return Name("jax_device", f"{value.platform}:{value.id}")
+    if _is_numpy_dtype(value):
+        return _name_dtype(np.dtype(value))
+    if is_function(value):
+        return Name("function", _name_function(value))
+    if isinstance(value, pathlib.PurePath) and type(value).__module__.startswith("pathlib"):
+        return None  # a plain value
+    if isinstance(value, os.PathLike) and isinstance(os.fspath(value), str):
+        return Name("other_path", os.fspath(value))
+    return None
+
+
+def value_of(name: Name, like: Any, framework: str) -> object:
+    """Return the value that a name stands for, or the name as a string.
+
+    It is of the kind that `like` has, or else of the kind that was saved, if that belongs to
+    NumPy or to the framework that is loading.
+    """
+    if name.kind == "function":
+        return like
+    if name.kind == "other_path":
+        if isinstance(like, os.PathLike):
+            return type(like)(str(name))  # type: ignore[call-arg]
+        return str(name)
+
+    like_name = name_of(like)
+    if like_name is not None and like_name.kind == name.kind and like_name == name:
+        return like  # `jnp.float32` stays a class
+    kind = name.kind
+    if like_name is not None and like_name.kind.endswith(name.kind.rpartition("_")[2]):
+        kind = like_name.kind
+    elif kind != "dtype" and not kind.startswith(framework):
+        return str(name)
+    value = _LOOKUPS[kind](str(name))
+    if value is None:
+        return str(name)
+    return value
+
+
+def is_function(value: object) -> bool:
+    """Tell whether a value is a function, wrapped or not. A class or a callable object is none."""
+    if inspect.ismethod(value) or inspect.isbuiltin(value):
+        # `model.state_dict` or `loss.item` without the parentheses must not pass for saved.
+        return value.__name__ != "state_dict" and not array_kind(value.__self__)
+    if isinstance(value, functools.partial):
+        return True
+    return callable(value) and not isinstance(value, type) and hasattr(value, "__name__")
+
+
+def _name_function(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _is_numpy_dtype(value: object) -> bool:
+    if not isinstance(value, type):
+        return isinstance(value, np.dtype)
+    if issubclass(value, np.generic):
+        return value.__module__.startswith("ml_dtypes") or value in np.sctypeDict.values()
+    return isinstance(getattr(value, "dtype", None), np.dtype)  # `jnp.float32`
+
+
+def _name_dtype(dtype: np.dtype[Any]) -> Name | None:
+    if not is_ml_dtype(dtype) and _find_numpy_dtype(str(dtype)) is None:
+        return None  # records
+    return Name("dtype", str(dtype))
+
+
+def _find_numpy_dtype(name: str) -> np.dtype[Any] | None:
+    if bits_dtype(name) is not None:
+        kind = ml_dtype(name)
+        return kind and np.dtype(kind)
+    try:
+        return np.dtype(name)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+
+
+def _find_torch_device(name: str) -> object:
+    try:
+        return sys.modules["torch"].device(name)
+    except RuntimeError:
+        return None
+
+
+def _find_jax_device(name: str) -> object:
+    try:
+        devices = sys.modules["jax"].devices(name.partition(":")[0])
+    except RuntimeError:
+        return None
+    return {f"{device.platform}:{device.id}": device for device in devices}.get(name)
+
+
+_LOOKUPS = {
+    "dtype": _find_numpy_dtype,
+    "torch_dtype": torch_dtype,
+    "torch_device": _find_torch_device,
+    "jax_device": _find_jax_device,
+}
