@@ -29,8 +29,7 @@ def assert_trees_close(
     container types. Shapes must be equal; nothing is broadcast. Floats pass if
     `abs(actual - expected) <= atol + rtol * abs(expected)`. Two integers get `atol` only, so that
     large counts cannot drift unnoticed. Whatever is not a number must be equal. A module, an
-    optimizer or another live object is compared by its state. Each line gives the actual value
-    first, then the expected one.
+    optimizer or another live object is compared by its state.
 
     Args:
         actual: The tree to check.
@@ -47,11 +46,13 @@ def assert_trees_close(
 
     Examples:
         >>> import numpy as np
-        >>> assert_trees_close({"w": np.array([1.0, 2.5]), "step": 1}, {"w": np.array([1.0, 2.0])})
-        Traceback (most recent call last):
-        AssertionError: the trees differ in 2 places (rtol=1e-05, atol=1e-08):
+        >>> try:
+        ...     assert_trees_close({"w": np.array([1, 2.5]), "step": 1}, {"w": np.array([1, 2.0])})
+        ... except AssertionError as error:
+        ...     print(error)
+        the trees differ in 2 places (rtol=1e-05, atol=1e-08):
           w: 1 of 2 values differ, by up to 0.5 (at [1]: 2.5 vs 2.0)
-          step: only in the first tree (actual)
+          step: only in the first tree
     """
     tolerance = Tolerance(rtol, atol, equal_nan)
     lines = []
@@ -64,14 +65,16 @@ def assert_trees_close(
     if lines:
         places = counted(len(lines), "place", "places")
         heading = f"the trees differ in {places} (rtol={rtol:g}, atol={atol:g}):"
-        raise AssertionError("\n  ".join([heading, *lines]))
+        error = AssertionError("\n  ".join([heading, *lines]))
+        error.add_note("The first tree is `actual`; values are shown as actual vs expected.")
+        raise error
 
 
 def _difference(path: KeyPath, actual: Any, expected: Any, tolerance: Tolerance) -> Difference:
     if expected is ABSENT:
-        return Difference(values="only in the first tree (actual)")
+        return Difference(values="only in the first tree")
     if actual is ABSENT:
-        return Difference(values="only in the second tree (expected)")
+        return Difference(values="only in the second tree")
     try:
         return compare_leaves(actual, expected, tolerance)
     except ShardedArrayError as error:
