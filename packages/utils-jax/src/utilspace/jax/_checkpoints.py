@@ -16,10 +16,31 @@ T = TypeVar("T")
 
 
 @overload
-def load_tree(path: str | os.PathLike[str], *, like: None = None, select: Hashable = None, cast: bool = False, mmap: bool = False) -> Any: ...
+def load_tree(
+    path: str | os.PathLike[str],
+    *,
+    like: None = None,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
+) -> Any: ...
 @overload
-def load_tree(path: str | os.PathLike[str], *, like: T, select: Hashable = None, cast: bool = False, mmap: bool = False) -> T: ...
-def load_tree(path: str | os.PathLike[str], *, like: Any = None, select: Hashable = None, cast: bool = False, mmap: bool = False) -> Any:
+def load_tree(
+    path: str | os.PathLike[str],
+    *,
+    like: T,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
+) -> T: ...
+def load_tree(
+    path: str | os.PathLike[str],
+    *,
+    like: Any = None,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
+) -> Any:
     """Load a file from any backend's `save_tree`, with its arrays as JAX arrays.
 
     Containers and plain values come back as from `utilspace.core.load_tree`. Arrays have the
@@ -98,15 +119,16 @@ def to_jax(stored: StoredArray, like: Any = None) -> Any:
 
 
 def _wrap_key(stored: StoredArray) -> Any:
+    data: Any = stored.data
     try:
-        return jax.random.wrap_key_data(stored.data, impl=str(stored.dtype).removeprefix("key:"))
+        return jax.random.wrap_key_data(data, impl=str(stored.dtype).removeprefix("key:"))
     except TypeError as error:
         raise ValueError(f"the data of a PRNG key is damaged: {error}") from None
 
 
 def _sharding_over_processes(like: Any) -> Any:
     """Return the sharding of `like` if it includes the devices of other processes."""
-    sharding = getattr(like, "sharding", None)
+    sharding: Any = getattr(like, "sharding", None)
     if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
         if not sharding.mesh.axis_names or jax.process_count() == 1:
             return None

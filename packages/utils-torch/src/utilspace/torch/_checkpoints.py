@@ -14,10 +14,31 @@ T = TypeVar("T")
 
 
 @overload
-def load_tree(path: str | os.PathLike[str], *, like: None = None, select: Hashable = None, cast: bool = False, mmap: bool = False) -> Any: ...
+def load_tree(
+    path: str | os.PathLike[str],
+    *,
+    like: None = None,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
+) -> Any: ...
 @overload
-def load_tree(path: str | os.PathLike[str], *, like: T, select: Hashable = None, cast: bool = False, mmap: bool = False) -> T: ...
-def load_tree(path: str | os.PathLike[str], *, like: Any = None, select: Hashable = None, cast: bool = False, mmap: bool = False) -> Any:
+def load_tree(
+    path: str | os.PathLike[str],
+    *,
+    like: T,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
+) -> T: ...
+def load_tree(
+    path: str | os.PathLike[str],
+    *,
+    like: Any = None,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
+) -> Any:
     """Load a file from any backend's `save_tree`, with its arrays as tensors.
 
     Containers and plain values come back as from `utilspace.core.load_tree`. Tensors have the

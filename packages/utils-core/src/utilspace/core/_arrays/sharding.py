@@ -32,7 +32,7 @@ def is_whole_here(x: Any) -> bool:
             return False
         return all(p.is_replicate() or mesh.size(axis) == 1 for axis, p in enumerate(x.placements))
     if _spans_processes(x):
-        return sum(math.prod(part.shape) for part in local_parts(x)) == x.size
+        return sum(math.prod(part.shape) for part in local_parts(x)) == int(x.size)
     return True
 
 
@@ -79,12 +79,16 @@ def describe_sharding(x: Any) -> str | None:
         placements = ", ".join(map(repr, x.placements))
         return f"{placements} on {'x'.join(map(str, x.device_mesh.shape))}"
     sharding = getattr(x, "sharding", None)
-    if hasattr(sharding, "spec") and sharding.mesh.axis_names:
+    if sharding is None:
+        return None
+    if hasattr(sharding, "mesh"):
+        if not sharding.mesh.axis_names:
+            return None
         axes = ", ".join(f"{name}={size}" for name, size in sharding.mesh.shape.items())
         return f"P({', '.join(map(repr, sharding.spec))}) on {axes}"
-    if hasattr(sharding, "spec") or len(getattr(sharding, "device_set", ())) < 2:
+    if len(sharding.device_set) == 1:
         return None
-    return f"shards of {sharding.shard_shape(x.shape)}"  # type: ignore[union-attr]
+    return f"shards of {sharding.shard_shape(x.shape)}"
 
 
 def _spans_processes(x: Any) -> bool:

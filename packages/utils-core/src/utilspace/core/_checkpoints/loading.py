@@ -70,7 +70,9 @@ class Load:
             raise ValueError("expected `like` to give the dtypes for cast=True, found None")
         stored = select_subtree(stored_tree(reader), select, reader.name)
         matcher = Matcher(converter, cast)
-        self._recipe = matcher.match(resolve_per_rank(stored, like, reader), like, select_path(select))
+        self._recipe = matcher.match(
+            resolve_per_rank(stored, like, reader), like, select_path(select)
+        )
         if matcher.faults:
             raise misfit_error(reader.name, matcher.faults)
         self._reader = reader
@@ -91,8 +93,11 @@ class Load:
     def regions(self) -> Iterator[tuple[str, Region | None]]:
         """Yield each key that `read` reads on this rank, with a box, or None for all of it."""
         for request, *_ in self._groups:
-            for region in _local_regions(request) or [None]:
-                yield request.handle.key, region
+            regions = _local_regions(request)
+            if regions is None:
+                yield request.handle.key, None
+            else:
+                yield from ((request.handle.key, region) for region in regions)
 
     def read(self) -> None:
         """Read and verify the arrays. Whatever can fail comes before any module is written to."""

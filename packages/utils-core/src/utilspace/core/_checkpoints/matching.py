@@ -94,7 +94,8 @@ class Matcher:
 
     def _node(self, stored: Tree, like: Tree, path: KeyPath, rules: _Rules) -> Recipe:
         if rules.strict and (stored is ABSENT or like is ABSENT):
-            return self._one_sided(stored, like, path)
+            self._one_sided(stored, like, path)
+            return None
         if like is not ABSENT and is_live(like):
             self.live_objects.append((path, like, self._state(stored, like, path)))
             return like
@@ -109,7 +110,9 @@ class Matcher:
 
         stored_branch, like_branch = split_container(stored), split_container(like)
         if rules.strict and (stored_branch is None or like_branch is None):
-            if self._note(path, misfits.leaf_fault(stored, like)):
+            fault = misfits.leaf_fault(stored, like)
+            if fault is not None:
+                self._note(path, fault)
                 return None
         if stored_branch is not None:
             return self._container(stored, stored_branch, like, like_branch, path, rules)
@@ -186,7 +189,8 @@ class Matcher:
             if torch_objects.is_optimizer_state(stored):
                 return self._optimizer_state(stored, live, path, rules)
             if torch_objects.has_standard_state(live):
-                return self._note(path, misfits.kind_fault(stored, live))
+                self._note(path, misfits.kind_fault(stored, live))
+                return None
         state = get_state(live)
         if is_module(live) and isinstance(state, Mapping):
             return self._module_state(stored, live, state, path)
@@ -194,7 +198,8 @@ class Matcher:
             rules = replace(rules, cast=False, strict=True)
             self._note(path, misfits.algorithm_fault(stored, state))
         elif isinstance(state, Mapping) and not isinstance(stored, Mapping):
-            return self._note(path, misfits.kind_fault(stored, live))
+            self._note(path, misfits.kind_fault(stored, live))
+            return None
         return self._node(stored, state, path, rules)
 
     def _optimizer_state(
@@ -211,7 +216,8 @@ class Matcher:
         self, stored: Tree, module: Any, state: Mapping[Any, Tree], path: KeyPath
     ) -> Recipe:
         if not isinstance(stored, Mapping):
-            return self._note(path, misfits.kind_fault(stored, module))
+            self._note(path, misfits.kind_fault(stored, module))
+            return None
         entries = torch_objects.with_tied_entries(stored, state)
         own_tensors = torch_objects.own_tensors(module)
         strict = _Rules(self._tensor_converter(), cast=False, strict=True, live=True)
@@ -228,9 +234,9 @@ class Matcher:
                 recipe = self._node(entry, like, entry_path, loose)
             if target is not None and isinstance(recipe, Request):
                 recipe.target = target
-            if array_kind(like) == "torch" and like.is_meta:
-                if target is None or is_dtensor(target):
-                    self._note(entry_path, "is on the meta device; call `to_empty` on the model")
+            is_meta = array_kind(like) == "torch" and like.is_meta
+            if is_meta and (target is None or is_dtensor(target)):
+                self._note(entry_path, "is on the meta device; call `to_empty` on the model")
             recipes.append(recipe)
         return Branch(list(state), recipes, partial(_state_dict, list(state), stored))
 
@@ -241,11 +247,10 @@ class Matcher:
             else:
                 self._note((*path, *inner_path), "is in the file but not in `like`")
 
-    def _note(self, path: KeyPath, fault: str | None) -> bool:
-        """Record a fault if there is one, and tell whether there was."""
+    def _note(self, path: KeyPath, fault: str | None) -> None:
+        """Record a fault, if there is one."""
         if fault is not None:
             self.faults.append(f"{format_path(path)} {fault}")
-        return fault is not None
 
 
 def build(recipe: Recipe) -> Tree:

@@ -68,7 +68,7 @@ def value_of(name: Name, like: Any, framework: str) -> object:
     like_name = name_of(like)
     if like_name is not None and like_name.kind == name.kind and like_name == name:
         return like  # `jnp.float32` stays a class
-    kind = name.kind
+    kind: NameKind = name.kind
     if like_name is not None and like_name.kind.endswith(name.kind.rpartition("_")[2]):
         kind = like_name.kind
     elif kind != "dtype" and not kind.startswith(framework):
@@ -112,7 +112,9 @@ def _name_dtype(dtype: np.dtype[Any]) -> Name | None:
 def _find_numpy_dtype(name: str) -> np.dtype[Any] | None:
     if bits_dtype(name) is not None:
         kind = ml_dtype(name)
-        return kind and np.dtype(kind)
+        if kind is None:
+            return None
+        return np.dtype(kind)  # type: ignore[no-any-return]
     try:
         return np.dtype(name)
     except (TypeError, ValueError, SyntaxError):

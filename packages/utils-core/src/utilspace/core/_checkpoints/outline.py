@@ -89,9 +89,8 @@ class _Outliner(Encoder):
         self._in_live_object = False
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
-        if isinstance(node, Enum) and not isinstance(node, BASIC_TYPES):
-            if not is_function(node.value):  # which member it was could not be told
-                node = node.value
+        if _stands_for_its_value(node):
+            node = node.value
         if not is_live(node):
             return super().encode(node, path)
         outer, self._in_live_object = self._in_live_object, True
@@ -128,3 +127,9 @@ class _Outliner(Encoder):
         if isinstance(array, np.ndarray) and self._in_live_object:
             return "ndarray"
         return "array"
+
+
+def _stands_for_its_value(node: object) -> bool:
+    if not isinstance(node, Enum) or isinstance(node, BASIC_TYPES):  # an IntEnum is an int
+        return False
+    return not is_function(node.value)  # a function's name would not tell which member it was

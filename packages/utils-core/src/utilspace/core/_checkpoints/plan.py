@@ -95,7 +95,7 @@ def _find_ties(arrays: Mapping[str, Array]) -> dict[str, str]:
     first_keys: dict[Hashable, str] = {}
     for key, array in arrays.items():
         # JAX shares immutable arrays freely; tied in torch, one would change with the other.
-        identity = None
+        identity: Hashable = None
         if isinstance(array, ArrayHandle):
             identity = array.reader, array.tie
         elif array_kind(array) == "torch":

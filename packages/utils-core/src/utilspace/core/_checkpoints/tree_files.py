@@ -57,14 +57,24 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
 
 @overload
 def load_tree(
-    path: StrPath, *, like: None = None, select: Hashable = None, cast: bool = False, mmap: bool = False
+    path: StrPath,
+    *,
+    like: None = None,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
 ) -> Any: ...
 @overload
 def load_tree(
     path: StrPath, *, like: T, select: Hashable = None, cast: bool = False, mmap: bool = False
 ) -> T: ...
 def load_tree(
-    path: StrPath, *, like: Tree = None, select: Hashable = None, cast: bool = False, mmap: bool = False
+    path: StrPath,
+    *,
+    like: Tree = None,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
 ) -> Tree:
     """Load a file from any backend's `save_tree`, with its arrays as writable NumPy arrays.
 

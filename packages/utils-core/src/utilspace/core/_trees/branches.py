@@ -3,7 +3,15 @@
 import copy
 import sys
 from collections import Counter, OrderedDict, UserDict, UserString, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterable,
+    Mapping,
+    MutableMapping,
+    MutableSequence,
+    Sequence,
+)
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import SimpleNamespace

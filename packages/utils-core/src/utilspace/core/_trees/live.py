@@ -35,9 +35,7 @@ def is_module(node: object) -> bool:
 
 def is_generator(node: object) -> bool:
     """Tell whether a node is a random generator of Python, NumPy or torch."""
-    return (
-        isinstance(node, random.Random) or _is_numpy_generator(node) or _is_torch_generator(node)
-    )
+    return isinstance(node, random.Random) or _is_numpy_generator(node) or _is_torch_generator(node)
 
 
 def get_state(live: Any) -> Tree:

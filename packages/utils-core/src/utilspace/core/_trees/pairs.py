@@ -43,7 +43,9 @@ def pair_leaves(first: Tree, second: Tree) -> Iterator[tuple[KeyPath, Any, Any]]
             yield path, left, right
 
 
-def tree_map(fn: Callable[..., Any], tree: Tree, /, *rest: Tree, is_leaf: IsLeaf | None = None) -> Tree:
+def tree_map(
+    fn: Callable[..., Any], tree: Tree, /, *rest: Tree, is_leaf: IsLeaf | None = None
+) -> Tree:
     """Apply a function to every leaf of a tree, and return a new tree of the results.
 
     Mappings, lists, tuples, namedtuples, deques, dataclass instances and types registered with

@@ -2,8 +2,8 @@
 
 import math
 import reprlib
-from collections.abc import Hashable, Iterable, Iterator
 import sys
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
