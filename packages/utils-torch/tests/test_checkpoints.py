@@ -124,10 +124,10 @@ class Wrapper(torch.Tensor):
     [
         (lambda: torch.ones(2, device="meta"), ValueError, "meta"),
         (torch.nn.UninitializedParameter, ValueError, "uninitialised"),
-        (lambda: torch.eye(2).to_sparse(), TypeError, "sparse"),
         (lambda: torch.Tensor._make_wrapper_subclass(Wrapper, (2,)), TypeError, "Wrapper"),
         (lambda: torch.empty(2, dtype=torch.bits8), TypeError, "Bits8"),
-        (lambda: torch.float32, TypeError, "dtype"),
+        (lambda: torch.nn.Linear(1, 1).state_dict, TypeError, "method"),
+        (lambda: torch.ones(()).item, TypeError, "method"),
     ],
 )
 def test_what_cannot_be_saved_names_its_path(path, make, error, cause):

@@ -158,8 +158,8 @@ def test_a_misfit_names_its_path(path, like, message):
 @pytest.mark.parametrize(
     ("tree", "message"),
     [
-        ({"a": [0, Path()]}, r"a\[1\]: .*found .*Path"),
-        ({"a": {frozenset(): 1}}, "a: expected keys .*found frozenset"),
+        ({"a": [0, object()]}, r"a\[1\]: .*found object"),
+        ({"a": {object(): 1}}, "a: expected keys .*found object"),
         (State, "<root>: .*found type"),
     ],
 )
