@@ -21,6 +21,9 @@ from ._arrays.extra_dtypes import StoredArray as StoredArray
 from ._checkpoints.tree_files import read_tree as read_tree
 from ._formats.npz.reading import read_npz as read_npz
 from ._formats.npz.writing import write_npz as write_npz
+from ._checkpoints.converters import Converter as Converter
+from ._arrays.specs import ArraySpec as ArraySpec
+from ._arrays.tensors import to_tensor as to_tensor
 
 # Ranks
 from ._ranks.lookup import get_rank as get_rank, get_world_size as get_world_size
