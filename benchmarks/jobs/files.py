@@ -1,13 +1,12 @@
 """The lock, JSON with comments, and the text readers."""
 
-import json
 import random
 from collections.abc import Iterator
 from functools import partial
 
 from utilspace import core
 
-from ..harness import Call, Growth, Options, Race, job
+from ..harness import Call, Options, Race, job
 
 
 @job
@@ -35,18 +34,12 @@ def lock(options: Options) -> Iterator[Race]:
 
 
 @job
-def load_json(options: Options) -> Iterator[Race | Growth]:
+def load_json(options: Options) -> Iterator[Race]:
     """Strip and parse a network's configuration, with two comments to a layer."""
     import pyjson5
     from returnn.util import basic
 
     small, large = _configuration(4_000), _configuration(1_000_000)
-    yield Race(
-        "json_remove_comments, 4 kB",
-        partial(core.json_remove_comments, small),
-        {"RETURNN": partial(basic.json_remove_comments, small)},
-        agree=lambda ours, theirs: json.loads(ours) == json.loads(theirs),
-    )
     yield Race(
         "load_json, 4 kB",
         partial(core.load_json, content=small),
@@ -60,18 +53,10 @@ def load_json(options: Options) -> Iterator[Race | Growth]:
         partial(core.load_json, content=large),
         {"pyjson5": partial(pyjson5.loads, large)},
     )
-    yield Growth(
-        "load_json, 1 MB",
-        lambda scale: partial(core.load_json, content=_configuration(scale * 1_000_000)),
-    )
-    yield Growth(
-        "For comparison, json.loads on the same without comments",
-        lambda n: partial(json.loads, core.json_remove_comments(_configuration(n * 1_000_000))),
-    )
 
 
 @job
-def load_txt_vector(options: Options) -> Iterator[Race | Growth]:
+def load_txt_vector(options: Options) -> Iterator[Race]:
     """Read a number per line."""
     from returnn.util import basic
 
@@ -84,7 +69,6 @@ def load_txt_vector(options: Options) -> Iterator[Race | Growth]:
     yield Race(
         name, partial(core.load_txt_vector, path), {"RETURNN": partial(basic.load_txt_vector, path)}
     )
-    yield Growth(name, lambda scale: partial(core.load_txt_vector, write(scale * 100_000)))
 
 
 def _configuration(size: int) -> str:

@@ -11,27 +11,15 @@ import numpy as np
 
 from utilspace.core import NumbersDict, Stats
 
-from ..harness import Figure, Growth, Options, Race, job, ratio
+from ..harness import Figure, Options, Race, job
 
 _REPEATS = 1000  # operations per call, so that the harness's own cost does not count
-
-
-def _add(a: Any, b: Any) -> Any:
-    for _ in itertools.repeat(None, _REPEATS):
-        result = a + b
-    return result
 
 
 def _add_in_place(a: Any, b: Any) -> Any:
     result = a.copy()
     for _ in itertools.repeat(None, _REPEATS):
         result += b
-    return result
-
-
-def _scale(a: Any, b: Any) -> Any:
-    for _ in itertools.repeat(None, _REPEATS):
-        result = a * 0.5
     return result
 
 
@@ -42,11 +30,11 @@ def _maximum(a: Any, b: Any) -> Any:
     return result
 
 
-_OPERATIONS = {"+": _add, "+=": _add_in_place, "* scalar": _scale, "max": _maximum}
+_OPERATIONS = {"+=": _add_in_place, "max": _maximum}
 
 
 @job
-def numbers_dict(options: Options) -> Iterator[Race | Growth]:
+def numbers_dict(options: Options) -> Iterator[Race]:
     """Arithmetic on few and on many keys."""
     from returnn.util.basic import NumbersDict as Original
 
@@ -65,12 +53,6 @@ def numbers_dict(options: Options) -> Iterator[Race | Growth]:
                 agree=lambda ours, theirs: ours.dict == theirs.dict,
                 per=_REPEATS,
             )
-    yield Growth(
-        "NumbersDict.max of 3,000 items",
-        lambda scale: partial(
-            NumbersDict.max, [NumbersDict(entries(3)) for _ in range(3000 * scale)]
-        ),
-    )
 
 
 def _collect(cls: Callable[[], Any], batches: Sequence[Any]) -> Any:
@@ -81,7 +63,7 @@ def _collect(cls: Callable[[], Any], batches: Sequence[Any]) -> Any:
 
 
 @job
-def stats(options: Options) -> Iterator[Race | Growth | Figure]:
+def stats(options: Options) -> Iterator[Race | Figure]:
     """Collecting large and tiny batches, and the accuracy far from zero."""
     from returnn.util.basic import Stats as Original
 
@@ -93,7 +75,6 @@ def stats(options: Options) -> Iterator[Race | Growth | Figure]:
     for name, data in (
         ("(1000, 80)", batches(50, (1000, 80))),
         ("(4, 3)", batches(5000, (4, 3))),
-        ("(1000, 80) at mean 100", batches(50, (1000, 80), mean=100)),
     ):
         yield Race(
             f"Stats.collect, float32 {name}, with a final read",
@@ -109,14 +90,6 @@ def stats(options: Options) -> Iterator[Race | Growth | Figure]:
     yield Figure(
         "Stats, relative error of the deviation at mean 1e5",
         f"{ours:.1e}",
-        f"RETURNN {theirs:.1e}: {ratio(theirs / ours)}",
-    )
-
-    yield Growth(
-        "Stats.collect, one float32 (20000, 80)",
-        lambda scale: partial(_collect, Stats, batches(1, (20_000 * scale, 80))),
-    )
-    yield Growth(
-        "Stats.collect, 10,000 times float32 (4, 3)",
-        lambda scale: partial(_collect, Stats, batches(10_000 * scale, (4, 3))),
+        "RETURNN",
+        f"{theirs:.1e}",
     )

@@ -258,14 +258,8 @@ class NumbersDict:
             >>> NumbersDict.bin_op(NumbersDict({"a": 3}), NumbersDict({"a": 2, "b": 2}), pow, 5)
             NumbersDict({'a': 9, 'b': 25})
         """
-        self, other = _with_entries(self), _with_entries(other)
-        if not isinstance(self, NumbersDict):
-            if isinstance(other, NumbersDict):
-                self = cls.constant_like(self, other)
-            else:
-                self = NumbersDict(self)
-        if not isinstance(other, NumbersDict):
-            other = cls.constant_like(other, self)
+        if not (isinstance(self, NumbersDict) and isinstance(other, NumbersDict)):
+            self, other = cls._as_operands(self, other)
         pair, left, right = cls.bin_op_scalar_optional, self.get, other.get
         entries = {key: pair(left(key), right(key), zero, op) for key in self.dict | other.dict}
         if result is None:
@@ -415,6 +409,19 @@ class NumbersDict:
             arguments = ""
         return f"{type(self).__name__}({arguments})"
 
+    @classmethod
+    def _as_operands(cls, left: Value, right: Value) -> tuple[NumbersDict, NumbersDict]:
+        """Turn mappings and plain numbers into NumbersDicts, as `bin_op` describes."""
+        left, right = _with_entries(left), _with_entries(right)
+        if not isinstance(left, NumbersDict):
+            if isinstance(right, NumbersDict):
+                left = cls.constant_like(left, right)
+            else:
+                left = NumbersDict(left)
+        if not isinstance(right, NumbersDict):
+            right = cls.constant_like(right, left)
+        return left, right
+
     def _apply(self, op: Operator, other: Operand, zero: int) -> NumbersDict:
         """Apply an operator by the rule of `bin_op`, which for Python's numbers is `op` per key."""
         if _is_plain(self):
@@ -494,15 +501,20 @@ def _lesser(a: Value, b: Value) -> Value:
 
 def _extreme(items: Iterable[Operand], pick: Operator) -> NumbersDict:
     """Keep per key the first value that no later one beats."""
-    items = list(map(_with_entries, items))
-    if not items:
-        raise ValueError("expected at least one NumbersDict or number, found none")
-    result = NumbersDict(items[0])
-    for item in items[1:]:
-        if not isinstance(item, NumbersDict):
+    result = None
+    has_numbers_dict = has_broadcast_value = False
+    for item in map(_with_entries, items):
+        if isinstance(item, NumbersDict):
+            has_numbers_dict = True
+            has_broadcast_value |= item.value is not None
+        else:
             item = NumbersDict(item)  # as a broadcast value, a number reaches later keys too
-        result = NumbersDict.bin_op(result, item, pick, None)
-    numbers_dicts = [item for item in items if isinstance(item, NumbersDict)]
-    if numbers_dicts and all(item.value is None for item in numbers_dicts):
+        if result is None:
+            result = NumbersDict(item)
+        else:
+            result = NumbersDict.bin_op(result, item, pick, None)
+    if result is None:
+        raise ValueError("expected at least one NumbersDict or number, found none")
+    if has_numbers_dict and not has_broadcast_value:
         result.value = None
     return result

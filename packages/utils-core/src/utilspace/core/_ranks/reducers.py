@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from .._arrays.conversion import array_kind
 from .._metrics.numbers_dict import NumbersDict
 from .._metrics.stats import Stats
+from .._metrics.text.accumulator import Accumulator
 from .._trees.aliases import Tree
 from .._trees.walk import leaves_with_paths, map_leaves
 from .sums import FromNumpy, add_up
@@ -38,12 +39,15 @@ def is_accumulator(node: object) -> bool:
     return not _missing_methods(node)
 
 
-def reducer_for(leaf: object) -> Reducer:
+def reducer_for(leaf: Any) -> Reducer:
     """Return the reducer of a leaf, or raise a TypeError that says what it lacks."""
     if isinstance(leaf, NumbersDict):
         return _SumsByKey(leaf)
+    if isinstance(leaf, Accumulator) and type(leaf).state_dict is Accumulator.state_dict:
+        # `load_state_dict` refuses other settings, so each rank would blame another one.
+        return _Merge(leaf, leaf.__getstate__(), load="__setstate__")
     if is_accumulator(leaf):
-        return _Merge(leaf)
+        return _Merge(leaf, leaf.state_dict(), load="load_state_dict")
     if leaf is None or isinstance(leaf, numbers.Number) or array_kind(leaf):
         return _Sum(leaf)
     found = type(leaf).__name__
@@ -123,9 +127,10 @@ class _SumsByKey:
 class _Merge:
     """Any accumulator. Each rank's state is loaded into a copy of it, and the copies are merged."""
 
-    def __init__(self, accumulator: Any) -> None:
+    def __init__(self, accumulator: object, state: Tree, load: str) -> None:
         self.kind = _type_name(accumulator)
-        self._state = accumulator.state_dict()
+        self._state = state
+        self._load = load
         # Copied before the exchange, so that all ranks hear of a failure to copy.
         self._template = _deep_copy(accumulator, self._state)
 
@@ -143,7 +148,7 @@ class _Merge:
             with naming(f"rank {rank}"):
                 part = _deep_copy(self._template, None)
                 state = map_leaves(to_backend, state, is_leaf=lambda x: isinstance(x, Tensor))
-                part = _call(part, "load_state_dict", state)
+                part = _call(part, self._load, state)
                 if total is None:
                     total = part
                 else:
