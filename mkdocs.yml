@@ -52,6 +52,7 @@ plugins:
             allow_inspection: false
             filters: ["!^_"]
             heading_level: 3
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true

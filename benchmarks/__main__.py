@@ -29,6 +29,7 @@ def main() -> None:
         help="a reference and two system outputs, a sentence per line (default: generated)",
     )
     parser.add_argument("--turns", type=int, default=Options.turns, help="the best one counts")
+    parser.add_argument("--charts", type=Path, metavar="FOLDER", help="draw the charts there")
     args = parser.parse_args()
     for name in args.jobs:
         if name not in JOBS:
@@ -37,7 +38,7 @@ def main() -> None:
     print("| Workload | Ours | Compared with | Theirs | Ratio |\n|---|---|---|---|---|")
     for name in args.jobs or JOBS:
         with tempfile.TemporaryDirectory() as scratch:
-            options = Options(Path(scratch), args.corpus, args.turns)
+            options = Options(Path(scratch), args.corpus, args.turns, args.charts)
             for measurement in JOBS[name](options):
                 for figure in measurement.measure(options):
                     print("|", " | ".join(figure.cells()), "|", flush=True)

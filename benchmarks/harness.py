@@ -23,6 +23,8 @@ class Options:
     corpus: Sequence[Path] = ()
     """A reference file, then system outputs. Empty: jobs generate their own text."""
     turns: int = 7
+    charts: Path | None = None
+    """The folder that jobs draw their charts into, if any."""
 
 
 @dataclass(frozen=True)

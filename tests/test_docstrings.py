@@ -12,7 +12,7 @@ def own_exports(module):
     package = ".".join(module.__name__.split(".")[:2])
     for name in module.__all__:
         export = getattr(module, name)
-        if export.__module__.startswith(package):
+        if getattr(export, "__module__", "").startswith(package):
             yield name, export
 
 

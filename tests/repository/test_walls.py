@@ -15,7 +15,7 @@ ROOMS = {  # a folder may import from those after it
         *("_cli", "_returnn", "_checkpoints", "_formats", "_ranks", "_metrics", "_storage"),
         *("_system", "_trees", "_arrays", "_text", "_containers", "_files", "_python"),
     ],
-    "autograd": ["_check", "_backward"],
+    "autograd": ["_check", "_backward", "_types"],
 }
 FACES = {f"utilspace.{name}" for name in ("core", "core.backend", "torch", "jax", "autograd")}
 LIBRARIES = {
@@ -24,11 +24,12 @@ LIBRARIES = {
     "jax": {"numpy", "jax"},
     "autograd": {"numpy"},
 }
-# Core may import a framework only in functions whose job is to describe or patch one.
+# Core may import a framework only in functions whose job is that framework.
 DESCRIBERS = {
     "utilspace.core._python.pyinstaller": {"PyInstaller"},
     "utilspace.core._returnn.versions": {"torch", "tensorflow"},
-    "utilspace.core._returnn.engine": {"torch", "jax"},
+    "utilspace.core._returnn.bridge": {"returnn"},
+    "utilspace.core._checkpoints.torch_files": {"torch"},
 }
 
 
@@ -129,8 +130,8 @@ def test_the_manual_lists_the_rooms_in_their_order(repository):
     listed = re.findall(r"^\| `(_\w+)` \|", page, re.MULTILINE)
     assert listed == ROOMS["core"] + ROOMS["autograd"]
     for member, rooms in ROOMS.items():
-        folders = (PACKAGES / f"utils-{member}/src/utilspace/{member}").glob("*/__init__.py")
-        assert {path.parent.name for path in folders} == set(rooms)
+        folders = (PACKAGES / f"utils-{member}/src/utilspace/{member}").glob("_[a-z]*")
+        assert {path.stem for path in folders} == set(rooms)
 
 
 def test_there_are_no_cycles():
