@@ -104,7 +104,7 @@ def test_only_a_quota_error_is_forgiven(tmp_path, monkeypatch, capsys):
         ({"torch_profile": {"exit_after_profile": False}}, {}, True),
         ({"torch_distributed": {}}, {"RANK": "0", "SLURM_PROCID": "1"}, True),
         ({"torch_distributed": {}}, {"SLURM_PROCID": "1"}, False),
-        ({"use_horovod": True}, {"RANK": "1"}, True),
+        ({"use_horovod": True}, {"RANK": "1"}, False),
         ({"use_horovod": True}, {"HOROVOD_RANK": "0", "OMPI_COMM_WORLD_RANK": "1"}, True),
         ({"use_horovod": True}, {"OMPI_COMM_WORLD_RANK": "1", "SLURM_PROCID": "0"}, False),
     ],

@@ -11,7 +11,6 @@ from .._files.atomic import atomic_write
 from .._files.paths import StrPath
 from .._python.start import START_TIME
 from .._ranks.lookup import get_rank
-from .._system.environment import count_in_env
 from .._system.host import get_hostname
 from .config import Config, read_config
 from .versions import describe_returnn_version, describe_tensorflow_version
@@ -89,10 +88,7 @@ def _horovod_rank() -> int:
         horovod = sys.modules.get(f"horovod.{framework}")
         if horovod and horovod.is_initialized():
             return int(horovod.rank())
-    for variable in ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"):
-        if os.environ.get(variable):
-            return count_in_env(variable)
-    return 0
+    return get_rank()
 
 
 def _config_files(config: Config) -> list[str]:
