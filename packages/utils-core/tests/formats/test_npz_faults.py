@@ -22,6 +22,7 @@ from utilspace.core import DamagedFileError, load_tree, save_tree
 from utilspace.core._formats import checksums, parallel
 from utilspace.core._formats.npz import limits
 from utilspace.core._formats.npz.npy import _parse_header
+from utilspace.core._formats.shared_file import SharedFile
 from utilspace.core.backend import read_npz, write_npz
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits and modes")
@@ -459,7 +460,7 @@ def test_no_header_exhausts_the_parser(path, depth):
 @pytest.mark.parametrize("error", [TimeoutError, MemoryError, ValueError, KeyError, SystemExit])
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(ast, "literal_eval"), (json, "loads"), (zipfile, "ZipFile"), (checksums, "crc32")],
+    [(ast, "literal_eval"), (json, "loads"), (zipfile, "ZipFile"), (SharedFile, "fill")],
 )
 def test_what_a_signal_handler_raises_passes_through(path, monkeypatch, owner, name, error):
     def interrupted(*_, **__):

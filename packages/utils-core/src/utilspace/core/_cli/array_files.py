@@ -1,29 +1,86 @@
-"""What `inspect` and `diff` share: a file as a tree whose arrays are read on demand."""
+"""What `inspect`, `diff` and `convert` share: a file as a tree whose arrays are read on demand."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeGuard
 
-from .._checkpoints.stored import ArrayHandle, stored_tree
+import numpy as np
+
+from .._checkpoints.stored import ArrayHandle, as_containers, stored_tree
+from .._checkpoints.torch_files import open_torch_file
 from .._formats.opening import open_reader
 from .._trees.aliases import Tree
+from .._trees.differences import Tolerance, compare_leaves
+from .._trees.walk import map_leaves
+from .selection import select_part
 
 
 @contextmanager
-def open_tree(path: str) -> Iterator[Tree]:
-    """Open a file by its content. Pass each leaf of the tree to `read_leaf`."""
-    with open_reader(path) as reader:
-        yield stored_tree(reader)
+def open_tree(path: str, select: str | None) -> Iterator[Tree]:
+    """Open a file by its content, and yield its tree, or the part that `--select` names."""
+    with open_reader(path, open_torch_file=open_torch_file) as reader:
+        tree = stored_tree(reader)
+        if select is not None:
+            tree = select_part(tree, select, path)
+        yield tree
 
 
 def read_leaf(leaf: object) -> object:
     """Return a leaf's value. An extra dtype may have been widened; the handle has the true one."""
     if not isinstance(leaf, ArrayHandle):
         return leaf
-    if leaf.kind == "array":
-        return leaf.read().to_numpy()
-    return leaf.plain_value(leaf.read())
+    stored = leaf.read()
+    if stored.data.dtype.hasobject:
+        return _as_text(stored.data)
+    if leaf.kind in ("scalar", "blob"):
+        return leaf.plain_value(stored)
+    return stored.to_numpy()
 
 
-def is_array(leaf: object) -> bool:
-    """Tell whether a leaf is the handle of an array or a NumPy scalar."""
+def compare_stored(first: object, second: object, tolerance: Tolerance) -> str | None:
+    """Say how two leaves of stored trees differ, if they do."""
+    difference = compare_leaves(read_leaf(first), read_leaf(second), tolerance)
+    # The dtypes in the files count, whatever NumPy had to make of them.
+    if _is_array(first) and _is_array(second) and first.spec.dtype_name != second.spec.dtype_name:
+        difference = replace(difference, dtypes=(first.spec.dtype_name, second.spec.dtype_name))
+    if difference:
+        return str(difference)
+    return None
+
+
+def stored_size(leaf: object) -> int:
+    """Return how many bytes reading a leaf takes."""
+    if isinstance(leaf, ArrayHandle):
+        return leaf.reader.stored_size(leaf.key)
+    return 0
+
+
+def total_size(tree: Tree) -> int:
+    """Return how many bytes reading a tree takes."""
+    sizes: list[int] = []
+    map_leaves(lambda leaf: sizes.append(stored_size(leaf)), as_containers(tree))
+    return sum(sizes)
+
+
+def _is_array(leaf: object) -> TypeGuard[ArrayHandle]:
     return isinstance(leaf, ArrayHandle) and leaf.kind != "blob"
+
+
+def _as_text(array: Any) -> Any:
+    """Turn HDF5's ragged rows and records into text, since `==` does not compare them."""
+    texts = np.empty(array.shape, object)
+    for index in np.ndindex(array.shape):
+        item = array[index]
+        if not isinstance(item, str | bytes):
+            item = str(_as_lists(item))
+        texts[index] = item
+    return texts
+
+
+def _as_lists(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_as_lists(item) for item in value]
+    return value

@@ -1,12 +1,14 @@
 """`utilspace diff`: where two checkpoints differ."""
 
 import argparse
+import sys
 from typing import Any
 
 _EXAMPLES = """\
 examples:
   utilspace diff step-100.npz step-200.npz
   utilspace diff --rtol 1e-5 --atol 1e-8 torch.npz jax.npz
+  utilspace diff --select model runs/a runs/b
 
 The exit code is 0 if the files agree, 1 if they differ, and 2 if one cannot be read."""
 
@@ -17,13 +19,14 @@ def add_parser(subparsers: Any) -> None:
         "diff",
         help="list the leaves in which two files differ",
         description="Compare two files leaf by leaf: paths, dtypes, shapes and values.\n"
-        "NaN equals NaN. Each file is from save_tree, any .npz, or HDF5.",
+        "NaN equals NaN. A and B are anything that `inspect` reads.",
         epilog=_EXAMPLES,
     )
     parser.add_argument("first", metavar="A")
     parser.add_argument("second", metavar="B")
     parser.add_argument("--rtol", type=tolerance, default=0.0, help="relative to B (default: 0)")
     parser.add_argument("--atol", type=tolerance, default=0.0, help="absolute (default: 0)")
+    parser.add_argument("--select", metavar="KEY", help="only this part of both")
     parser.set_defaults(run=_run, error_code=2)
 
 
@@ -35,31 +38,36 @@ def tolerance(text: str) -> float:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from dataclasses import replace
-
-    from .._trees.differences import Tolerance, compare_leaves
+    from .._checkpoints.stored import as_containers
+    from .._trees.differences import Tolerance
     from .._trees.pairs import ABSENT, pair_leaves
     from .._trees.walk import format_path
-    from .array_files import is_array, open_tree, read_leaf
+    from .array_files import compare_stored, open_tree, stored_size, total_size
+    from .progress import Progress
 
     allowed = Tolerance(args.rtol, args.atol)
-
-    def compare(a: Any, b: Any) -> str:
-        if a is ABSENT:
-            return f"only in {args.second}"
-        if b is ABSENT:
-            return f"only in {args.first}"
-        difference = compare_leaves(read_leaf(a), read_leaf(b), allowed)
-        # The dtypes in the files count, whatever NumPy had to make of them.
-        if is_array(a) and is_array(b) and a.spec.dtype_name != b.spec.dtype_name:
-            difference = replace(difference, dtypes=(a.spec.dtype_name, b.spec.dtype_name))
-        return str(difference)
-
-    code = 0
-    with open_tree(args.first) as first, open_tree(args.second) as second:
-        for keys, a, b in pair_leaves(first, second):
-            text = compare(a, b)
+    leaves = differing = 0
+    with (
+        open_tree(args.first, args.select) as first,
+        open_tree(args.second, args.select) as second,
+        Progress("comparing", total_size(first)) as progress,
+    ):
+        for keys, a, b in pair_leaves(as_containers(first), as_containers(second)):
+            if a is ABSENT:
+                text = f"only in {args.second}"
+            elif b is ABSENT:
+                text = f"only in {args.first}"
+            else:
+                text = compare_stored(a, b, allowed)
+            leaves += 1
             if text:
+                differing += 1
+                progress.wipe()
                 print(f"{format_path(keys)}: {text}")
-                code = 1
-    return code
+            progress.advance(stored_size(a))
+    if not differing:
+        return 0
+    print(end="", flush=True)  # so that the count comes last where both streams meet
+    if sys.stderr:
+        print(f"{differing:,} of {leaves:,} leaves differ", file=sys.stderr)
+    return 1

@@ -6,42 +6,48 @@ from typing import Any
 _EXAMPLES = """\
 examples:
   utilspace inspect checkpoint.npz
-  utilspace inspect features.h5 | grep float64
+  utilspace inspect model.safetensors --depth 3
+  utilspace inspect runs/a --select optimizer --non-finite
+  utilspace inspect features.h5 --json
 
-Arrays are read one at a time, and an npz file's checksums are verified on the way."""
+Arrays are read one at a time, and their checksums are verified on the way."""
 
 
 def add_parser(subparsers: Any) -> None:
     """Add the subcommand."""
     parser = subparsers.add_parser(
         "inspect",
-        help="summarise a checkpoint, an npz file or an HDF5 file",
+        help="summarise a checkpoint or another file of arrays",
         description="List the path, shape, dtype, size, range and non-finite count of every leaf.",
         epilog=_EXAMPLES,
     )
-    parser.add_argument("file", metavar="FILE", help="from save_tree, any .npz, or HDF5")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="npz, safetensors, torch.save or HDF5, or the folder of a run or a model",
+    )
+    parser.add_argument("--select", metavar="KEY", help="only this part, such as model.encoder")
+    parser.add_argument("--depth", type=depth, metavar="N", help="subtotals, N levels down")
+    parser.add_argument("--non-finite", action="store_true", help="only rows with NaN or infinity")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(run=_run)
 
 
+def depth(text: str) -> int:
+    """Parse an option's value; argparse puts this function's name in its message."""
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)
+
+
 def _run(args: argparse.Namespace) -> int:
-    from dataclasses import replace
+    from .array_files import open_tree
+    from .inspection import report_leaves, report_subtotals, summarize_file
 
-    from .._formats.errors import PickledArrayError
-    from .._trees.summaries import LeafSummary, TreeSummary, summarize_leaf
-    from .._trees.walk import format_path, leaves_with_paths
-    from .array_files import is_array, open_tree, read_leaf
-
-    def summarize(path: str, leaf: Any) -> LeafSummary:
-        try:
-            value = read_leaf(leaf)
-        except PickledArrayError:
-            return LeafSummary(path, None, "object", value="pickled, not read")
-        summary = summarize_leaf(path, value)
-        if is_array(leaf):  # as it is in the file, whatever NumPy had to make of it
-            return replace(summary, dtype=leaf.spec.dtype_name, nbytes=leaf.spec.nbytes)
-        return summary
-
-    with open_tree(args.file) as tree:
-        rows = [summarize(format_path(keys), leaf) for keys, leaf in leaves_with_paths(tree)]
-    print(TreeSummary(tuple(rows)))
+    with open_tree(args.file, args.select) as tree:
+        found = summarize_file(tree)
+    if args.depth is None:
+        print(report_leaves(found, non_finite=args.non_finite, as_json=args.json))
+    else:
+        print(report_subtotals(found, args.depth, non_finite=args.non_finite, as_json=args.json))
     return 0

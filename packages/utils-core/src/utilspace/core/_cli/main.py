@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._python.extras import core_version
-from . import bleu, chrf, diff, doctor, inspect, wer
+from . import bleu, chrf, convert, diff, doctor, inspect, wer
 
 _EXAMPLES = """\
 examples:
@@ -18,6 +18,7 @@ examples:
   utilspace doctor
   utilspace inspect checkpoint.npz
   utilspace diff before.npz after.npz
+  utilspace convert checkpoint.npz model.safetensors --select model
 
 Each command has its own --help."""
 
@@ -72,7 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"utilspace {core_version()}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (bleu, chrf, wer, doctor, inspect, diff):
+    for command in (bleu, chrf, wer, doctor, inspect, diff, convert):
         command.add_parser(subparsers)
     return parser
 

@@ -1,0 +1,48 @@
+"""Saving a stored tree to another file, with progress."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays.sources import Source, make_source
+from .._checkpoints.plan import plan_save
+from .._formats.writer import is_safetensors_name, key_namer, write_file
+from .._trees.aliases import Tree
+from .._trees.walk import format_path
+from .progress import Progress
+
+
+def write_converted(path: str, tree: Tree) -> None:
+    """Do what `save_tree` does, with a tree whose arrays are still in an open file."""
+    plan = plan_save(tree, key_namer(path))
+    sources = plan.sources()
+    for key, source in sources.items():
+        if source.spec.dtype.hasobject:
+            sources[key] = _as_strings(plan.arrays[key].read().data, format_path(plan.paths[key]))
+    passes = 1
+    if is_safetensors_name(path):
+        passes = 2  # one for the checksums, which precede the data
+
+    with Progress("converting", sum(s.spec.nbytes for s in sources.values())) as progress:
+
+        def counted_blocks(source: Source) -> Iterator[NDArray[Any]]:
+            for block in source.blocks():
+                progress.advance(block.nbytes / passes)
+                yield block
+
+        counted = {key: Source(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
+        write_file(path, counted, plan.outline, version=plan.version, ties=plan.ties)
+
+
+def _as_strings(array: NDArray[Any], label: str) -> Source:
+    """Give HDF5's strings of variable length the width of the longest."""
+    for kind in bytes, str:
+        if all(isinstance(item, kind) for item in array.flat):
+            return make_source(array.astype(kind), label)
+    raise TypeError(
+        f"cannot save {label}: expected numbers or strings, found ragged rows or records; "
+        "leave it out with --select"
+    )
