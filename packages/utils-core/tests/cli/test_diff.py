@@ -1,4 +1,6 @@
+import shutil
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +105,41 @@ def test_each_leaf_of_a_missing_branch_is_listed(diff):
     save_tree("a", {"head": {"w": np.ones(2), "b": 0}})
     save_tree("b", {})
     assert diff()[:2] == (1, ["head.w: only in a", "head.b: only in a"])
+
+
+def test_the_count_closes_on_standard_error(command, tmp_path):
+    save_tree(tmp_path / "a", {"loss": [1, 2, 3], "w": np.ones(2)})
+    save_tree(tmp_path / "b", {"loss": [1, 0], "w": np.ones(2)})
+    assert command("diff", tmp_path / "a", tmp_path / "b").err == "2 of 4 leaves differ\n"
+    assert command("diff", tmp_path / "a", tmp_path / "a") == (0, "", "")
+
+
+def test_select_compares_one_part_across_formats(diff):
+    save_tree("a.safetensors", {"args": Namespace(lr=0.1), "w": np.ones(2), "step": 1})
+    save_tree("b", {"args": Namespace(lr=0.5), "w": np.ones(2)})
+    assert diff("--select", "w", first="a.safetensors") == (0, [])
+    assert diff("--select", "args", first="a.safetensors") == (1, ["lr: 0.1 vs 0.5, 0.4 apart"])
+    assert diff("--select", "step", first="a.safetensors") == (2, [])
+
+
+def test_hdf5_with_scales_and_ragged_records_equals_only_its_copy(diff):
+    h5py = pytest.importorskip("h5py")
+    record = [("score", "f4"), ("tokens", h5py.vlen_dtype("i4")), ("of", h5py.ref_dtype)]
+    with h5py.File("a", "w") as file:
+        file["time"], file["other"], file["level"] = np.arange(2.0), np.ones(2), np.ones(2)
+        file["time"].make_scale()
+        file["level"].dims[0].attach_scale(file["time"])
+        rows = np.empty(2, record)
+        rows[:] = [(np.nan, np.arange(n, dtype="i4"), file["time"].ref) for n in (2, 2000)]
+        file["rows"], file["one"] = rows, rows[0]
+    shutil.copy("a", "b")
+    assert diff() == (0, [])
+    with h5py.File("b", "r+") as file:
+        rows = file["rows"][:]
+        rows[1]["tokens"][1000] = 0
+        file["rows"][:] = rows
+        file["level"].dims[0].detach_scale(file["time"])
+        file["level"].dims[0].attach_scale(file["other"])
+    code, lines = diff()
+    assert code == 1
+    assert {"['level@DIMENSION_LIST']", "rows"} <= {line.partition(": ")[0] for line in lines}

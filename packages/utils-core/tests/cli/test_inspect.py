@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -13,8 +14,8 @@ FIXTURES = Path(__file__).parents[1] / "formats" / "fixtures"
 def inspect(command):
     """Return the rows of a file's table, each with single spaces."""
 
-    def run(path):
-        code, out, _ = command("inspect", path)
+    def run(path, *options):
+        code, out, _ = command("inspect", path, *options)
         assert code == 0
         return [" ".join(line.split()) for line in out.splitlines()[1:]]
 
@@ -113,3 +114,98 @@ def test_pickled_objects_are_listed_unread(tmp_path, inspect):
         "config - object - - pickled, not read 0",
         "ids (2,) int16 cpu 4B 3 .. 9 0",
     ]
+
+
+@pytest.fixture
+def state(tmp_path):
+    model = {
+        "h.0.w": np.float32([1, 2]),
+        "h.0.b": np.float16([-3]),
+        "h.1.w": np.float32([np.nan, 5]),
+        "head.w": np.float32([4]),
+    }
+    tree = {"model": model, "moments": {0: [np.int8([9])]}, "loss": float("inf"), "step": 70}
+    save_tree(tmp_path / "state.npz", tree)
+    return tmp_path / "state.npz"
+
+
+TOTAL = "total: 7 leaves, 7 elements, 23B, 2 non-finite"
+
+
+def test_depth_gives_subtotals(state, inspect):
+    assert inspect(state, "--depth", 1) == [
+        "model 4 6 22B float32, float16 -3 .. 5 1",
+        "moments 1 1 1B int8 9 .. 9 0",
+        "loss 1 0 0B float inf 1",
+        "step 1 0 0B int 70 0",
+        TOTAL,
+    ]
+    assert inspect(state, "--depth", 0)[0] == "<root> 7 7 23B float32, float16, int8 -3 .. 9 2"
+
+
+def test_the_parts_of_a_dotted_key_are_levels(state, inspect):
+    paths = [row.split()[0] for row in inspect(state, "--depth", 3)[:4]]
+    assert paths == ["model['h.0']", "model['h.1']", "model['head.w']", "moments[0][0]"]
+
+
+def test_non_finite_lists_the_culprits_and_the_whole_total(state, inspect):
+    w, loss, total = inspect(state, "--non-finite")
+    assert (w, total) == ("model['h.1.w'] (2,) float32 cpu 8B 5 .. 5 1", TOTAL)
+    assert loss.startswith("loss")
+    assert [row[:5] for row in inspect(state, "--non-finite", "--depth=1")[:-1]] == [
+        "model",
+        "loss ",
+    ]
+    assert len(inspect(state, "--non-finite", "--select=moments")) == 1
+
+
+@pytest.mark.parametrize(
+    ("select", "paths"),
+    [
+        ("moments", ["[0][0]"]),
+        ("moments.0", ["[0]"]),
+        ("moments[0][0]", ["<root>"]),
+        ("model.h.0.w", ["<root>"]),
+        ("model['h.0.w']", ["<root>"]),
+        ("model.h.0", ["w", "b"]),
+        ("model['h.0']", ["w", "b"]),
+        ("model.h", ["['0.w']", "['0.b']", "['1.w']"]),
+    ],
+)
+def test_select_takes_dots_or_a_printed_path(state, inspect, select, paths):
+    assert [row.split()[0] for row in inspect(state, "--select", select)[:-1]] == paths
+
+
+def test_a_wrong_select_lists_the_keys(state, command):
+    code, _, err = command("inspect", state, "--select", "model.hea")
+    assert code == 1
+    assert "no model.hea to select: model has the keys ['h.0.w'," in err
+
+
+def test_select_reads_nothing_else(state, command):
+    state.write_bytes(state.read_bytes().replace(np.float32([1, 2]).tobytes(), bytes(8)))
+    assert command("inspect", state).code == 1
+    assert command("inspect", state, "--select", "moments").code == 0
+
+
+def test_json(state, command):
+    def report(*options):
+        return json.loads(command("inspect", state, "--json", *options).out, parse_constant=int)
+
+    assert report()["total"] == {"leaves": 7, "size": 7, "nbytes": 23, "nonfinite": 2}
+    assert report("--non-finite")["leaves"][0] == {
+        **{"path": "model['h.1.w']", "shape": [2], "dtype": "float32", "size": 2, "nbytes": 8},
+        **{"min": 5, "max": 5, "nonfinite": 1, "value": None, "tied_to": None},
+    }
+    assert report("--depth=1")["subtotals"][1] == {
+        **{"path": "moments", "leaves": 1, "size": 1, "nbytes": 1, "dtypes": ["int8"]},
+        **{"min": 9, "max": 9, "nonfinite": 0, "value": None},
+    }
+    save_tree(state, [10**5000, np.ones(1, np.longdouble), np.array([True])])
+    assert [leaf["max"] for leaf in report()["leaves"]] == [None, 1, 1]
+
+
+@pytest.mark.parametrize("options", [[], ["--depth=2"]])
+def test_one_long_key_does_not_widen_every_row(tmp_path, command, options):
+    save_tree(tmp_path / "a.npz", {"x" * 10_000: 1, "loss": list(range(100))})
+    assert len(command("inspect", tmp_path / "a.npz", *options).out) < 20_000

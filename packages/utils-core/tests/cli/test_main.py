@@ -26,7 +26,7 @@ def test_the_installed_script():
     assert output == f"utilspace {version('utils-core')}\n"
 
 
-@pytest.mark.parametrize("words", [[], ["bleu"], ["doctor"], ["inspect"], ["diff"]])
+@pytest.mark.parametrize("words", [[], ["bleu"], ["doctor"], ["inspect"], ["diff"], ["convert"]])
 def test_help_has_examples(command, words):
     code, out, _ = command(*words, "--help")
     assert code == 0

@@ -18,6 +18,12 @@ from .._formats.writer import key_namer
 from .._trees.aliases import Tree
 from .plan import plan_save
 
+# What torch's unpickler and its readers of storages raise on a file that they cannot follow.
+_LOADER_ERRORS = (
+    *(RuntimeError, ValueError, TypeError, LookupError),
+    *(AssertionError, AttributeError, struct.error),
+)
+
 
 def open_torch_file(name: str) -> Reader:
     """Open a file from `torch.save`. Its tensors are mapped, and copied as they are read."""
@@ -86,7 +92,7 @@ def _load(name: str, mmap: bool) -> Tree:
         raise UnreadableFileError(_explain(error)) from None
     except EOFError:
         raise DamagedFileError("it is cut short") from None
-    except (RuntimeError, LookupError, AssertionError, AttributeError, struct.error) as error:
+    except _LOADER_ERRORS as error:
         if "allocate memory" in str(error):  # torch has no MemoryError
             raise
         first_line = str(error).partition("\n")[0]

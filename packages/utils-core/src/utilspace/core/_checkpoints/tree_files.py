@@ -12,6 +12,7 @@ from .._trees.aliases import Tree
 from .converters import NUMPY, Converter, FunctionConverter
 from .loading import load_from
 from .plan import plan_save
+from .torch_files import open_torch_file
 
 T = TypeVar("T")
 
@@ -144,5 +145,8 @@ def read_tree(
     """
     if not isinstance(convert, Converter):
         convert = FunctionConverter(convert, "numpy")
-    with open_reader(path, mmap=mmap) as reader:
+    open_pickle = None
+    if convert.framework == "torch":
+        open_pickle = open_torch_file
+    with open_reader(path, mmap=mmap, open_torch_file=open_pickle) as reader:
         return load_from(reader, convert, like=like, select=select, cast=cast)
