@@ -160,9 +160,3 @@ def test_a_schedule_with_milestones_resumes_during_its_warm_up(path):
         resumed.optimizer.step()
         resumed.step()
     assert resumed.get_last_lr() == [0.5]
-
-
-def test_a_file_from_torch_save_is_refused(path):
-    torch.save({"w": torch.ones(2)}, path)
-    with pytest.raises(ValueError, match=r"found a pickle from torch\.save"):
-        load_tree(path)

@@ -194,12 +194,12 @@ def test_json(state, command):
 
     assert report()["total"] == {"leaves": 7, "size": 7, "nbytes": 23, "nonfinite": 2}
     assert report("--non-finite")["leaves"][0] == {
-        **{"path": "model['h.1.w']", "shape": [2], "dtype": "float32", "size": 2, "nbytes": 8},
-        **{"min": 5, "max": 5, "nonfinite": 1, "value": None, "tied_to": None},
+        "path": "model['h.1.w']", "shape": [2], "dtype": "float32", "size": 2, "nbytes": 8,
+        "min": 5, "max": 5, "nonfinite": 1, "value": None, "tied_to": None,
     }
     assert report("--depth=1")["subtotals"][1] == {
-        **{"path": "moments", "leaves": 1, "size": 1, "nbytes": 1, "dtypes": ["int8"]},
-        **{"min": 9, "max": 9, "nonfinite": 0, "value": None},
+        "path": "moments", "leaves": 1, "size": 1, "nbytes": 1, "dtypes": ["int8"],
+        "min": 9, "max": 9, "nonfinite": 0, "value": None,
     }
     save_tree(state, [10**5000, np.ones(1, np.longdouble), np.array([True])])
     assert [leaf["max"] for leaf in report()["leaves"]] == [None, 1, 1]
