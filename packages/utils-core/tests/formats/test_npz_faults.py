@@ -332,7 +332,7 @@ def test_raw_bytes_are_not_taken_for_objects(path):
 
 
 @savers
-@pytest.mark.parametrize("value", [np.array([{}]), np.zeros(1, [("a", object)]), {1}, len])
+@pytest.mark.parametrize("value", [np.array([{}]), np.zeros(1, [("a", object)]), object()])
 def test_what_needs_pickling_is_not_saved(path, save, value):
     write_npz(path, OLD)
     with pytest.raises(TypeError, match=r"cannot save '?culprit"):
@@ -411,7 +411,7 @@ def test_members_that_share_their_bytes_are_refused(path):
         ({"x.npy": npy(), "__utilspace__": record(tree=[1])}, "'x' has no place"),
         ({"__utilspace__": record(tree=[{"array": "x"}])}, "one more member named 'x'"),
         ({"x.npy": npy(), "__utilspace__": record(tree=[[{"blob": "x"}] * 2])}, "one more member"),
-        ({"__utilspace__": record(tree=[{"set": []}])}, "outline of its tree is damaged"),
+        ({"__utilspace__": record(tree=[{"heap": []}])}, "outline of its tree is damaged"),
         ({"__utilspace__": record(tree=[{"dict": [1], "keys": [[]]}])}, "keys in the outline"),
         ({"__utilspace__": record(tree=[{"dict": [1, 2], "keys": [0, 0]}])}, "keys in the outline"),
     ],
