@@ -109,7 +109,7 @@ def test_one_bare_reference():
 
 
 @pytest.mark.parametrize(
-    "options", [{"char_order": 0}, {"word_order": -1}, {"beta": -1}, {"beta": math.nan}], ids=str
+    "options", [{"char_order": 0}, {"word_order": -1}, {"beta": 1e200}, {"beta": math.nan}], ids=str
 )
 def test_invalid_settings(options):
     with pytest.raises(ValueError, match=next(iter(options))):

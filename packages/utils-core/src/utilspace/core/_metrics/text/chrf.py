@@ -1,6 +1,5 @@
 """chrF and chrF++, the F-score of character and word n-grams, equal to sacreBLEU's."""
 
-import math
 import operator
 import string
 from collections.abc import Iterable, Sequence
@@ -16,6 +15,7 @@ from .metric import Metric, case_field
 from .ngrams import Integers, chunk_matches, ngram_totals, number_tokens
 
 _PUNCTUATION = frozenset(string.punctuation)
+_MAX_BETA = 1_000_000  # by then the score is the recall
 
 
 @dataclass(frozen=True)
@@ -167,8 +167,8 @@ class Chrf(Metric[ChrfScore]):
                 "expected orders from 0 up, at least one of them positive, "
                 f"found char_order={char_order} and word_order={word_order}"
             )
-        if not 0 <= beta < math.inf:
-            raise ValueError(f"beta is {beta}; expected a finite number from 0 up")
+        if not 0 <= beta <= _MAX_BETA:
+            raise ValueError(f"beta is {beta}; expected a number from 0 to {_MAX_BETA:,}")
         self.settings = _Settings(char_order, word_order, float(beta), bool(lowercase))
         self.name = f"chrF{self._beta_text()}" + "+" * word_order
         self.width = 3 * (char_order + word_order)
