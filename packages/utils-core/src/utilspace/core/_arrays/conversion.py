@@ -1,6 +1,8 @@
 """Arrays of any backend as NumPy arrays. Frameworks are looked up, never imported."""
 
 import sys
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -48,7 +50,7 @@ def as_numpy(x: Array) -> NDArray[Any]:
     """
     kind = array_kind(x)
     if kind == "torch":
-        return _from_torch(local_values(x))
+        return _from_torch(local_values(x), lambda tensor: tensor.numpy(force=True))
     if kind == "syna":
         return np.asarray(x.data)
     if kind == "jax":
@@ -56,6 +58,35 @@ def as_numpy(x: Array) -> NDArray[Any]:
     if is_prng_key(x):
         return np.asarray(sys.modules["jax"].random.key_data(x))
     return np.asarray(x)
+
+
+def peek(x: Array) -> NDArray[Any]:
+    """Do as `as_numpy` for a short look, after which a tensor can still be resized."""
+    if array_kind(x) == "torch":
+        x = local_values(x)
+        if is_plain_tensor(x):
+            return _from_torch(x, borrow_memory)
+    return as_numpy(x)
+
+
+def borrow_memory(tensor: Array) -> NDArray[Any]:
+    """View a CPU tensor as a NumPy array, which must be dropped before the tensor is resized.
+
+    `Tensor.numpy` forbids resizing for good, which breaks quantization observers and FSDP.
+    """
+    dtype = tensor.new_empty(0).numpy().dtype
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    if not tensor.untyped_storage().nbytes():  # FSDP frees the parameters that it has gathered
+        raise ValueError("expected a tensor with values, found one whose storage was freed")
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "typestr": dtype.str,
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * dtype.itemsize for stride in tensor.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 
 def dtype_name(x: Array) -> str:
@@ -68,6 +99,14 @@ def dtype_name(x: Array) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def is_plain_tensor(tensor: Array) -> bool:
+    """Tell whether a tensor is dense, and keeps its values in its own storage."""
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return False
+    return bool(tensor.layout == torch.strided and not tensor.is_quantized)
+
+
 def is_prng_key(x: Array) -> bool:
     """Tell whether something is an array of JAX's typed PRNG keys."""
     if array_kind(x) != "jax":
@@ -76,7 +115,7 @@ def is_prng_key(x: Array) -> bool:
     return bool(dtypes.issubdtype(x.dtype, dtypes.prng_key))
 
 
-def _from_torch(tensor: Array) -> NDArray[Any]:
+def _from_torch(tensor: Array, view: Callable[[Array], NDArray[Any]]) -> NDArray[Any]:
     torch = sys.modules["torch"]
     if tensor.is_meta:
         raise ValueError("expected a tensor with values, found one on the meta device")
@@ -92,9 +131,9 @@ def _from_torch(tensor: Array) -> NDArray[Any]:
         dtype = ml_dtype(name)
         if dtype is not None:
             bits = tensor.resolve_neg().view({1: torch.uint8, 2: torch.int16}[tensor.itemsize])
-            return np.asarray(bits.numpy().view(dtype))
+            return np.asarray(view(bits).view(dtype))
         tensor = tensor.float()
-    return np.asarray(tensor.numpy(force=True))
+    return view(tensor.resolve_conj().resolve_neg())
 
 
 def ml_dtype(name: str) -> Any:

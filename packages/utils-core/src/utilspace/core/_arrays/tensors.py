@@ -5,10 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .conversion import Array, dtype_name
+from .conversion import Array, borrow_memory, dtype_name, is_plain_tensor
 from .extra_dtypes import StoredArray
 from .specs import ArraySpec
-from .ties import is_plain_tensor
 
 
 def to_tensor(stored: StoredArray, like: object = None) -> Array:
@@ -47,9 +46,8 @@ def tensor_memory(tensor: Array, spec: ArraySpec) -> NDArray[Any] | None:
     """Return a tensor's bytes, if an array of the stored dtype can be read straight into them."""
     if not (is_plain_tensor(tensor) and tensor.is_cpu and tensor.is_contiguous()):
         return None
-    if tensor.is_conj() or tensor.is_neg() or not tensor.numel():
+    if tensor.is_conj() or tensor.is_neg() or not tensor.untyped_storage().nbytes():
         return None
     if dtype_name(tensor) != spec.dtype_name or not spec.dtype.isnative:
         return None
-    memory: NDArray[Any] = tensor.detach().view(-1).view(sys.modules["torch"].uint8).numpy()
-    return memory
+    return borrow_memory(tensor.detach().view(-1).view(sys.modules["torch"].uint8))

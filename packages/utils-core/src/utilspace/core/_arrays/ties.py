@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from .conversion import Array, array_kind
+from .conversion import Array, array_kind, is_plain_tensor
 from .sharding import is_dtensor, local_parts
 
 
@@ -34,11 +34,3 @@ def _tensor_key(tensor: Array) -> Hashable | None:
     # The storage and not its address: that is 0 for every meta tensor and every empty shard.
     view = local.storage_offset(), local.stride(), local.is_conj(), local.is_neg()
     return local.untyped_storage(), view, tensor.shape, tensor.dtype, placement
-
-
-def is_plain_tensor(tensor: Array) -> bool:
-    """Tell whether a tensor is dense, and keeps its values in its own storage."""
-    torch = sys.modules["torch"]
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        return False
-    return tensor.layout == torch.strided and not tensor.is_quantized

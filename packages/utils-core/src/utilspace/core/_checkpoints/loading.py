@@ -234,7 +234,11 @@ def _conflicts(groups: list[list[Request]]) -> list[tuple[Request, Request]]:
 def _local_regions(request: Request) -> list[Region] | None:
     if request.like is None or request.handle.kind in ("scalar", "blob"):
         return None
-    return request.converter.local_regions(_spec(request), request.like)
+    spec = _spec(request)
+    try:
+        return request.converter.local_regions(spec, request.like)
+    except ValueError as error:
+        raise ValueError(f"cannot load into {format_path(request.path)}: {error}") from None
 
 
 def _spec(request: Request) -> ArraySpec:

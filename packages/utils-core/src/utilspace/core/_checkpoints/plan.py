@@ -1,15 +1,11 @@
-"""The steps of a save before the write: the plan, and an optional snapshot."""
+"""The first step of a save: taking a tree apart into an outline and arrays."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
-
-from numpy.typing import NDArray
 
 from .._arrays.conversion import Array, array_kind
 from .._arrays.sharding import ShardedArrayError, local_values
 from .._arrays.sources import Source, make_source
-from .._arrays.specs import aligned_bytes
 from .._arrays.ties import tie_key
 from .._trees.aliases import KeyPath, Tree
 from .._trees.plain import Json, Special
@@ -69,25 +65,6 @@ def plan_save(
 
     outline = make_outline(tree, store, special, path)
     return Plan(outline, arrays, paths, _find_ties(arrays))
-
-
-def snapshot(
-    sources: Mapping[str, Source], buffer: NDArray[Any] | None = None
-) -> dict[str, Source]:
-    """Copy the data, so that the tree may change while the returned sources are written.
-
-    Args:
-        sources: What to copy.
-        buffer: Bytes to copy into, enough for all. Reusing them spares the cost of new pages.
-    """
-    if buffer is None:
-        buffer = aligned_bytes(sum(source.spec.nbytes for source in sources.values()))
-    copies, start = {}, 0
-    for key, source in sources.items():
-        end = start + source.spec.nbytes
-        copies[key] = source.snapshot(buffer[start:end])
-        start = end
-    return copies
 
 
 def _find_ties(arrays: Mapping[str, Array]) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """How two leaves differ, and by how much."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.conversion import array_kind, as_numbers, as_numpy, dtype_name, is_prng_key
+from .._arrays.conversion import array_kind, as_numbers, dtype_name, is_prng_key, peek
 from .branches import split_branch
 from .summaries import short_repr
 
@@ -58,17 +59,26 @@ class Difference:
 
 def compare_leaves(first: Any, second: Any, tolerance: Tolerance) -> Difference:
     """Compare two nodes from `pair_up`, neither of them `ABSENT`."""
-    if type(first) is type(second) and type(first) in (int, float, str) and first == second:
-        return Difference()  # spares a long list of numbers the conversion of each to an array
+    if _are_equal_scalars(first, second, tolerance):
+        return Difference()
     if not (_is_numeric(first) and _is_numeric(second)):
         return _compare_objects(first, second)
     dtypes = None
     if _type_name(first) != _type_name(second):
         dtypes = _type_name(first), _type_name(second)
-    x, y = as_numpy(first), as_numpy(second)
+    x, y = peek(first), peek(second)
     if x.shape != y.shape:
         return Difference(dtypes, shapes=(x.shape, y.shape))
     return Difference(dtypes, values=_compare_values(x, y, tolerance))
+
+
+def _are_equal_scalars(first: Any, second: Any, tolerance: Tolerance) -> bool:
+    """Spare a long list of equal numbers the conversion of each to an array."""
+    if type(first) is not type(second) or type(first) not in (bool, int, float, str):
+        return False
+    if isinstance(first, float) and math.isnan(first):
+        return tolerance.equal_nan and math.isnan(second)
+    return bool(first == second)
 
 
 def _compare_objects(first: Any, second: Any) -> Difference:
@@ -113,10 +123,11 @@ def _mismatches(
     x: NDArray[Any], y: NDArray[Any], tolerance: Tolerance
 ) -> tuple[NDArray[np.intp], NDArray[Any]]:
     """Return the indices at which two flat arrays differ, and the gap at each."""
+    same_bytes = x.dtype == y.dtype and x.dtype.kind != "O" and x.tobytes() == y.tobytes()
+    if same_bytes and (tolerance.equal_nan or as_numbers(x) is None):
+        return np.zeros(0, np.intp), np.zeros(0)
     a, b = as_numbers(x), as_numbers(y)
     if a is None or b is None:
-        if x.dtype == y.dtype and x.dtype.kind != "O" and x.tobytes() == y.tobytes():
-            return np.zeros(0, np.intp), np.zeros(0)
         indices = np.flatnonzero(x.astype(object) != y.astype(object))
         return indices, np.zeros(indices.size)
     if a.dtype.kind in "biu" and b.dtype.kind in "biu":
@@ -149,7 +160,7 @@ def _describe(x: Any) -> str:
     if is_prng_key(x):
         return f"{dtype_name(x)} array of shape {x.shape}"
     if array_kind(x):
-        return f"{dtype_name(x)} array of shape {as_numpy(x).shape}"
+        return f"{dtype_name(x)} array of shape {peek(x).shape}"
     if split_branch(x) is not None:
         return f"a {type(x).__name__}"
     return short_repr(x)

@@ -3,14 +3,14 @@
 import math
 import reprlib
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.conversion import Array, array_kind, as_numbers, as_numpy, dtype_name
+from .._arrays.conversion import Array, array_kind, as_numbers, dtype_name, peek
 from .._arrays.sharding import describe_sharding, is_whole_here, local_parts, local_values
 from .._arrays.ties import tie_key
 from .._text.tables import format_table
@@ -103,17 +103,7 @@ class TreeSummary:
         return len(self.leaves)
 
     def __repr__(self) -> str:
-        rows = [["path", "shape", "dtype", "device", "bytes", "range", "non-finite"]]
-        rows += [list(_cells(leaf)) for leaf in self]
-        _add_column(rows, "sharding", [leaf.sharding for leaf in self])
-        _add_column(rows, "tied to", [leaf.tied_to for leaf in self])
-        totals = [
-            counted(len(self), "leaf", "leaves"),
-            counted(self.size, "element", "elements"),
-            human_bytes_size(self.nbytes),
-            f"{self.nonfinite:,} non-finite",
-        ]
-        lines = [format_table(rows, max_width=_WIDEST_COLUMN), f"total: {', '.join(totals)}"]
+        lines = [format_leaves(self.leaves), format_total(self)]
         partial = [leaf.path for leaf in self if leaf.is_partial]
         if partial:
             lines.append(
@@ -182,8 +172,34 @@ def summarize_leaf(path: str, leaf: Any) -> LeafSummary:
         parts = [local_values(leaf)]
     else:
         parts = local_parts(leaf)
-    smallest, largest, nonfinite = _extent(map(as_numpy, parts))
+    smallest, largest, nonfinite = _extent(map(peek, parts))
     return replace(row, min=smallest, max=largest, nonfinite=nonfinite, is_partial=not is_whole)
+
+
+def format_leaves(leaves: Sequence[LeafSummary]) -> str:
+    """Return the table of a summary."""
+    rows = [["path", "shape", "dtype", "device", "bytes", "range", "non-finite"]]
+    rows += [list(_cells(leaf)) for leaf in leaves]
+    _add_column(rows, "sharding", [leaf.sharding for leaf in leaves])
+    _add_column(rows, "tied to", [leaf.tied_to for leaf in leaves])
+    return format_table(rows, max_width=_WIDEST_COLUMN)
+
+
+def format_total(summary: TreeSummary) -> str:
+    """Return the line below the table of a summary."""
+    leaves = counted(len(summary), "leaf", "leaves")
+    elements = counted(summary.size, "element", "elements")
+    size = human_bytes_size(summary.nbytes)
+    return f"total: {leaves}, {elements}, {size}, {summary.nonfinite:,} non-finite"
+
+
+def format_range(smallest: float | None, largest: float | None) -> str:
+    """Return the cell for a range of values."""
+    if smallest is None:
+        return "-"
+    if isinstance(smallest, int) and isinstance(largest, int):
+        return f"{smallest} .. {largest}"
+    return f"{smallest:.4g} .. {largest:.4g}"
 
 
 def counted(number: int, singular: str, plural: str) -> str:
@@ -266,11 +282,6 @@ def _cells(leaf: LeafSummary) -> tuple[str, str, str, str, str, str, str]:
     count = f"{leaf.nonfinite:,}"
     if leaf.shape is None:
         return leaf.path, "-", leaf.dtype, "-", "-", leaf.value or "-", count
-    if leaf.min is None:
-        extent = "-"
-    elif isinstance(leaf.min, int):
-        extent = f"{leaf.min} .. {leaf.max}"
-    else:
-        extent = f"{leaf.min:.4g} .. {leaf.max:.4g}"
+    extent = format_range(leaf.min, leaf.max)
     size = human_bytes_size(leaf.nbytes)
     return leaf.path, str(leaf.shape), leaf.dtype, leaf.device or "-", size, extent, count

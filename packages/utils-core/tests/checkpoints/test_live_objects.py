@@ -1,0 +1,148 @@
+import collections
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+
+from utilspace.core import (
+    DamagedFileError,
+    assert_trees_close,
+    load_tree,
+    save_tree,
+    tree_map,
+    tree_summary,
+)
+
+Point = collections.namedtuple("Point", "x y")
+
+
+class Live:
+    def __init__(self, **state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
+class Refusing(Live):
+    def load_state_dict(self, state):
+        raise KeyError("epoch")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "state.npz"
+
+
+def test_an_object_is_saved_as_its_state_and_restored_in_place(path):
+    save_tree(path, {"a": [Live(w=np.ones(2), step=7)]})
+    assert repr(load_tree(path)) == "{'a': [{'w': array([1., 1.]), 'step': 7}]}"
+    fresh = Live(w=np.zeros(2), step=0)
+    assert load_tree(path, like={"a": [fresh]})["a"][0] is fresh
+    assert repr(fresh.state) == "{'w': array([1., 1.]), 'step': 7}"
+
+
+def test_a_state_may_have_grown_and_keeps_the_types_of_the_fresh_one(path):
+    def make(window, counts, rows, best):
+        return Live(
+            window=collections.deque(window, maxlen=2),
+            counts=collections.defaultdict(int, counts),
+            history=collections.UserList(window),
+            rows=np.ones((rows, 2)),
+            point=Point(rows, 0),
+            best=best,
+            score=abs,
+        )
+
+    saved, fresh = make([1, 2], {"b": 1, "a": 2}, 3, [Point(1, 2)]), make([], {"z": 0}, 0, None)
+    save_tree(path, saved)
+    load_tree(path, like=fresh)
+    assert repr(fresh.state) == repr(saved.state | {"best": [{"x": 1, "y": 2}]})
+
+
+def test_live_objects_inside_a_state_are_restored_too(path):
+    save_tree(path, Live(inner=Live(step=7)))
+    inner = Live(step=0)
+    assert load_tree(path, like=Live(inner=inner)).state["inner"] is inner
+    assert inner.state == {"step": 7}
+
+
+def test_a_container_with_the_two_methods_stays_a_container(path):
+    @dataclasses.dataclass
+    class Progress:
+        step: int
+        state_dict = load_state_dict = Refusing.load_state_dict
+
+    save_tree(path, Progress(7))
+    like = Progress(0)
+    assert (load_tree(path, like=like), like) == (Progress(7), Progress(0))
+
+
+@pytest.mark.parametrize(
+    ("make", "draw"),
+    [
+        (np.random.default_rng, lambda g: g.integers(9, dtype=np.uint32, size=5).tolist()),
+        (lambda seed: np.random.Generator(np.random.Philox(seed)), lambda g: g.random()),
+        (np.random.RandomState, lambda g: g.normal()),
+        (np.random.MT19937, lambda g: g.random_raw()),
+        (random.Random, lambda g: g.gauss(0, 1)),
+    ],
+)
+def test_a_generator_goes_on_where_it_was(path, make, draw):
+    saved, fresh = make(1), make(2)
+    draw(saved)
+    save_tree(path, [saved])
+    assert load_tree(path, like=[fresh])[0] is fresh
+    assert [draw(fresh), draw(fresh)] == [draw(saved), draw(saved)]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (np.random.PCG64DXSM(0), "b is a PCG64 generator in the file, but a PCG64DXSM in"),
+        (np.ones(2), "b is of type dict in the file, but an array"),
+    ],
+)
+def test_nothing_is_restored_if_anything_does_not_fit(path, other, message):
+    save_tree(path, {"a": Live(step=7), "b": np.random.default_rng(0)})
+    fresh = Live(step=0)
+    with pytest.raises(ValueError, match=message):
+        load_tree(path, like={"a": fresh, "b": other})
+    assert fresh.state == {"step": 0}
+
+
+def test_a_leaf_is_no_state(path):
+    save_tree(path, {"a": None})
+    with pytest.raises(ValueError, match="a is None in the file, but of type Live"):
+        load_tree(path, like={"a": Live()})
+
+
+def test_nothing_is_restored_from_a_damaged_file(path):
+    save_tree(path, [Live(step=7), np.frombuffer(b"weights", np.uint8)])
+    path.write_bytes(path.read_bytes().replace(b"weights", b"wEights"))
+    fresh = Live(step=0)
+    with pytest.raises(DamagedFileError):
+        load_tree(path, like=[fresh, np.zeros(7)])
+    assert fresh.state == {"step": 0}
+
+
+def test_an_object_that_refuses_its_state_is_named_with_those_before_it(path):
+    save_tree(path, {"a": {}, "b": {}})
+    with pytest.raises(KeyError) as caught:
+        load_tree(path, like={"a": Live(), "b": Refusing()})
+    assert caught.value.__notes__ == [
+        f"b failed to take its state from {path}. Already restored: a."
+    ]
+
+
+def test_summaries_and_comparisons_look_inside_but_tree_map_does_not():
+    live = Live(w=np.array([1, np.nan]))
+    assert [(leaf.path, leaf.nonfinite) for leaf in tree_summary({"m": live})] == [("m.w", 1)]
+    assert_trees_close([live, live.state], [live.state, Live(**live.state)])
+    with pytest.raises(AssertionError, match=r"m\.w: 1 of 2 values differ(.|\n)*n: only in the"):
+        assert_trees_close({"m": live, "n": live}, {"m": Live(w=np.ones(2))})
+    assert tree_map(type, [live]) == [Live]
