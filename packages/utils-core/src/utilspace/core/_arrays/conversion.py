@@ -28,7 +28,7 @@ def array_kind(x: object) -> Literal["numpy", "torch", "jax", "syna"] | None:
         >>> array_kind(np.zeros(2)), array_kind([0.0, 0.0])
         ('numpy', None)
     """
-    if isinstance(x, np.ndarray | np.generic):
+    if isinstance(x, (np.ndarray, np.generic)):  # torch.compile cannot trace `|`
         return "numpy"
     if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
         return "torch"
@@ -36,7 +36,7 @@ def array_kind(x: object) -> Literal["numpy", "torch", "jax", "syna"] | None:
         return "jax"
     if hasattr(x, "backward") and hasattr(x, "grad"):
         data = getattr(x, "data", None)
-        if isinstance(data, np.ndarray | np.generic):
+        if isinstance(data, (np.ndarray, np.generic)):
             return "syna"
     return None
 
