@@ -1,15 +1,14 @@
-"""Fit a small network to a noisy sine with JAX, then check and save it.
+"""Fit a small network to a noisy sine with JAX. Stop or kill it at any time; it resumes exactly.
 
-Usage: python train_jax.py
+Usage: python train_jax.py [STEPS], or srun -n 2 python train_jax.py [STEPS]
 """
 
-from pathlib import Path
+import sys
 
 import jax
 import jax.numpy as jnp
 
 from utilspace import jax as utils
-from utilspace.core import Stats
 
 Params = dict[str, jax.Array]
 
@@ -20,40 +19,41 @@ def predict(params: Params, x: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def step(params: Params, key: jax.Array) -> tuple[Params, jax.Array, jax.Array]:
-    """Draw a batch and descend on it; return the new weights, the next key and the loss."""
+def train_step(params: Params, key: jax.Array) -> tuple[Params, jax.Array]:
+    """Draw a batch and descend on it; return the new weights and the next key."""
     key, x_key, noise_key = jax.random.split(key, 3)
     x = jax.random.uniform(x_key, (128,), minval=-3, maxval=3)
     y = jnp.sin(2 * x) + 0.05 * jax.random.normal(noise_key, x.shape)
-    loss, grads = jax.value_and_grad(lambda p: jnp.mean((predict(p, x) - y) ** 2))(params)
-    return utils.tree_map(lambda p, g: p - 0.03 * g, params, grads), key, loss
+    grads = jax.grad(lambda p: jnp.mean((predict(p, x) - y) ** 2))(params)
+    return utils.tree_map(lambda p, g: p - 0.03 * g, params, grads), key
 
 
-def main() -> None:
-    """Train, report the error, and save the weights with the random key."""
+def main(steps: int = 2500) -> None:
+    """Train up to the given step, with the hidden units sharded over all devices."""
+    rank, size = utils.get_rank(), utils.get_world_size()
+    if size > 1:
+        jax.distributed.initialize(num_processes=size, process_id=rank)
+    mesh = jax.sharding.Mesh(jax.devices(), "units")
+    sharded = jax.NamedSharding(mesh, jax.sharding.PartitionSpec("units"))
     key, init_key = jax.random.split(utils.seed_all(0))
     slopes, offsets = 2 * jax.random.normal(init_key, (2, 24))
     params = {"slopes": slopes, "offsets": offsets, "weights": jnp.zeros(24)}
-    params = utils.move_to_device(params, utils.get_default_device())
+    params = utils.move_to_device(params, sharded)
 
-    watch = utils.StopWatch()
-    for epoch in range(1, 6):
-        losses = Stats()
-        for _ in range(500):
-            params, key, loss = step(params, key)
-            losses.collect([float(loss)])
-        print(f"epoch {epoch}: loss {losses.get_mean():.4f} after {watch.seconds():.1f} s")
+    with utils.Checkpoints("runs/jax", keep=2) as run, utils.Preemption() as preemption:
+        done, (params, key) = run.resume((params, key))
+        print(f"rank {rank} starts after step {done}")
+        for step in range(done + 1, steps + 1):
+            params, key = train_step(params, key)
+            stop = preemption.requested()
+            if stop or step % 500 == 0 or step == steps:
+                run.save(step, (params, key))
+            if stop:
+                break
 
     x = jnp.linspace(-2.5, 2.5, 6)
-    utils.pp("prediction and truth", jnp.stack([predict(params, x), jnp.sin(2 * x)]).round(2))
     print(f"largest error: {jnp.abs(predict(params, x) - jnp.sin(2 * x)).max():.3f}")
-
-    Path("runs").mkdir(exist_ok=True)
-    state = {"params": params, "key": key}
-    utils.save_tree("runs/jax.npz", state)
-    utils.assert_trees_close(utils.load_tree("runs/jax.npz"), state, rtol=0, atol=0)
-    print(utils.tree_summary(state))
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

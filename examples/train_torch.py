@@ -1,19 +1,18 @@
-"""Train a classifier of two spirals with PyTorch. Kill it at any moment; it resumes exactly.
+"""Train a classifier of two spirals with PyTorch. Stop or kill it at any time; it resumes exactly.
 
-Usage: python train_torch.py [EPOCHS]
+Usage: python train_torch.py [STEPS], or torchrun --nproc-per-node 2 train_torch.py [STEPS]
 """
 
 import logging
 import sys
-from pathlib import Path
 
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import TensorDataset
 
 from utilspace import torch as utils
-from utilspace.core import NumbersDict
 
-CHECKPOINT = Path("runs/torch.npz")
 log = logging.getLogger("train")
 
 
@@ -25,44 +24,44 @@ def spirals(count: int) -> TensorDataset:
     return TensorDataset(points + 0.1 * torch.randn(count, 2), labels)
 
 
-def main(epochs: int = 15) -> None:
-    """Train up to the given epoch, starting from the checkpoint if there is one."""
+def main(steps: int = 500) -> None:
+    """Train up to the given step, starting from the newest checkpoint if there is one."""
     utils.setup_logging()
     utils.seed_all(0)
-    device = utils.get_default_device()
-    batches, held_out = DataLoader(spirals(2048), batch_size=64, shuffle=True), spirals(512)
-    nn = torch.nn
+    data, held_out = spirals(2048), spirals(512)
     layers = nn.Linear(2, 64), nn.Tanh(), nn.Dropout(0.05), nn.Linear(64, 64), nn.Tanh()
-    model = nn.Sequential(*layers, nn.Linear(64, 2)).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    model = nn.Sequential(*layers, nn.Linear(64, 2))
+    if utils.get_world_size() > 1:
+        torch.distributed.init_process_group()
+        fully_shard(model)  # this also picks the rank's GPU
+    device = utils.get_default_device()
+    optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=0.01)
+    utils.seed_all(1 + utils.get_rank())  # each rank has its own dropout
 
-    done = 0
-    if CHECKPOINT.exists():
-        saved = utils.load_tree(CHECKPOINT)
-        model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
-        utils.set_rng_state(saved["rng"])
-        done = saved["epoch"]
-        log.info("resuming after epoch %d", done)
-    CHECKPOINT.parent.mkdir(exist_ok=True)
-
-    for epoch in range(done + 1, epochs + 1):
-        totals = NumbersDict()
-        for batch in batches:
+    state = {"model": model, "optimizer": optimizer}
+    run = utils.Checkpoints("runs/torch", keep=2, best="loss")
+    with run, utils.Preemption() as preemption:
+        done, state = run.resume(state)
+        log.info("starting after step %d", done)
+        batches = utils.step_loader(data, 64, start=done)
+        for step, batch in zip(range(done + 1, steps + 1), batches, strict=False):
             points, labels = utils.move_to_device(batch, device)
             loss = nn.functional.cross_entropy(model(points), labels)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            totals += NumbersDict({"loss": loss.item()})
-        log.info("epoch %d: loss %.4f", epoch, totals["loss"] / len(batches))
-        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-        utils.save_tree(CHECKPOINT, {**state, "rng": utils.get_rng_state(), "epoch": epoch})
+            stop = preemption.requested()
+            if stop or step % 100 == 0 or step == steps:
+                log.info("step %d: loss %.4f", step, loss.item())
+                run.save(step, state, metrics={"loss": loss})
+            if stop:
+                break
 
     points, labels = utils.move_to_device(held_out.tensors, device)
     accuracy = (model.eval()(points).argmax(dim=1) == labels).float().mean()
-    print(utils.tree_summary(model.state_dict()))
-    print(f"held-out accuracy: {accuracy:.3f}")
+    log.info("held-out accuracy: %.3f", accuracy.item())
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

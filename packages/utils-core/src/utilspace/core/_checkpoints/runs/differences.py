@@ -1,0 +1,79 @@
+"""Finding what differs between ranks although nothing marks it so."""
+
+import json
+
+from ..._arrays.conversion import array_kind
+from ..._arrays.sources import make_source
+from ..._arrays.specs import as_bytes
+from ..._formats.checksums import crc32
+from ..._trees.plain import Json, decode
+from ..._trees.walk import format_path, leaves_with_paths
+from .group import Group
+from .shares import Part, Share
+
+_COMPARED_IN_FULL = 1 << 16  # bytes; of a larger array, a sample is compared
+_SAMPLE = 256  # elements
+
+
+class Fingerprint:
+    """Checksums of all that this rank takes to be the same on every rank."""
+
+    def __init__(self, share: Share) -> None:
+        self._outline = share.outline
+        self._values = {part.key: _checksum(part) for part in share.unsharded}
+        self._layout = dict.fromkeys(share.marked, "a PerRank")
+        for key in share.common:
+            if key in share.ties:
+                self._layout[key] = f"tied to {share.ties[key]}"
+            else:
+                spec = share.specs[key]
+                self._layout[key] = f"{spec.extra_dtype or spec.dtype.str} of shape {spec.shape}"
+        for part in share.unsharded:
+            self._layout[part.key] += ", not sharded"
+            if not part.source.spec.shape and part.key in self._values:
+                del self._layout[part.key]  # a number, which a rank may lack like a plain one
+
+    def digest(self) -> int:
+        """Return one checksum of it all."""
+        return crc32(json.dumps([self._outline, self._values, self._layout]).encode())
+
+    def compare(self, group: Group) -> list[str]:
+        """Return the paths of the values that differ between ranks. This is a collective.
+
+        Raises:
+            ValueError: If the ranks do not have the same arrays.
+        """
+        values = {}
+        for path, leaf in leaves_with_paths(decode(self._outline, json.dumps)):
+            values[format_path(path)] = crc32(ascii(leaf).encode())
+        messages = group.gather([self._layout, values | self._values])
+        (first_layout, first_values), *others = messages
+        differing: dict[str, None] = {}
+        for rank, (layout, values) in enumerate(others, 1):
+            for path in _differing(first_layout, layout):
+                raise ValueError(
+                    f"cannot save {path}: it is {first_layout.get(path, 'missing')} on rank 0, "
+                    f"but {layout.get(path, 'missing')} on rank {rank}; "
+                    "wrap what differs by rank in PerRank"
+                )
+            differing |= dict.fromkeys(_differing(first_values, values))
+        return list(differing)
+
+
+def _differing(first: dict[str, Json], second: dict[str, Json]) -> list[str]:
+    return [path for path in first | second if first.get(path) != second.get(path)]
+
+
+def _checksum(part: Part) -> int:
+    source, spec = part.source, part.source.spec
+    if spec.nbytes > _COMPARED_IN_FULL:
+        stride = (spec.size // _SAMPLE) | 1  # odd, so that it does not stay in one column
+        if source.view is not None:
+            return crc32(source.view().flat[::stride].tobytes())
+        if array_kind(part.array) != "torch":
+            return 0  # JAX would compile a program for each shape
+        source = make_source(part.array.detach().reshape(-1)[::stride], part.key)
+    checksum = crc32(spec.dtype.str.encode())
+    for block in source.blocks():
+        checksum = crc32(as_bytes(block).data, checksum)
+    return checksum

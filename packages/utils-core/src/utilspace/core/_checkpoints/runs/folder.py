@@ -1,0 +1,153 @@
+"""Rank 0's side of a run's folder: the writer's lock, the order of steps, and deleting."""
+
+import os
+import time
+from contextlib import suppress
+
+from ..._formats.errors import DamagedFileError, NewerFormatError
+from ..._formats.reader import naming_file
+from ..._formats.shards.index import Head, Index, StepGoneError
+from ..._formats.shards.names import committed_steps, list_files, step_folder, step_numbers
+from ..._formats.shards.reading import StepReader, check_data_file
+from ..._formats.shards.writing import remove_step, remove_unused
+from ..._storage.lock.claims import read_state
+from ..._storage.lock.lock_file import LockFile
+from .retention import Retention
+
+_LOCK_NAME = ".utilspace-writer.lock"
+_LOCK_TIMEOUT = 20.0  # seconds without a heartbeat, after which a writer elsewhere counts as dead
+_LOCK_PAUSE = 0.1
+
+
+class RunFolder:
+    """A run's folder, as its one writer sees it.
+
+    Attributes:
+        path: The folder.
+        retention: Which steps stay.
+        damaged: The steps that were found damaged.
+    """
+
+    def __init__(self, path: str, retention: Retention) -> None:
+        self.path = path
+        self.retention = retention
+        self.damaged: set[int] = set()
+        self._lock = LockFile(path, _LOCK_NAME, _LOCK_TIMEOUT)
+        self._locked = False
+
+    def prepare(self, step: int) -> None:
+        """Become the writer, and check that `step` may be saved."""
+        if not self._is_writer():
+            self.release()
+            self._take_lock()
+            self.remove_leftovers()
+        for newer in reversed(step_numbers(self.path)):
+            if newer > step and self._is_intact(newer):
+                raise ValueError(
+                    f"cannot save step {step}: expected a step from {newer} on, the newest in "
+                    f"{self.path}; resume from it, or use another folder"
+                )
+        with suppress(StepGoneError, DamagedFileError), naming_file(step_folder(self.path, step)):
+            Index(step_folder(self.path, step))  # one of a newer format is not ours to replace
+
+    def check_lock(self) -> None:
+        """Raise RuntimeError if another job has taken the folder from us."""
+        if not self._is_writer():
+            raise RuntimeError(
+                f"lost the lock on {self.path}: another job writes there, or it was moved or deleted"
+            )
+
+    def release(self) -> None:
+        """Stop being the writer."""
+        if self._locked:
+            self._locked = False
+            self._lock.unlock()
+
+    def remove_leftovers(self) -> None:
+        """Delete what killed or failed saves have left. No save may be running."""
+        if not self._is_writer():
+            return
+        for step in step_numbers(self.path):
+            folder = step_folder(self.path, step)
+            if not os.path.islink(folder):
+                with suppress(OSError):  # the next job tries again
+                    remove_unused(folder)
+
+    def rotate(self, newest: int) -> None:
+        """Delete the steps that need not stay now that `newest` is committed."""
+        self.damaged.discard(newest)
+        if self.retention.keep is None:
+            return
+        intact, candidates = {}, []
+        for step in step_numbers(self.path):
+            if step > newest:
+                break  # damaged, and the run has not yet made up for it
+            try:
+                intact[step] = self._checked_head(step).metrics
+            except (StepGoneError, NewerFormatError):
+                continue
+            except DamagedFileError:
+                pass
+            candidates.append(step)
+        kept = self.retention.kept(intact)
+        for step in candidates:
+            if step not in kept and step != newest:
+                remove_step(step_folder(self.path, step))
+
+    def _checked_head(self, step: int) -> Head:
+        """Return a step's head, unless damage is known or shows without reading the data."""
+        folder = step_folder(self.path, step)
+        head = Index(folder).head
+        if step in self.damaged or head.step != step:
+            raise DamagedFileError(folder)
+        for rank in range(len(head.sizes)):
+            check_data_file(folder, head, rank)
+        return head
+
+    def _is_intact(self, step: int) -> bool:
+        if step in self.damaged:
+            return False
+        try:
+            with open_step(self.path, step) as reader:
+                reader.verify_all()
+        except StepGoneError:
+            return False
+        except DamagedFileError:
+            self.damaged.add(step)
+            return False
+        return True
+
+    def _is_writer(self) -> bool:
+        return self._locked and self._lock._is_still_held()
+
+    def _take_lock(self) -> None:
+        """Wait until the holder shows itself alive by a heartbeat, or dead by the lack of one."""
+        mtimes = set()
+        while not self._lock.try_lock():
+            state = read_state(self._lock.lockfile, _LOCK_TIMEOUT)
+            if state is not None:
+                mtimes.add(state.status.st_mtime_ns)
+            if len(mtimes) > 1:
+                raise RuntimeError(
+                    f"another job is writing to {self.path}: found {self._lock._describe()}. "
+                    "Give each job its own folder. The ranks of one job need the Checkpoints of "
+                    "their framework, and an initialised process group"
+                )
+            time.sleep(_LOCK_PAUSE)
+        self._locked = True
+
+
+def open_step(run: str, step: int, rank: int = 0, world_size: int = 1) -> StepReader:
+    """Open one step of a run."""
+    reader = StepReader(step_folder(run, step), rank, world_size)
+    if reader.head.step != step:
+        reader.close()
+        raise DamagedFileError(f"cannot load {reader.name}: it holds step {reader.head.step}")
+    return reader
+
+
+def steps_of(run: str) -> list[int]:
+    """Return the committed steps of a run in order, damaged ones included."""
+    if list_files(run).has_index:
+        raise ValueError(f"expected the folder of a run, found that of one step: {run}")
+    return committed_steps(run)

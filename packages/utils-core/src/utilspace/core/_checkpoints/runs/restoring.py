@@ -1,0 +1,162 @@
+"""Loading one step on every rank, and choosing that step."""
+
+import hashlib
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..._formats.errors import DamagedFileError
+from ..._formats.reader import naming_file
+from ..._formats.shards.folders import RETRIES
+from ..._formats.shards.index import Index, StepGoneError
+from ..._formats.shards.names import step_folder
+from ..._formats.shards.reading import StepReader
+from ..._trees.aliases import Tree
+from ..loading import Load
+from .backend import RunBackend
+from .folder import RunFolder, open_step, steps_of
+from .group import Group
+from .random_state import unpack
+
+
+@dataclass(frozen=True)
+class Restore:
+    """One call of `resume` or `load`. Each method is a collective.
+
+    Attributes:
+        run: The folder.
+        backend: The framework.
+        group: The ranks.
+        options: Those of `load_tree`.
+        with_random_state: Whether to restore the global generators too.
+    """
+
+    run: RunFolder
+    backend: RunBackend
+    group: Group
+    options: dict[str, Any]
+    with_random_state: bool = False
+
+    def newest(self) -> tuple[int, Tree] | None:
+        """Load the newest intact step; return None if none was ever committed."""
+        return _despite_the_writer(self._newest)
+
+    def best(self) -> Tree:
+        """Load the step with the best metric."""
+        return _despite_the_writer(
+            lambda: self._load(self.group.from_first(lambda: best_step(self.run)))
+        )
+
+    def numbered(self, step: int) -> Tree:
+        """Load one step."""
+
+        def check() -> None:
+            steps = steps_of(self.run.path)
+            if step not in steps:
+                raise FileNotFoundError(f"{self.run.path} has no step {step}; it has {steps}")
+
+        def attempt() -> Tree:
+            self.group.from_first(check)
+            return self._load(step)
+
+        return _despite_the_writer(attempt)
+
+    def _newest(self) -> tuple[int, Tree] | None:
+        steps = self.group.from_first(lambda: steps_of(self.run.path))
+        if not steps:
+            return None
+        faults = []
+        for step in reversed(steps):
+            try:
+                tree = self._load(step)
+            except DamagedFileError as error:
+                faults.append(f"step {step} is damaged: {error}")
+                continue
+            for fault in faults:
+                warnings.warn(f"{fault}; using step {step}", RuntimeWarning, stacklevel=5)
+            return step, tree
+        raise DamagedFileError(f"{self.run.path} has no intact step; " + "; ".join(faults))
+
+    def _load(self, step: int) -> Tree:
+        try:
+            with ExitStack() as stack:
+                tree = self._load_in_stages(step, stack)
+        except DamagedFileError:
+            self.run.damaged.add(step)
+            raise
+        if self.with_random_state:  # all of it was read, so someone has mended it
+            self.run.damaged.discard(step)
+        return tree
+
+    def _load_in_stages(self, step: int, stack: ExitStack) -> Tree:
+        group = self.group
+        # Nothing live is touched until every rank has found its part sound.
+        with group.agreeing() as token:
+            reader = stack.enter_context(open_step(self.run.path, step, group.rank, group.size))
+            token.mine = reader.head.token
+            load = Load(reader, self.backend.converter, **self.options)
+            if load.in_place:
+                reader.verify(load.regions())
+            if self.with_random_state:
+                restore_random_state = self._read_random_state(reader)
+        if token.differs:
+            raise StepGoneError(f"the ranks found different saves in {reader.name}")
+        with group.agreeing():
+            load.read()
+        with group.agreeing():
+            tree = load.finish()
+            if self.with_random_state:
+                restore_random_state()
+        return tree
+
+    def _read_random_state(self, reader: StepReader) -> Callable[[], None]:
+        """Return the function that restores the generators, once `load_state_dict` has run."""
+        saved_size, group = len(reader.head.sizes), self.group
+        if saved_size == group.size:
+            state = unpack(reader.read_random_state(group.rank))
+            return lambda: self.backend.set_random_state(state)
+        digest = hashlib.sha256(b"%d %s" % (reader.head.step, reader.read_random_state(0))).digest()
+
+        def reseed() -> None:
+            self.backend.seed((int.from_bytes(digest) + group.rank) % 2**32)
+            message = (
+                f"the random states of step {reader.head.step} are of {saved_size} ranks, and this "
+                f"job has {group.size}; each rank starts a new stream, so the resume is not exact"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=8)
+
+        return reseed
+
+
+def best_step(run: RunFolder) -> int:
+    """Return the step with the best metric: that of this object, or else of the run's writer."""
+    heads = {}
+    for step in steps_of(run.path):
+        folder = step_folder(run.path, step)
+        try:
+            with naming_file(folder):
+                heads[step] = Index(folder).head
+        except DamagedFileError as error:
+            warnings.warn(f"{error}; it may have been the best", RuntimeWarning, stacklevel=2)
+    if not heads:
+        raise FileNotFoundError(f"{run.path} has no step that could be the best")
+    retention = run.retention
+    if retention.best is None:
+        newest = heads[max(heads)]
+        retention = replace(retention, best=newest.best, mode=newest.mode)
+    if retention.best is None:
+        raise ValueError("to find the best step, give Checkpoints the name of a metric as `best`")
+    best = retention.best_step({step: head.metrics for step, head in heads.items()})
+    if best is None:
+        raise FileNotFoundError(f"{run.path} has no step with a number for {retention.best!r}")
+    return best
+
+
+def _despite_the_writer(attempt: Callable[[], Tree]) -> Tree:
+    """Try again if another job deletes or replaces the step that is being read."""
+    for _ in range(RETRIES):
+        with suppress(StepGoneError):
+            return attempt()
+    return attempt()

@@ -1,0 +1,221 @@
+"""A rank's share of a save: which boxes of which arrays it writes, and a snapshot of them."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._arrays.conversion import Array, array_kind
+from ..._arrays.sources import Source, make_source
+from ..._arrays.specs import ALIGNMENT, ArraySpec, aligned_bytes
+from ..._arrays.ties import tie_key
+from ..._formats.shards.tiles import region_start
+from ..._formats.shards.writing import Box
+from ..._trees.aliases import KeyPath, Tree
+from ..._trees.plain import Json
+from ..._trees.walk import format_path
+from ..outline import make_outline
+from .backend import RunBackend, Shard
+from .group import Group
+from .per_rank import PerRank
+from .random_state import pack
+
+
+@dataclass(slots=True)
+class Part:
+    """A box that this rank holds, and may have to write."""
+
+    key: str
+    start: tuple[int, ...]
+    holders: Collection[int]
+    array: Array
+    source: Source
+
+
+class Marked(NamedTuple):
+    """A `PerRank` in the tree."""
+
+    place: list[Json]
+    """The list in the tree's outline that is to hold every rank's outline."""
+    outline: Json
+
+
+class Share:
+    """A tree taken apart on one rank. Making it touches no array's data, and no other rank.
+
+    Attributes:
+        outline: That of the tree, with an empty list for each `PerRank`.
+        marked: Each `PerRank`, by its path.
+        specs: Of each whole array, by key, unless it is tied to an earlier one.
+        ties: The key of that earlier array.
+        common: The keys of the arrays outside any `PerRank`, which every rank must have.
+        unsharded: The arrays among those that every rank is taken to have in full.
+        random_key: The key of this rank's random state.
+    """
+
+    def __init__(self, tree: Tree, backend: RunBackend, group: Group) -> None:
+        self._backend = backend
+        self._rank, self._size = group.rank, group.size
+        self._parts: list[Part] = []
+        self._first_keys: dict[Hashable, tuple[str, Array]] = {}
+        self.marked: dict[str, Marked] = {}
+        self.specs: dict[str, ArraySpec] = {}
+        self.ties: dict[str, str] = {}
+        self.common: list[str] = []
+        self.unsharded: list[Part] = []
+        self.outline = make_outline(tree, self._store_common, self._outline_per_rank)
+
+        self.random_key = f"the random state of rank {self._rank}"
+        state = np.frombuffer(pack(backend.get_random_state()), np.uint8)
+        self._add_whole(self.random_key, state, [self._rank])
+
+    def parts_to_write(self, from_first: Collection[str]) -> list[Part]:
+        """Give each box to the holder that has the least so far, and return those of this rank.
+
+        All holders of a box go through the same boxes in the same order, so they agree unasked.
+
+        Args:
+            from_first: The keys that rank 0 must write, since the others' values differ.
+        """
+        loads: dict[Collection[int], Counter[int]] = {}
+        mine, shared = [], []
+        for part in self._parts:
+            if not part.source.spec.nbytes:
+                continue
+            if len(part.holders) == 1:
+                mine.append(part)
+            elif part.key not in from_first:
+                shared.append(part)
+            elif self._rank == 0:
+                mine.append(part)
+        shared.sort(key=lambda part: (-part.source.spec.nbytes, part.key, part.start))
+        for part in shared:
+            load = loads.setdefault(part.holders, Counter())
+            writer = min(part.holders, key=load.__getitem__)
+            load[writer] += part.source.spec.nbytes
+            if writer == self._rank:
+                mine.append(part)
+        return mine
+
+    def _outline_per_rank(self, path: KeyPath, node: object) -> Json | None:
+        if not isinstance(node, PerRank):
+            return None
+        outline = make_outline(node.value, self._store_own, path=path)
+        marked = self.marked[format_path(path)] = Marked([], outline)
+        return {"by_rank": marked.place}
+
+    def _store_own(self, path: KeyPath, array: Array) -> str:
+        key = self._new_key(f"{format_path(path)} of rank {self._rank}")
+        shards = self._shards(key, array)
+        if shards is not None and self._size > 1:
+            raise ValueError(
+                f"cannot save {key}: expected this rank's own values in a PerRank, "
+                "found an array that is sharded or replicated over ranks"
+            )
+        if not self._is_tied(key, array, "own"):
+            self._add(key, array, shards, [self._rank])
+        return key
+
+    def _store_common(self, path: KeyPath, array: Array) -> str:
+        key = self._new_key(format_path(path))
+        self.common.append(key)
+        if not self._is_tied(key, array, "common"):
+            shards = self._shards(key, array)
+            self._add(key, array, shards, range(self._size))
+            if shards is None:
+                self.unsharded.append(self._parts[-1])
+        return key
+
+    def _new_key(self, key: str) -> str:
+        while key in self.specs or key in self.ties:
+            key += "~"
+        return key
+
+    def _is_tied(self, key: str, array: Array, scope: str) -> bool:
+        """Note the tie if an earlier array has the same memory."""
+        memory = tie_key(array)
+        if memory is None:
+            return False
+        # The array is kept, so that no later one can get its address.
+        first, _ = self._first_keys.setdefault((scope, memory), (key, array))
+        if first != key:
+            self.ties[key] = first
+        return first != key
+
+    def _shards(self, key: str, array: Array) -> list[Shard] | None:
+        try:
+            return self._backend.shards(array)
+        except ValueError as error:
+            raise ValueError(f"cannot save {key}: {error}") from None
+
+    def _add(
+        self, key: str, array: Array, shards: list[Shard] | None, holders: Collection[int]
+    ) -> None:
+        if shards is None:
+            self._add_whole(key, array, holders)
+            return
+        for shard in shards:
+            source = make_source(shard.data, key)
+            words = source.spec.shape[shard.data.ndim :]  # the last axis of PRNG keys
+            start = region_start(shard.region) + (0,) * len(words)
+            self._parts.append(Part(key, start, shard.holders, shard.data, source))
+        self.specs[key] = replace(source.spec, shape=(*array.shape, *words))
+
+    def _add_whole(self, key: str, array: Array, holders: Collection[int]) -> None:
+        source = make_source(array, key)
+        self.specs[key] = source.spec
+        self._parts.append(Part(key, (0,) * len(source.spec.shape), holders, array, source))
+
+
+class Stage:
+    """The memory that snapshots go into. It is reused, since new pages cost more than the copy."""
+
+    def __init__(self) -> None:
+        self._buffer = aligned_bytes(0)
+
+    def snapshot(self, parts: list[Part]) -> list[Box]:
+        """Return the boxes with values that no later step can change."""
+        boxes, to_copy = [], []
+        for part in parts:
+            # JAX never changes an array, and does not donate one while a view of it is alive.
+            if array_kind(part.array) == "jax" and part.source.view is not None:
+                boxes.append((part.key, part.start, part.source.view()))
+            else:
+                to_copy.append(part)
+        needed = sum(_padded(part.source.spec.nbytes) for part in to_copy)
+        if needed > len(self._buffer):
+            self._buffer = aligned_bytes(0)  # free the old one first
+            self._buffer = aligned_bytes(needed + needed // 64)  # untouched pages cost nothing
+        start = 0
+        for part in to_copy:
+            spec = part.source.spec
+            values = np.ndarray(spec.shape, spec.dtype, self._buffer, start)
+            _copy(part.source, values)
+            boxes.append((part.key, part.start, values))
+            start += _padded(spec.nbytes)
+        return boxes
+
+
+def live_boxes(parts: list[Part]) -> Iterator[Box]:
+    """Yield the boxes without a snapshot, fetching from a GPU one at a time."""
+    for part in parts:
+        if part.source.view is None:
+            values = part.source.spec.allocate()
+            part.source.copy_into(values)
+        else:
+            values = part.source.view()
+        yield part.key, part.start, values
+
+
+def _copy(source: Source, target: NDArray[Any]) -> None:
+    if source.view is None:
+        source.copy_into(target)
+    else:
+        target[...] = source.view()
+
+
+def _padded(size: int) -> int:
+    return size + -size % ALIGNMENT

@@ -1,0 +1,131 @@
+"""What a `Checkpoints` object keeps between saves: the lock, the save in flight, its memory."""
+
+import os
+import warnings
+from collections.abc import Callable
+
+from ..._formats.shards.index import Head
+from ..._formats.shards.names import new_token
+from ..._trees.aliases import Tree
+from .backend import RunBackend
+from .differences import Fingerprint
+from .folder import RunFolder
+from .group import Group
+from .saving import Save
+from .shares import Share, Stage, live_boxes
+
+_PATHS_SHOWN = 5
+
+Request = Callable[[], tuple[int, dict[str, float]]]
+"""Returns the step and the metrics of a save, or raises what is wrong with them."""
+
+
+class Writer:
+    """This rank's side of the saves into one folder."""
+
+    def __init__(self, run: RunFolder, backend: RunBackend) -> None:
+        self._run = run
+        self._backend = backend
+        self._pid = os.getpid()
+        self._stage = Stage()
+        self._in_flight: Save | None = None
+        self._reported: set[str] = set()
+
+    def save(self, request: Request, tree: Tree, background: bool) -> None:
+        """Finish the last save and start the next. This is a collective."""
+        self.wait()
+        group = Group(self._backend)
+        with group.agreeing() as claim:
+            step, metrics = request()
+            share = Share(tree, self._backend, group)
+            fingerprint = None
+            if group.size > 1:
+                fingerprint = Fingerprint(share)
+                claim.mine = [step, fingerprint.digest()]
+        differing = []
+        if fingerprint is not None and claim.differs:
+            _check_same_step([step for step, _ in claim.of_each_rank])
+            differing = fingerprint.compare(group)
+            self._warn_about(differing)
+
+        with group.agreeing() as token:
+            if group.rank == 0:
+                self._run.prepare(step)
+                token.mine = new_token()
+            parts = share.parts_to_write(set(differing))
+            if background:
+                boxes = self._stage.snapshot(parts)
+        retention = self._run.retention
+        head = Head(step, token.of_each_rank[0], [], metrics, retention.best, retention.mode)
+        self._in_flight = Save(self._run, group, head, share)
+        if background:
+            self._in_flight.write_in_background(boxes)
+        else:
+            self._in_flight.write(live_boxes(parts))
+            self.wait()
+
+    def wait(self) -> None:
+        """Finish the save in flight, and raise its error on every rank. This is a collective."""
+        if self._in_flight is None:
+            return
+        try:
+            self._in_flight.finish(Group(self._backend))
+        except Exception:
+            self._in_flight = None
+            raise
+        self._in_flight = None  # but not after Ctrl-C, since the thread still runs
+
+    def settle(self) -> None:
+        """Wait until the folder shows the outcome of the save in flight, with no collective."""
+        if self._in_flight is not None:
+            self._in_flight.settle()
+
+    def close(self) -> None:
+        """Finish the save in flight, and free the lock and the memory. This is a collective."""
+        try:
+            self.wait()
+        finally:
+            self.close_alone()
+
+    def close_alone(self) -> None:
+        """Do as `close` does, with no collective."""
+        if os.getpid() != self._pid:  # a forked child has neither the thread nor the lock
+            return
+        in_flight, self._in_flight = self._in_flight, None
+        try:
+            if in_flight is not None:
+                in_flight.finish_alone()
+        finally:
+            self._stage = Stage()
+            self._run.release()
+
+    def abandon(self) -> None:
+        """Close for an owner that never did, and so cannot be given an error."""
+        try:
+            self.close_alone()
+        except Exception as error:
+            message = f"the last save to {self._run.path} failed: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _warn_about(self, differing: list[str]) -> None:
+        new = [path for path in differing if path not in self._reported]
+        if not new:
+            return
+        self._reported.update(new)
+        listed = ", ".join(new[:_PATHS_SHOWN])
+        if len(new) > _PATHS_SHOWN:
+            listed += f" and {len(new) - _PATHS_SHOWN:,} more"
+        message = (
+            f"the ranks differ at {listed}; only rank 0's value is saved. "
+            "Wrap what differs by rank in PerRank"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _check_same_step(steps: list[int]) -> None:
+    for rank, step in enumerate(steps):
+        if step != steps[0]:
+            raise ValueError(
+                f"expected every rank to save one step, found {steps[0]} on rank 0 "
+                f"and {step} on rank {rank}"
+            )

@@ -1,0 +1,188 @@
+"""The format of a step's folder."""
+
+import json
+import os
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, load_tree
+from utilspace.core._formats.opening import open_reader
+from utilspace.core._formats.shards import reading, tiles
+
+FIXTURE = Path(__file__).parent / "fixtures" / "run-v1"
+INDEX = "utilspace-index.jsonl"
+
+
+def save(folder, tree, step=1):
+    with Checkpoints(folder) as run:
+        run.save(step, tree)
+    return run.path(step)
+
+
+def rewrite_index(folder, change):
+    """Change the index, and make its checksum right again."""
+    head, contents, _ = map(json.loads, (folder / INDEX).read_text().splitlines())
+    change(head, contents)
+    data = f"{json.dumps(head)}\n{json.dumps(contents)}\n".encode()
+    (folder / INDEX).write_bytes(data + b'{"crc32":"%08x"}\n' % zlib.crc32(data))
+
+
+def test_version_1_still_loads():
+    """Two torch ranks wrote it, with tiles of 64 bytes."""
+    tree = load_tree(FIXTURE)
+    assert tree["rows"].tolist() == np.arange(70).reshape(5, 14).tolist()
+    assert tree["columns"].astype(float).tolist() == [[0, 0.5, 1], [1.5, 2, 2.5]]
+    assert tree["tied"][0].tolist() == tree["tied"][1].tolist() == [1, 2]
+    assert tree["own"] == [{"seen": 0}, {"seen": 10}]
+    assert tree["plain"] == {"lr": 0.1, "betas": (0.9, float("inf"))}
+    with pytest.warns(RuntimeWarning):
+        assert Checkpoints(FIXTURE).resume(tree)[0] == 7
+    assert Checkpoints(FIXTURE).path("best").name == "step-000000007"
+
+
+def test_all_kinds_of_arrays(tmp_path):
+    tree = {
+        "records": np.array([(1, [2.0, 3.0])], [("a", ">i2"), ("b", "f4", (2,))]),
+        "text": np.array(["\ud800", "x" * 70_000]),
+        "dates": np.array(["2020-01-01"], "M8[D]"),
+        "fortran": np.asfortranarray(np.arange(90_000.0).reshape(300, 300)),
+        "empty": np.zeros((0, 3)),
+        "scalar": np.float16(2),
+        "no axes": np.array(True),
+        "blob": bytes(range(256)) * 10,
+        "\ud800\n\udc00": "\ud800\udc00\n",
+    }
+    loaded = load_tree(save(tmp_path, tree))
+    for key, value in tree.items():
+        assert type(loaded[key]) is type(value)
+        assert np.asarray(loaded[key]).dtype == np.asarray(value).dtype
+        assert np.array_equal(loaded[key], value)
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_any_region_of_any_shape(tmp_path_factory, data):
+    shape = data.draw(arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=9))
+    array = np.arange(np.prod(shape, dtype=int), dtype="u2").reshape(shape)
+    bounds = [sorted(data.draw(st.tuples(*[st.integers(0, n)] * 2))) for n in shape]
+    region = tuple(slice(*pair) for pair in bounds)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "TILE_BYTES", 24)
+        patch.setattr(tiles, "_tile_shape", tiles._tile_shape.__wrapped__)
+        folder = save(tmp_path_factory.mktemp("run"), {"a": array})
+    with open_reader(folder) as reader:
+        assert np.array_equal(reader.read_regions("a", [region])[0].data, array[region])
+
+
+@pytest.mark.parametrize("region", [np.s_[:700, :], np.s_[:, 700:1400]], ids=["rows", "columns"])
+def test_a_part_costs_little_more_than_its_size(tmp_path, monkeypatch, region):
+    folder, counts = save(tmp_path, {"a": np.ones((2100, 2100), "f4")}), []
+    read_some = reading.SharedFile.read_some
+
+    def counting(*arguments):
+        counts.append(read_some(*arguments))
+        return counts[-1]
+
+    monkeypatch.setattr(reading.SharedFile, "read_some", counting)
+    with open_reader(folder) as reader:
+        size = reader.read_regions("a", [region])[0].data.nbytes
+    assert size < sum(counts) < 1.2 * size
+
+
+def test_every_byte_is_under_a_checksum(tmp_path):
+    folder = save(tmp_path, {"w": np.arange(5.0), "n": [np.int8(1), "text"]})
+    for path in folder.iterdir():
+        sound = path.read_bytes()
+        for at in [*range(min(len(sound), 600)), *range(600, len(sound), 97), len(sound) - 1]:
+            with open(path, "r+b") as file:
+                file.write(sound[:at] + bytes([sound[at] ^ 1 << at % 8]))
+            with pytest.raises(DamagedFileError):
+                Checkpoints(tmp_path).resume({"w": np.zeros(5), "n": [0, ""]})
+        path.write_bytes(sound + b"\n")
+        with pytest.raises(DamagedFileError):
+            load_tree(folder)
+        path.write_bytes(sound)
+
+
+def test_the_sound_file_of_another_save_is_refused(tmp_path):
+    (first,) = save(tmp_path, np.zeros(3), step=1).glob("*.data")
+    (second,) = save(tmp_path, np.ones(3), step=2).glob("*.data")
+    shutil.copy(first, second)
+    with pytest.raises(DamagedFileError, match="checksum"):
+        load_tree(tmp_path)
+
+
+def set_piece(position, value):
+    return lambda head, contents: contents["arrays"]["w"][3][0].__setitem__(position, value)
+
+
+def set_array(position, value):
+    return lambda head, contents: contents["arrays"]["w"].__setitem__(position, value)
+
+
+LIES = {
+    "format": lambda head, _: head.update(format="other"),
+    "token": lambda head, _: head.update(token="../../elsewhere"),
+    "sizes": lambda head, _: head.update(sizes=[-1]),
+    "metrics": lambda head, _: head.update(metrics={"loss": {"array": "w"}}),
+    "ties": lambda _, contents: contents.update(ties={"v": "nothing"}),
+    "random": lambda _, contents: contents.update(random=[]),
+    "tree": lambda _, contents: contents.update(tree={"array": "nothing"}),
+    "objects": set_array(0, "|O"),
+    "extra dtype": set_array(1, "bfloat16"),
+    "huge": set_array(2, [10**15, 3]),
+    "axes": set_array(2, [6]),
+    "no pieces": set_array(3, []),
+    "twice": lambda _, contents: contents["arrays"]["w"][3].extend(contents["arrays"]["w"][3]),
+    "rank": set_piece(0, 5),
+    "offset": set_piece(1, 10**9),
+    "gap": set_piece(2, [1, 0]),
+    "tile": set_piece(4, [0, 3]),
+}
+
+
+@pytest.mark.parametrize("lie", LIES.values(), ids=LIES)
+def test_an_index_that_contradicts_itself_is_refused(tmp_path, lie):
+    rewrite_index(save(tmp_path, {"w": np.ones((2, 3))}), lie)
+    with pytest.raises(DamagedFileError, match="step-000000001"):
+        load_tree(tmp_path)
+
+
+def test_a_newer_format_is_neither_skipped_nor_deleted(tmp_path):
+    save(tmp_path, 1, step=1)
+    newer = save(tmp_path, 2, step=2)
+    rewrite_index(newer, lambda head, _: head.update(version=2))
+    with Checkpoints(tmp_path, keep=1) as run:
+        for call in run.load, lambda: run.save(1, 0), lambda: run.save(2, 0):
+            with pytest.raises(ValueError, match="format version 2") as caught:
+                call()
+            assert not isinstance(caught.value, DamagedFileError)
+        run.save(3, 3)
+    assert (run.steps(), len(os.listdir(newer))) == ([2, 3], 2)
+
+
+def test_files_beyond_those_kept_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "_FILES_KEPT_OPEN", 0)
+    folder = save(tmp_path, {"w": np.ones(2)})
+    with open_reader(folder) as reader:
+        assert_trees_close(reader.read("w").data, np.ones(2))
+        save(tmp_path, {"w": np.zeros(2)})
+        with pytest.raises(FileNotFoundError, match="replaced while"):
+            reader.read("w")
+
+
+def test_a_folder_with_only_a_killed_save(tmp_path):
+    folder = save(tmp_path, 1)
+    (data,) = folder.glob("*.data")
+    (folder / INDEX).rename(data.with_suffix(".pending"))
+    for path in tmp_path, folder:
+        with pytest.raises(FileNotFoundError, match="no committed step"):
+            load_tree(path)
+    assert Checkpoints(tmp_path).resume(0) == (0, 0)
