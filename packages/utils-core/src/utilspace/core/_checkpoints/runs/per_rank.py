@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from ..._formats.reader import Reader
 from ..._formats.shards.reading import StepReader
 from ..._trees.aliases import KeyPath, Tree
+from ..._trees.live import is_live
 from ..._trees.walk import format_path, split_branch
 
 T = TypeVar("T")
@@ -59,7 +60,9 @@ def _resolve(stored: Tree, like: Tree, path: KeyPath, reader: StepReader) -> Tre
     branch = split_branch(stored)
     if branch is None:
         return stored
-    like_branch = split_branch(like)
+    like_branch = None
+    if not is_live(like):
+        like_branch = split_branch(like)
     partners = {}
     if like_branch is not None:
         partners = dict(zip(like_branch.keys, like_branch.children, strict=True))

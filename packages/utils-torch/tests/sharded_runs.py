@@ -1,0 +1,283 @@
+"""Checkpoints on real ranks, forked from one process so that torch is imported once.
+
+Run `python sharded_runs.py FOLDER SCENARIO...`. Each scenario prints its name when it has passed.
+"""
+
+import os
+import random
+import signal
+import sys
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.placement_types import _StridedShard
+
+from utilspace import core
+from utilspace.core import DamagedFileError, NumbersDict
+from utilspace.torch import Checkpoints, PerRank, Preemption, seed_all, step_loader
+
+DEVICE = os.environ.get("DEVICE", "cpu")
+BACKEND = {"cpu": "gloo", "cuda": "nccl"}[DEVICE]
+
+
+def launch(size, function, *arguments, codes=(0,)):
+    """Run `function(rank, *arguments)` on each rank of a new group. A hang ends by SIGALRM."""
+    with tempfile.TemporaryDirectory() as store:
+        pids = []
+        for rank in range(size):
+            pids.append(os.fork())
+            if pids[-1]:
+                continue
+            try:
+                signal.alarm(250)
+                if DEVICE == "cuda":
+                    torch.cuda.set_device(rank)
+                dist.init_process_group(BACKEND, f"file://{store}/s", rank=rank, world_size=size)
+                warnings.simplefilter("error", RuntimeWarning)
+                function(rank, *arguments)
+                dist.barrier()
+            except BaseException:
+                if 1 not in codes:
+                    traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+        found = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+    assert set(found) <= set(codes), found
+
+
+def same(found, expected):
+    core.assert_trees_close(found, expected, rtol=0, atol=0, check_dtype=True)
+
+
+class Augmented:
+    def __len__(self):
+        return 50
+
+    def __getitem__(self, index):
+        return index / 50 + torch.randn(6) + random.random() + np.random.rand()
+
+
+def make_model():
+    seed_all(0)
+    model = nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.3), nn.Linear(8, 6), nn.Linear(6, 1))
+    return model.to(DEVICE)
+
+
+def train(rank, folder, trouble=None):
+    model = fully_shard(make_model(), mesh=init_device_mesh(DEVICE, (2,)))
+    seed_all(rank)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 3)
+    totals = NumbersDict({"loss": 0.0})
+    state = {"model": model, "optimizer": optimizer, "lr": schedule, "totals": PerRank(totals)}
+    with Checkpoints(folder, keep=2, best="loss") as run, Preemption() as preemption:
+        done, state = run.resume(state)
+        batches = step_loader(Augmented(), 8, start=done, num_workers=1)
+        for step, batch in zip(range(done + 1, 13), batches, strict=False):
+            loss = model(batch.to(DEVICE)).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            totals += {"loss": loss.item()}
+            if (rank, step, trouble) == (1, 3, "signal"):
+                signal.raise_signal(signal.SIGTERM)
+            if (rank, step, trouble) == (1, 8, "kill"):
+                run.steps()
+                os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
+            stop = preemption.requested()
+            if stop or step % 4 == 0:
+                run.save(step, state, metrics={"loss": loss})
+            if stop:
+                break
+
+
+def exact_resume(folder):
+    core._checkpoints.runs.saving.PATIENCE = 1.0
+    launch(2, train, folder / "unbroken")
+    launch(2, train, folder / "broken", "signal")
+    assert Checkpoints(folder / "broken").steps() == [3]
+    launch(2, train, folder / "broken", "kill", codes=(1, -signal.SIGKILL))
+    assert Checkpoints(folder / "broken").steps() == [3, 4]
+    launch(2, train, folder / "broken")
+    same(core.load_tree(folder / "broken"), core.load_tree(folder / "unbroken"))
+    assert core.load_tree(folder / "broken", select=("optimizer", "state", 0, "step")) == 12
+
+
+def arrays():
+    shapes = {"even": (8, 12), "uneven": (6, 5), "one row": (1, 3), "empty": (0, 4)}
+    return {
+        name: torch.arange(rows * columns).reshape(rows, columns).to(torch.bfloat16)
+        for name, (rows, columns) in shapes.items()
+    }
+
+
+def placed(tensors, mesh, placements):
+    return {
+        name: distribute_tensor(tensor, mesh, placements, src_data_rank=None)
+        for name, tensor in tensors.items()
+    }
+
+
+def check_loads(run, mesh, placements):
+    zeros = {name: torch.zeros_like(tensor) for name, tensor in arrays().items()}
+    loaded = run.load(like=placed(zeros, mesh, placements))
+    for name, expected in placed(arrays(), mesh, placements).items():
+        assert (loaded[name].placements, loaded[name].shape) == (
+            expected.placements,
+            expected.shape,
+        )
+        assert loaded[name].to_local().tolist() == expected.to_local().tolist(), (name, placements)
+
+
+def reshard(rank, folder):
+    line, square = init_device_mesh("cpu", (4,)), init_device_mesh("cpu", (2, 2))
+    layouts = [
+        (line, [Shard(0)]),
+        (line, [Shard(1)]),
+        (line, [Replicate()]),
+        (square, [Replicate(), Shard(0)]),
+        (square, [Shard(0), Shard(1)]),
+        (square, [Shard(0), Shard(0)]),
+        (square, [_StridedShard(0, split_factor=2), Shard(0)]),
+        (square, [_StridedShard(0, split_factor=2), Replicate()]),
+        (DeviceMesh("cpu", [1, 3]), [Shard(0)]),
+    ]
+    with Checkpoints(folder) as run:
+        for step, layout in enumerate(layouts):
+            run.save(step, placed(arrays(), *layout))
+            same(run.load(), arrays())
+            check_loads(run, *layouts[step - 3])
+
+        partial = DTensor.from_local(torch.ones(2), line, [Partial()])
+        with pytest.raises(ValueError, match=r"cannot save sum: .*redistribute"):
+            run.save(99, {"sum": partial})
+        odd = DTensor.from_local(torch.ones(rank), line, [Shard(0)], shape=(6,), stride=(1,))
+        with pytest.raises(ValueError, match="expected a local shard of shape"):
+            run.save(99, odd)
+        with pytest.raises(ValueError, match="sharded alike on every rank"):
+            run.save(99, placed(arrays(), line, [Shard(rank % 2)]))
+            run.wait()
+
+
+def written_once(rank, folder):
+    mesh = init_device_mesh("cpu", (2, 2))
+    weight = distribute_tensor(torch.ones(500, 500), mesh, [Replicate(), Shard(0)])
+    tiny = distribute_tensor(torch.ones(1), mesh, [Shard(0), Shard(0)])
+    plain = torch.ones(500, 500)
+    with Checkpoints(folder) as run:
+        run.save(1, [weight, weight.detach(), tiny, tiny.detach(), plain, plain.detach()])
+        loaded = run.load()
+    assert loaded[0].data_ptr() == loaded[1].data_ptr() != loaded[4].data_ptr()
+    assert 2e6 < sum(path.stat().st_size for path in folder.glob("*/*")) < 2.1e6
+
+
+def layouts(folder):
+    launch(4, reshard, folder / "a")
+    launch(
+        3,
+        lambda _: check_loads(Checkpoints(folder / "a"), init_device_mesh("cpu", (3,)), [Shard(1)]),
+    )
+    launch(4, written_once, folder / "b")
+
+
+def parallel_model(kind):
+    model = make_model()
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
+    if kind == "tensor":
+        parallelize_module(model, mesh["tensor"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+        mesh = mesh["data"]
+    fully_shard(model, mesh=mesh)
+    return model, torch.optim.AdamW(model.parameters(), foreach=False)
+
+
+def fresh_optimizer(folder):
+    """A state saved under HSDP loads into FSDP over tensor parallelism, and saves as the same."""
+
+    def work(rank):
+        model, optimizer = parallel_model("hybrid")
+        model(torch.randn(4, 6)).sum().backward()
+        optimizer.step()
+        with Checkpoints(folder) as run:
+            run.save(1, (model, optimizer))
+            done, (model, optimizer) = run.resume(parallel_model("tensor"))
+            run.save(done + 1, (model, optimizer))
+            same(run.load(2), run.load(1))
+        model(torch.ones(4, 6)).sum().backward()
+        optimizer.step()
+        assert optimizer.state[model[0].weight]["step"] == 2
+
+    launch(4, work)
+
+
+def damage_in_place(folder):
+    """Only rank 1 meets the damage, yet no rank's model takes a value from that step."""
+
+    def work(rank):
+        core._checkpoints.loading._IN_PLACE_BYTES = 0
+        model = fully_shard(make_model(), mesh=init_device_mesh("cpu", (2,)))
+
+        def values():
+            return set(torch.cat([p.to_local().flatten() for p in model.parameters()]).tolist())
+
+        def damage(step):
+            if rank == 1:
+                (path,) = run.path(step).glob("*-1.data")
+                data = path.read_bytes()
+                path.write_bytes(data[:150] + bytes([data[150] ^ 1]) + data[151:])
+            dist.barrier()
+
+        with Checkpoints(folder) as run:
+            for step in 1, 2, 3:
+                for parameter in model.parameters():
+                    nn.init.constant_(parameter, step)
+                run.save(step, model)
+        damage(2)
+        with pytest.raises(DamagedFileError):
+            run.load(2, like=model)
+        assert values() == {3}
+        damage(3)
+        with pytest.warns(RuntimeWarning, match="using step 1"):
+            assert run.resume(model) == (1, model)
+        assert values() == {1}
+
+    launch(2, work)
+
+
+def data_parallel(folder):
+    """DDP takes rank 0's buffers at each step, so those are the ones to save."""
+
+    def work(rank):
+        model = nn.parallel.DistributedDataParallel(nn.BatchNorm1d(3))
+        model(torch.randn(8, 3) + rank).sum().backward()
+        with Checkpoints(folder) as run:
+            with pytest.warns(RuntimeWarning, match="running_mean.*running_var"):
+                run.save(1, model)
+            saved = run.load()
+        if rank == 0:
+            same(saved, model.state_dict())
+
+    launch(2, work)
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", {"darwin": "lo0"}.get(sys.platform, "lo"))
+    torch.set_num_threads(1)
+    torch.optim.SGD([torch.zeros(1)])  # its first use imports much, which the ranks then share
+    for name in sys.argv[2:]:
+        try:
+            globals()[name](Path(sys.argv[1]) / name)
+            print(name, flush=True)
+        except AssertionError:
+            traceback.print_exc()
