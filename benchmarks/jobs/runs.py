@@ -1,0 +1,86 @@
+"""Checkpoints of a run on two ranks, beside torch.distributed.checkpoint (DCP) and Orbax.
+
+Elapsed time is that of the slower rank, and CPU time the sum over both. Loads read from the page
+cache. With `--charts FOLDER`, the job also draws checkpoints.svg there.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..chart import bar_chart
+from ..harness import Figure, Options, compare, job
+
+Times = dict[str, float]
+
+
+def _launch(module: str, size: int, scratch: Path) -> tuple[Times, Times]:
+    """Run the ranks on loopback, and return the best elapsed and CPU time under each name."""
+    folder = scratch / f"{module}-{size}"
+    folder.mkdir()
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    env["JAX_PLATFORMS"] = "cpu"
+    command = [sys.executable, "-m", f"benchmarks.sharded.{module}", folder, address]
+    ranks = [
+        subprocess.Popen([*command, str(rank), str(size)], env=env, stdout=subprocess.PIPE)
+        for rank in range(size)
+    ]
+    outputs = [rank.communicate()[0] for rank in ranks]
+    if any(rank.returncode for rank in ranks):
+        raise RuntimeError(f"a rank of {module} failed")
+    reports = [json.loads(output.splitlines()[-1]) for output in outputs]
+    elapsed, cpu = {}, {}
+    for name in reports[0]:
+        turns = list(zip(*(report[name] for report in reports), strict=True))
+        elapsed[name] = min(max(sample[0] for sample in turn) for turn in turns)
+        cpu[name] = min(sum(sample[1] for sample in turn) for turn in turns)
+    return elapsed, cpu
+
+
+@job
+def runs(options: Options) -> Iterator[Figure]:
+    """Save and load 400 MB in 300 tensors on 2 ranks, and 5,000 tiny tensors on one."""
+    torch, torch_cpu = _launch("on_torch", 2, options.scratch)
+    _, tiny = _launch("on_torch", 1, options.scratch)
+    jax, jax_cpu = _launch("on_jax", 2, options.scratch)
+
+    name = "Loop blocked by a later background save, torch, elapsed"
+    yield compare(name, torch["blocked"], "a memcpy of the rank's share", torch["memcpy"])
+    yield compare(name, torch["blocked"], "DCP", torch["DCP blocked"])
+    name = "Loop blocked by a later background save, JAX, elapsed"
+    yield compare(name, jax["blocked"], "Orbax", jax["Orbax blocked"])
+    yield compare("Sharded save, torch", torch_cpu["save"], "DCP", torch_cpu["DCP save"])
+    yield compare("Sharded save, JAX", jax_cpu["save"], "Orbax", jax_cpu["Orbax save"])
+    name = "Sharded save, torch, elapsed"
+    yield compare(name, torch["save"], "safetensors with fsync", torch["safetensors save"])
+    yield compare("Sharded load, torch, elapsed", torch["load"], "DCP", torch["DCP load"])
+    yield compare("Sharded load, JAX, elapsed", jax["load"], "Orbax", jax["Orbax load"])
+    for verb in "save", "load":
+        name = f"5,000 tiny tensors, one rank, {verb}"
+        yield compare(name, tiny[f"tiny {verb}"], "DCP", tiny[f"DCP tiny {verb}"])
+    name = "Preemption.requested(), 2 ranks on gloo, elapsed"
+    yield compare(name, torch["requested"], "one all_reduce", torch["all_reduce"])
+
+    if options.charts is not None:
+        titles = {
+            "blocked": "Training loop blocked by a background save",
+            "save": "Save, until it is on the disk",
+            "load": "Load",
+        }
+        panels = {
+            f"{title} (400 MB, 2 ranks, elapsed)": {
+                "utilspace.torch": torch[verb],
+                "torch.distributed.checkpoint": torch[f"DCP {verb}"],
+                "utilspace.jax": jax[verb],
+                "Orbax": jax[f"Orbax {verb}"],
+            }
+            for verb, title in titles.items()
+        }
+        (options.charts / "checkpoints.svg").write_text(bar_chart(panels))

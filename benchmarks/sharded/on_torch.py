@@ -1,0 +1,131 @@
+"""One rank of Checkpoints beside torch.distributed.checkpoint (DCP) and safetensors."""
+
+import os
+import shutil
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
+
+from utilspace.torch import Checkpoints, Preemption
+
+from . import SHAPE, TENSORS, TURNS, Samples, check
+
+Tensors = dict[str, torch.Tensor]
+
+
+def _equal(first: Tensors, second: Tensors) -> bool:
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def _clear(folder: Path) -> None:
+    dist.barrier()
+    if dist.get_rank() == 0:
+        shutil.rmtree(folder)
+    dist.barrier()
+
+
+def sharded(folder: Path, samples: Samples) -> None:
+    """Save and load 400 MB, each contestant in turn."""
+    mesh = init_device_mesh("cpu", (2,))
+    local = {f"layer{i}": torch.randn(SHAPE[0] // 2, SHAPE[1]) for i in range(TENSORS)}
+    target = {name: torch.zeros_like(tensor) for name, tensor in local.items()}
+    state, like = (
+        {name: DTensor.from_local(tensor, mesh, [Shard(0)]) for name, tensor in tensors.items()}
+        for tensors in (local, target)
+    )
+    for _ in range(TURNS):
+        with Checkpoints(folder / "ours", background=False) as run:
+            with samples.timing("save"):
+                run.save(1, state)
+            with samples.timing("load"):
+                loaded = run.load(like=like)
+        check(_equal(local, {name: x.to_local() for name, x in loaded.items()}), "Checkpoints")
+        del loaded
+
+        with samples.timing("DCP save"):
+            dcp.save(state, checkpoint_id=folder / "dcp")
+        for tensor in target.values():
+            tensor.zero_()
+        with samples.timing("DCP load"):
+            dcp.load(like, checkpoint_id=folder / "dcp")
+        check(_equal(local, target), "DCP")
+
+        path = folder / f"{dist.get_rank()}.safetensors"
+        with samples.timing("safetensors save"):
+            save_file(local, path)
+            with open(path, "rb") as file:
+                os.fsync(file.fileno())
+        _clear(folder)
+
+    background_group = dist.new_group()  # on the default group, DCP's thread can hang the loop
+    with Checkpoints(folder / "ours", keep=1) as run:
+        for step in range(TURNS + 1):  # the first pays for new pages, and is not the best
+            with samples.timing("blocked"):
+                run.save(step, state)
+            run.wait()
+            with samples.timing("memcpy"):
+                for name, tensor in local.items():
+                    target[name].copy_(tensor)
+            with samples.timing("DCP blocked"):
+                done = dcp.async_save(
+                    state, checkpoint_id=folder / "dcp", process_group=background_group
+                )
+            done.result()
+            _clear(folder / "dcp")
+
+
+def preemption(samples: Samples) -> None:
+    """Ask whether to stop, beside the least that any agreement costs."""
+    calls, number = 200, torch.zeros(1)
+    with Preemption() as asked:
+        for _ in range(TURNS):
+            with samples.timing("requested", calls):
+                for _ in range(calls):
+                    asked.requested()
+            with samples.timing("all_reduce", calls):
+                for _ in range(calls):
+                    dist.all_reduce(number)
+
+
+def tiny(folder: Path, samples: Samples) -> None:
+    """Save and load 5,000 tensors of 64 numbers."""
+    state = {f"layer{i}": torch.randn(64) for i in range(5000)}
+    for turn in range(TURNS - 1):
+        like = {name: torch.zeros(64) for name in state}
+        with Checkpoints(folder / f"ours{turn}", background=False) as run:
+            with samples.timing("tiny save"):
+                run.save(1, state)
+            with samples.timing("tiny load"):
+                loaded = run.load(like=like)
+        check(_equal(state, loaded), "Checkpoints")
+        with samples.timing("DCP tiny save"):
+            dcp.save(state, checkpoint_id=folder / f"dcp{turn}")
+        with samples.timing("DCP tiny load"):
+            dcp.load(like, checkpoint_id=folder / f"dcp{turn}")
+        check(_equal(state, like), "DCP")
+
+
+def main(folder: Path, address: str, rank: int, size: int) -> None:
+    """Run the workloads for this number of ranks."""
+    warnings.filterwarnings("ignore", module="torch.distributed.checkpoint")
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+    samples = Samples(dist.barrier)
+    if size == 1:
+        tiny(folder, samples)
+    else:
+        sharded(folder / "sharded", samples)
+        preemption(samples)
+    samples.print()
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], *map(int, sys.argv[3:]))
