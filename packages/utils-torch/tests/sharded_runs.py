@@ -142,7 +142,8 @@ def check_loads(run, mesh, placements):
 
 
 def reshard(rank, folder):
-    line, square = init_device_mesh("cpu", (4,)), init_device_mesh("cpu", (2, 2))
+    line = init_device_mesh("cpu", (4,))
+    square = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
     layouts = [
         (line, [Shard(0)]),
         (line, [Shard(1)]),
@@ -153,6 +154,7 @@ def reshard(rank, folder):
         (square, [_StridedShard(0, split_factor=2), Shard(0)]),
         (square, [_StridedShard(0, split_factor=2), Replicate()]),
         (DeviceMesh("cpu", [1, 3]), [Shard(0)]),
+        (square["tensor"], [Shard(1)]),
     ]
     with Checkpoints(folder) as run:
         for step, layout in enumerate(layouts):
@@ -160,6 +162,10 @@ def reshard(rank, folder):
             same(run.load(), arrays())
             check_loads(run, *layouts[step - 3])
 
+        own = DTensor.from_local(torch.full((2,), rank), square["tensor"], [Shard(0)])
+        with pytest.warns(RuntimeWarning, match="differ at experts"):
+            run.save(98, {"experts": own})
+        assert run.load()["experts"].tolist() == [0, 0, 1, 1]
         partial = DTensor.from_local(torch.ones(2), line, [Partial()])
         with pytest.raises(ValueError, match=r"cannot save sum: .*redistribute"):
             run.save(99, {"sum": partial})
@@ -260,7 +266,7 @@ def data_parallel(folder):
 
     def work(rank):
         model = nn.parallel.DistributedDataParallel(nn.BatchNorm1d(3))
-        model(torch.randn(8, 3) + rank).sum().backward()
+        model(torch.randn(8, 3) * (rank + 1)).sum().backward()
         with Checkpoints(folder) as run:
             with pytest.warns(RuntimeWarning, match="running_mean.*running_var"):
                 run.save(1, model)

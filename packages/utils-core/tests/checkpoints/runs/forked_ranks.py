@@ -30,6 +30,10 @@ class Rows(np.ndarray):
     """An array of which each rank may use only its own rows."""
 
 
+class Copy(np.ndarray):
+    """An array that each rank has on a mesh of its own."""
+
+
 class Pipes(RunBackend):
     rank, size, ends = 0, 1, ()
 
@@ -46,6 +50,8 @@ class Pipes(RunBackend):
         return parts
 
     def shards(self, array):
+        if isinstance(array, Copy):
+            return [Shard((slice(0, len(array)),), np.asarray(array), None)]
         if not isinstance(array, Rows):
             return None
         chunk = -(-len(array) // self.size)
@@ -183,6 +189,10 @@ def disagreements(folder):
                 run.save(3, dict(items[:: 1 - 2 * rank]))
             same(run.load(), dict(items))
 
+            with warns("differ at [1];"):
+                run.save(3, [np.ones(2).view(Copy), np.full(2, rank).view(Copy)])
+            same(run.load(), [np.ones(2), np.zeros(2)])
+
             with raises(ValueError, "found 4 on rank 0 and 5 on rank 1"):
                 run.save(4 + rank, None)
             with raises(ValueError, "cannot save stage0: it is"):
@@ -196,7 +206,7 @@ def disagreements(folder):
             with raises(ValueError, "cannot save step 1"):
                 run.save(1, None)
             with raises(ValueError, "does not fit"):
-                run.resume({"x": np.ones(9 + rank), "y": np.ones(9)})
+                run.resume([np.ones(2), np.ones(2 + rank)])
             with raises(RuntimeError, "KeyError('broken')") if not rank else raises(KeyError, ""):
                 run.save(4, Broken(rank))
             check(run.steps() == [1, 2, 3])

@@ -304,15 +304,15 @@ def test_other_peoples_files_stay(tmp_path):
 
 def test_a_step_that_cannot_be_deleted_does_not_fail_the_save(tmp_path, monkeypatch):
     def busy(path, unlink=os.unlink):
-        if "step-000000001" in str(path):
+        if "step-000000001" in str(path) and str(path).endswith(".data"):
             raise PermissionError(errno.EACCES, "in use", path)
         unlink(path)
 
     with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="older files remain"):
         patch.setattr(os, "unlink", busy)
-        assert fill(tmp_path, [1, 2], keep=1).steps() == [2]
-    fill(tmp_path, [3], keep=1)
-    assert os.listdir(tmp_path) == ["step-000000003"]
+        assert fill(tmp_path, [1, 2, 3], keep=1).steps() == [3]
+    fill(tmp_path, [4], keep=1)
+    assert os.listdir(tmp_path) == ["step-000000004"]
 
 
 @pytest.fixture

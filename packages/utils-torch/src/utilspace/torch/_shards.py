@@ -3,7 +3,6 @@
 import itertools
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -18,8 +17,8 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     regions: list[tuple[Region, Region]]
     """Each box in the global tensor, and where it lies in the local one."""
-    holders: tuple[int, ...]
-    """The ranks that have the same part, in order."""
+    holders: tuple[int, ...] | None
+    """The ranks that have the same part, in order; None if the mesh is not that of all ranks."""
 
 
 # By mesh, shape and placements. A mesh that stayed here would keep its process groups alive.
@@ -45,7 +44,7 @@ def layout_of(tensor: DTensor) -> Layout:
     if layout is None:
         layout = known[key] = _find_layout(tuple(tensor.shape), mesh, placements)
     found = local_tensor(tensor).shape
-    if found != layout.shape and (layout.regions or (layout.holders and found.numel())):
+    if found != layout.shape and (layout.regions or (layout.shape and found.numel())):
         raise ValueError(
             f"expected a local shard of shape {layout.shape} from the placements {placements}, "
             f"found {tuple(found)}"
@@ -77,18 +76,6 @@ def from_local(local: torch.Tensor, like: DTensor) -> DTensor:
     )
 
 
-def read_like(like: DTensor, read: Callable[[Region], torch.Tensor]) -> DTensor:
-    """Return a DTensor placed as `like` is, from the boxes that `read` gives."""
-    layout = layout_of(like)
-    if len(layout.regions) == 1:
-        return from_local(read(layout.regions[0][0]), like)
-    dtype = read((slice(0, 0),) * like.ndim).dtype
-    local = torch.empty(local_tensor(like).shape, dtype=dtype, device="cpu")
-    for region, place in layout.regions:
-        local[place] = read(region)
-    return from_local(local, like)
-
-
 def _dtensor_module() -> Any:
     """Return the module that has DTensor, if the program has imported it."""
     for name in "torch.distributed.tensor", "torch.distributed._tensor":  # the latter in torch 2.4
@@ -105,21 +92,24 @@ def _find_layout(shape: tuple[int, ...], mesh: Any, placements: tuple[Any, ...])
                 f"expected a sharded or replicated DTensor, found {placements}; "
                 "redistribute it first"
             )
-    coordinate = mesh.get_coordinate()
-    if coordinate is None:  # this rank is not in the mesh
-        return Layout((0,), [], ())
-
-    replicas: list[int | slice] = list(coordinate)
-    for axis, placement in enumerate(placements):
-        if placement.is_replicate():
-            replicas[axis] = slice(None)
-    holders = sorted(mesh.mesh[tuple(replicas)].flatten().tolist())
+    if mesh.get_coordinate() is None:  # this rank is not in the mesh
+        return Layout((), [], None)
 
     runs = [_local_runs(shape, dim, mesh, placements) for dim in range(len(shape))]
     places = [_end_to_end(row) for row in runs]
     regions = list(zip(itertools.product(*runs), itertools.product(*places), strict=True))
     local_shape = tuple(sum(run.stop - run.start for run in row) for row in runs)
-    return Layout(local_shape, regions, tuple(holders))
+    return Layout(local_shape, regions, _holders(mesh, placements))
+
+
+def _holders(mesh: Any, placements: tuple[Any, ...]) -> tuple[int, ...] | None:
+    if mesh.size() < torch.distributed.get_world_size():
+        return None
+    replicas: list[int | slice] = list(mesh.get_coordinate())
+    for axis, placement in enumerate(placements):
+        if placement.is_replicate():
+            replicas[axis] = slice(None)
+    return tuple(sorted(mesh.mesh[tuple(replicas)].flatten().tolist()))
 
 
 def _local_runs(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..._arrays.conversion import Array
 from ..._trees.aliases import Tree
-from ..loading import NUMPY, Converter
+from ..converters import NUMPY, Converter
 from .random_state import get_random_state, seed_generators, set_random_state
 
 
@@ -15,7 +15,8 @@ class Shard(NamedTuple):
     Attributes:
         region: Where it lies in the whole array, as slices with a start and a stop.
         data: Its values, as an array that is not sharded.
-        holders: The ranks that have the same box, in order. One of them writes it.
+        holders: The ranks that have the same box, in order. One of them writes it. None if the
+            array's mesh leaves out some ranks, which may have a copy on a mesh of their own.
 
     Examples:
         >>> import numpy as np
@@ -25,7 +26,7 @@ class Shard(NamedTuple):
 
     region: tuple[slice, ...]
     data: Array
-    holders: tuple[int, ...]
+    holders: tuple[int, ...] | None
 
 
 class RunBackend:

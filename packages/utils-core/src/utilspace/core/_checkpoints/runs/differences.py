@@ -15,7 +15,28 @@ _COMPARED_IN_FULL = 1 << 16  # bytes; of a larger array, a sample is compared
 _SAMPLE = 256  # elements
 
 
-class Fingerprint:
+def compare_ranks(share: Share, group: Group) -> list[str]:
+    """Return the paths of the values that differ, and settle who holds the boxes on sub-meshes.
+
+    This is a collective. If all is the same, it exchanges only one checksum.
+
+    Raises:
+        ValueError: If the ranks do not have the same arrays.
+    """
+    if group.size == 1:
+        return []
+    with group.agreeing() as summary:
+        fingerprint = _Fingerprint(share)
+        summary.mine = [fingerprint.digest(), bool(share.on_submesh)]
+    differing = []
+    if summary.differs:
+        differing += fingerprint.compare(group)
+    if any(has_submesh for _, has_submesh in summary.of_each_rank):
+        differing += _find_holders(share, group)
+    return differing
+
+
+class _Fingerprint:
     """Checksums of all that this rank takes to be the same on every rank."""
 
     def __init__(self, share: Share) -> None:
@@ -30,7 +51,7 @@ class Fingerprint:
                 self._layout[key] = f"{spec.extra_dtype or spec.dtype.str} of shape {spec.shape}"
         for part in share.unsharded:
             self._layout[part.key] += ", not sharded"
-            if not part.source.spec.shape and part.key in self._values:
+            if not part.source.spec.shape:
                 del self._layout[part.key]  # a number, which a rank may lack like a plain one
 
     def digest(self) -> int:
@@ -58,6 +79,21 @@ class Fingerprint:
                 )
             differing |= dict.fromkeys(_differing(first_values, values))
         return list(differing)
+
+
+def _find_holders(share: Share, group: Group) -> list[str]:
+    """Give each box on a sub-mesh its holders, and return the paths whose copies differ."""
+    parts = {(part.key, part.start): part for part in share.on_submesh}
+    with group.agreeing() as boxes:
+        boxes.mine = [[key, start, _checksum(part)] for (key, start), part in parts.items()]
+    copies: dict[tuple[str, tuple[int, ...]], dict[int, int]] = {}
+    for rank, listed in enumerate(boxes.of_each_rank):
+        for key, start, checksum in listed:
+            copies.setdefault((key, tuple(start)), {})[rank] = checksum
+    for box, part in parts.items():
+        part.holders = tuple(copies[box])
+    differing = [key for (key, _), by_rank in copies.items() if len(set(by_rank.values())) > 1]
+    return list(dict.fromkeys(differing))
 
 
 def _differing(first: dict[str, Json], second: dict[str, Json]) -> list[str]:

@@ -84,15 +84,21 @@ class RunFolder:
                 break  # damaged, and the run has not yet made up for it
             try:
                 intact[step] = self._checked_head(step).metrics
-            except (StepGoneError, NewerFormatError):
+            except NewerFormatError:
                 continue
-            except DamagedFileError:
+            except (DamagedFileError, StepGoneError):
                 pass
             candidates.append(step)
-        kept = self.retention.kept(intact)
+        kept = self.retention.kept(intact) | {newest}
+        errors = []
         for step in candidates:
-            if step not in kept and step != newest:
-                remove_step(step_folder(self.path, step))
+            if step not in kept:
+                try:
+                    remove_step(step_folder(self.path, step))
+                except OSError as error:  # which must not keep all later steps on the disk
+                    errors.append(error)
+        if errors:
+            raise errors[0]
 
     def _checked_head(self, step: int) -> Head:
         """Return a step's head, unless damage is known or shows without reading the data."""

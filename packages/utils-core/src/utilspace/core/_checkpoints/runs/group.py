@@ -14,7 +14,7 @@ from .backend import RunBackend
 # The errors that other ranks raise as the same type, subclasses first.
 _KINDS: tuple[type[Exception], ...] = (
     *(DamagedFileError, NewerFormatError, UnreadableFileError, StepGoneError, FileNotFoundError),
-    *(OSError, MemoryError, TypeError, ValueError, RuntimeError),
+    *(TimeoutError, OSError, MemoryError, TypeError, ValueError, RuntimeError),
 )
 
 

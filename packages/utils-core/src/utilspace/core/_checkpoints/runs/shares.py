@@ -1,7 +1,7 @@
 """A rank's share of a save: which boxes of which arrays it writes, and a snapshot of them."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Part:
 
     key: str
     start: tuple[int, ...]
-    holders: Collection[int]
+    holders: Sequence[int]
     array: Array
     source: Source
 
@@ -53,6 +53,7 @@ class Share:
         ties: The key of that earlier array.
         common: The keys of the arrays outside any `PerRank`, which every rank must have.
         unsharded: The arrays among those that every rank is taken to have in full.
+        on_submesh: The boxes whose holders are not known until the ranks compare notes.
         random_key: The key of this rank's random state.
     """
 
@@ -66,6 +67,7 @@ class Share:
         self.ties: dict[str, str] = {}
         self.common: list[str] = []
         self.unsharded: list[Part] = []
+        self.on_submesh: list[Part] = []
         self.outline = make_outline(tree, self._store_common, self._outline_per_rank)
 
         self.random_key = f"the random state of rank {self._rank}"
@@ -78,9 +80,9 @@ class Share:
         All holders of a box go through the same boxes in the same order, so they agree unasked.
 
         Args:
-            from_first: The keys that rank 0 must write, since the others' values differ.
+            from_first: The keys that the first holder must write, since the others' values differ.
         """
-        loads: dict[Collection[int], Counter[int]] = {}
+        loads: dict[Sequence[int], Counter[int]] = {}
         mine, shared = [], []
         for part in self._parts:
             if not part.source.spec.nbytes:
@@ -89,7 +91,7 @@ class Share:
                 mine.append(part)
             elif part.key not in from_first:
                 shared.append(part)
-            elif self._rank == 0:
+            elif self._rank == part.holders[0]:
                 mine.append(part)
         shared.sort(key=lambda part: (-part.source.spec.nbytes, part.key, part.start))
         for part in shared:
@@ -152,7 +154,7 @@ class Share:
             raise ValueError(f"cannot save {key}: {error}") from None
 
     def _add(
-        self, key: str, array: Array, shards: list[Shard] | None, holders: Collection[int]
+        self, key: str, array: Array, shards: list[Shard] | None, holders: Sequence[int]
     ) -> None:
         if shards is None:
             self._add_whole(key, array, holders)
@@ -161,10 +163,12 @@ class Share:
             source = make_source(shard.data, key)
             words = source.spec.shape[shard.data.ndim :]  # the last axis of PRNG keys
             start = region_start(shard.region) + (0,) * len(words)
-            self._parts.append(Part(key, start, shard.holders, shard.data, source))
+            self._parts.append(Part(key, start, shard.holders or (), shard.data, source))
+            if shard.holders is None and source.spec.nbytes:
+                self.on_submesh.append(self._parts[-1])
         self.specs[key] = replace(source.spec, shape=(*array.shape, *words))
 
-    def _add_whole(self, key: str, array: Array, holders: Collection[int]) -> None:
+    def _add_whole(self, key: str, array: Array, holders: Sequence[int]) -> None:
         source = make_source(array, key)
         self.specs[key] = source.spec
         self._parts.append(Part(key, (0,) * len(source.spec.shape), holders, array, source))

@@ -8,7 +8,7 @@ from ..._formats.shards.index import Head
 from ..._formats.shards.names import new_token
 from ..._trees.aliases import Tree
 from .backend import RunBackend
-from .differences import Fingerprint
+from .differences import compare_ranks
 from .folder import RunFolder
 from .group import Group
 from .saving import Save
@@ -35,18 +35,13 @@ class Writer:
         """Finish the last save and start the next. This is a collective."""
         self.wait()
         group = Group(self._backend)
-        with group.agreeing() as claim:
+        with group.agreeing() as steps:
             step, metrics = request()
             share = Share(tree, self._backend, group)
-            fingerprint = None
-            if group.size > 1:
-                fingerprint = Fingerprint(share)
-                claim.mine = [step, fingerprint.digest()]
-        differing = []
-        if fingerprint is not None and claim.differs:
-            _check_same_step([step for step, _ in claim.of_each_rank])
-            differing = fingerprint.compare(group)
-            self._warn_about(differing)
+            steps.mine = step
+        _check_same_step(steps.of_each_rank)
+        differing = compare_ranks(share, group)
+        self._warn_about(differing)
 
         with group.agreeing() as token:
             if group.rank == 0:

@@ -70,11 +70,14 @@ def remove_unused(folder: str) -> None:
 def remove_step(folder: str) -> None:
     """Delete a committed step. Of a link to a step elsewhere, only the link goes."""
     if os.path.islink(folder):
-        os.unlink(folder)
+        if list_files(folder).was_committed:
+            os.unlink(folder)
         return
     remove_unused(folder)
     try:
         token = Index(folder).head.token
+    except StepGoneError:
+        return
     except DamagedFileError:
         _delete(folder, [*list_files(folder).data, INDEX])
     else:
