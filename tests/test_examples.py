@@ -50,14 +50,17 @@ def test_quickstart_refuses_unusable_text(example, tmp_path, content, message):
 def test_torch_learns_and_resumes(example, tmp_path):
     assert figure("held-out accuracy", example("train_torch.py")) > 0.95
     (broken := tmp_path / "broken").mkdir()
-    example("train_torch.py", "4", cwd=broken)
-    assert "resuming after epoch 4" in example("train_torch.py", cwd=broken)
-    resumed, unbroken = (load_tree(folder / "runs/torch.npz") for folder in (broken, tmp_path))
+    example("train_torch.py", "130", cwd=broken)
+    assert "starting after step 130" in example("train_torch.py", cwd=broken)
+    resumed, unbroken = (load_tree(folder / "runs/torch") for folder in (broken, tmp_path))
     assert_trees_close(resumed, unbroken, rtol=0, atol=0)
 
 
-def test_jax_learns(example):
-    assert figure("largest error", example("train_jax.py")) < 0.2
+def test_jax_learns_and_resumes(example):
+    assert figure("largest error", example("train_jax.py", "1")) > 0.2
+    output = example("train_jax.py")
+    assert "starts after step 1\n" in output
+    assert figure("largest error", output) < 0.2
 
 
 def test_three_ranks_print_what_one_process_does(example):

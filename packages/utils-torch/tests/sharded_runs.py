@@ -130,9 +130,9 @@ def placed(tensors, mesh, placements):
     }
 
 
-def check_loads(run, mesh, placements):
+def check_loads(run, mesh, placements, step=None):
     zeros = {name: torch.zeros_like(tensor) for name, tensor in arrays().items()}
-    loaded = run.load(like=placed(zeros, mesh, placements))
+    loaded = run.load(step, like=placed(zeros, mesh, placements))
     for name, expected in placed(arrays(), mesh, placements).items():
         assert (loaded[name].placements, loaded[name].shape) == (
             expected.placements,
@@ -177,6 +177,10 @@ def reshard(rank, folder):
             run.wait()
 
 
+def on_three(rank, folder):
+    check_loads(Checkpoints(folder), init_device_mesh("cpu", (3,)), [Shard(1)], step=4)
+
+
 def written_once(rank, folder):
     mesh = init_device_mesh("cpu", (2, 2))
     weight = distribute_tensor(torch.ones(500, 500), mesh, [Replicate(), Shard(0)])
@@ -191,10 +195,7 @@ def written_once(rank, folder):
 
 def layouts(folder):
     launch(4, reshard, folder / "a")
-    launch(
-        3,
-        lambda _: check_loads(Checkpoints(folder / "a"), init_device_mesh("cpu", (3,)), [Shard(1)]),
-    )
+    launch(3, on_three, folder / "a")
     launch(4, written_once, folder / "b")
 
 

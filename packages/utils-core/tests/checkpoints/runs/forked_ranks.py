@@ -246,9 +246,9 @@ def silent_ranks(folder):
             raise KeyError("the loop")
 
     def elsewhere(rank):
-        with Checkpoints(folder / f"local disk {rank}", background=False) as run:
-            with raises(TimeoutError, "does not share that folder"):
-                run.save(1, state(1, rank))
+        run = Checkpoints(folder / f"local disk {rank}", background=False)
+        with run, raises(TimeoutError, "does not share that folder"):
+            run.save(1, state(1, rank))
 
     def without_a_group(rank):
         with Checkpoints(folder) as run:
@@ -332,17 +332,18 @@ def kills(folder, count=30, seed=0):
         os.fsync = lambda descriptor: count_call() or fsync(descriptor)
 
     def work(rank):
-        with warnings.catch_warnings(action="error"), open(log, "a", buffering=1) as file:
-            with Checkpoints(folder, keep=1, background=background) as run:
-                done, tree = run.resume(state(0, rank))
-                check(done >= committed, done, committed)
-                same(tree, state(done, rank))
-                if rank in victims:
-                    die_at(moment if rank == 0 else moment % 16)
-                for step in done + 1, done + 1, done + 2, done + 3:
-                    run.save(step, state(step, rank))
-                    run.wait()
-                    print(step, file=file)
+        warnings.simplefilter("error")
+        run = Checkpoints(folder, keep=1, background=background)
+        with run, open(log, "a", buffering=1) as file:
+            done, tree = run.resume(state(0, rank))
+            check(done >= committed, done, committed)
+            same(tree, state(done, rank))
+            if rank in victims:
+                die_at(moment if rank == 0 else moment % 16)
+            for step in done + 1, done + 1, done + 2, done + 3:
+                run.save(step, state(step, rank))
+                run.wait()
+                print(step, file=file)
 
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (each stale lock is announced)
     killed = 0

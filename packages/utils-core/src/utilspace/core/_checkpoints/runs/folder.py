@@ -54,7 +54,7 @@ class RunFolder:
         """Raise RuntimeError if another job has taken the folder from us."""
         if not self._is_writer():
             raise RuntimeError(
-                f"lost the lock on {self.path}: another job writes there, or it was moved or deleted"
+                f"lost the lock on {self.path}: another job took it, or the folder is gone"
             )
 
     def release(self) -> None:
