@@ -34,6 +34,8 @@ from ._trees.comparisons import assert_trees_close as assert_trees_close
 from ._checkpoints.tree_files import load_tree as load_tree, save_tree as save_tree
 from ._trees.pairs import tree_map as tree_map
 from ._formats.errors import DamagedFileError as DamagedFileError
+from ._checkpoints.runs.checkpoints import Checkpoints as Checkpoints
+from ._checkpoints.runs.per_rank import PerRank as PerRank
 
 # Files, locks and downloads
 from ._files.atomic import atomic_write as atomic_write

@@ -29,3 +29,6 @@ from ._arrays.tensors import to_tensor as to_tensor
 from ._ranks.lookup import get_rank as get_rank, get_world_size as get_world_size
 from ._ranks.reduction import reduce_across_ranks as reduce_across_ranks
 from ._ranks.signals import worker_shield as worker_shield
+
+# Run folders
+from ._checkpoints.runs.backend import RunBackend as RunBackend, Shard as Shard

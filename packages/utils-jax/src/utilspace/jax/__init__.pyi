@@ -20,6 +20,7 @@ from ._seeding import seed_all as seed_all
 # Trees and checkpoints
 from ._checkpoints import load_tree as load_tree
 from utilspace.core import (
+    PerRank as PerRank,
     assert_trees_close as assert_trees_close,
     save_tree as save_tree,
     to_numpy as to_numpy,
@@ -27,6 +28,7 @@ from utilspace.core import (
     tree_summary as tree_summary,
 )
 from ._npz import load_dict_from_npz as load_dict_from_npz, save_dict_to_npz as save_dict_to_npz
+from ._runs import Checkpoints as Checkpoints
 
 # Many ranks
 from ._distributed import all_reduce as all_reduce

@@ -36,12 +36,14 @@ from ._loaders import step_loader as step_loader
 # Trees and checkpoints
 from ._checkpoints import load_tree as load_tree
 from utilspace.core import (
+    PerRank as PerRank,
     assert_trees_close as assert_trees_close,
     save_tree as save_tree,
     to_numpy as to_numpy,
     tree_map as tree_map,
     tree_summary as tree_summary,
 )
+from ._runs import Checkpoints as Checkpoints
 
 # Many ranks
 from ._distributed import all_reduce as all_reduce
