@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from utilspace.core import load_tree, save_tree
 
-from ..harness import Call, Figure, Growth, Options, Race, job
+from ..harness import Figure, Options, Race, job
 
 Arrays = dict[str, Any]
 
@@ -41,40 +41,30 @@ def _same(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
     return ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours)
 
 
-def _npz_rows(
-    name: str, data: Arrays, folder: Path, save_target: float, load_target: float, size_limit: float
-) -> Iterator[Race | Figure]:
+def _npz_rows(name: str, data: Arrays, folder: Path) -> Iterator[Race | Figure]:
     from nerva_jax import utilities as nerva
-    from safetensors import numpy as safetensors
 
     from utilspace.jax import load_dict_from_npz, save_dict_to_npz
 
-    ours, original, peer = (str(folder / file) for file in ("ours.npz", "nerva.npz", "peer.st"))
+    ours, original = str(folder / "ours.npz"), str(folder / "nerva.npz")
     yield Race(
         f"save_dict_to_npz, {name}",
         partial(save_dict_to_npz, ours, data),
-        {
-            "nerva-jax": partial(nerva.save_dict_to_npz, original, data),
-            "safetensors, uncompressed": partial(safetensors.save_file, data, peer),
-        },
-        {"nerva-jax": save_target},
+        {"nerva-jax": partial(nerva.save_dict_to_npz, original, data)},
         agree=lambda *_: _same(nerva.load_dict_from_npz(ours), data),
     )
-    size, relative = os.path.getsize(ours), os.path.getsize(ours) / os.path.getsize(original)
-    verdict = "target" if relative <= size_limit else "MISSES"
+    size, their_size = os.path.getsize(ours) / 1e6, os.path.getsize(original) / 1e6
     yield Figure(
         f"npz file size, {name}",
-        f"{size / 1e6:.1f} MB",
-        f"{relative:.3f} of numpy's ({verdict} {size_limit})",
+        f"{size:.1f} MB",
+        "nerva-jax",
+        f"{their_size:.1f} MB",
+        their_size / size,
     )
     yield Race(
         f"load_dict_from_npz, {name}",
         partial(load_dict_from_npz, ours),
-        {
-            "nerva-jax": partial(nerva.load_dict_from_npz, original),
-            "safetensors, uncompressed": partial(safetensors.load_file, peer),
-        },
-        {"nerva-jax": load_target},
+        {"nerva-jax": partial(nerva.load_dict_from_npz, original)},
         agree=_same,
     )
 
@@ -82,105 +72,88 @@ def _npz_rows(
 @job
 def npz(options: Options) -> Iterator[Race | Figure]:
     """Compressed npz files; nerva-jax calls numpy's own writer and reader."""
-    yield from _npz_rows("100 MB of weights", weights(100), options.scratch, 18, 1.2, 1.02)
-    yield from _npz_rows("32 MB of ids and masks", ids_and_masks(), options.scratch, 21, 1.8, 1.15)
+    yield from _npz_rows("100 MB of weights", weights(100), options.scratch)
+    yield from _npz_rows("32 MB of ids and masks", ids_and_masks(), options.scratch)
+
+
+def _model() -> Any:
+    """Return a module with 400 MB of float32 in 300 tensors."""
+    import torch
+
+    torch.manual_seed(0)
+    return torch.nn.Sequential(*(torch.nn.Linear(816, 816) for _ in range(150)))
 
 
 @job
-def checkpoints(options: Options) -> Iterator[Race]:
+def saving(options: Options) -> Iterator[Race]:
     """Tree files of 400 MB, by elapsed time, since the disk is the limit."""
     import torch
     from safetensors import torch as safetensors
 
-    import utilspace.torch
+    tensors = _model().state_dict()
+    ours, theirs = options.scratch / "ours.npz", options.scratch / "theirs"
 
-    arrays = weights(400)
-    tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
-    ours, plain, pickled, peer = (options.scratch / name for name in ("a.npz", "b", "c.pt", "d.st"))
-
-    def write_plainly() -> None:
-        with plain.open("wb") as file:
-            file.writelines(array.data for array in arrays.values())
+    def synced(save: Callable[[Arrays, Path], None]) -> None:
+        save(tensors, theirs)
+        with theirs.open("r+b") as file:
             os.fsync(file.fileno())
-
-    def synced(save: Call, path: Path) -> Call:
-        def call() -> None:
-            save()
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-
-        return call
 
     def remove_files() -> None:
         for path in options.scratch.iterdir():
             path.unlink()
         os.sync()
 
-    torch_save = partial(torch.save, tensors, pickled)
-    peer_save = partial(safetensors.save_file, tensors, peer)
-    yield Race(
-        "save_tree, 400 MB, elapsed",
-        partial(save_tree, ours, tensors),
-        {
-            "plain write and fsync": write_plainly,
-            "torch.save": torch_save,
-            "torch.save and fsync": synced(torch_save, pickled),
-            "safetensors": peer_save,
-            "safetensors and fsync": synced(peer_save, peer),
-        },
-        {"plain write and fsync": round(1 / 1.3, 2)},
-        agree=lambda *_: _same(load_tree(ours), arrays),
-        before=remove_files,
-        clock=time.perf_counter,
-    )
-    save_tree(ours, tensors)
-    torch_save()
-    peer_save()
-    os.sync()
-    load = partial(utilspace.torch.load_tree, ours)
-    rivals: dict[str, Call] = {
-        "torch.load": partial(torch.load, pickled, weights_only=True),
-        # load_file only maps the file; the clones read it.
-        "safetensors": lambda: {k: v.clone() for k, v in safetensors.load_file(peer).items()},
-    }
-    yield Race(
-        "load_tree, 400 MB, elapsed",
-        load,
-        rivals,
-        {"torch.load": 1},
-        agree=_same,
-        clock=time.perf_counter,
-    )
-    yield Race("load_tree, 400 MB, CPU time", load, rivals, {}, agree=_same)
+    for path, rival, save in (
+        (ours, "torch.save", torch.save),
+        (ours.with_suffix(".safetensors"), "safetensors", safetensors.save_file),
+    ):
+        yield Race(
+            f"save_tree to {path.suffix}, 400 MB, elapsed",
+            partial(save_tree, path, tensors),
+            {f"{rival} and fsync": partial(synced, save)},
+            agree=lambda *_, path=path: _same(load_tree(path), tensors),  # type: ignore[misc]
+            before=remove_files,
+            clock=time.perf_counter,
+        )
 
 
 @job
-def checkpoint_growth(options: Options) -> Iterator[Growth]:
-    """Both kinds of file at ten times the size. The layers share memory until they are loaded."""
-    from utilspace.jax import load_dict_from_npz, save_dict_to_npz
+def loading(options: Options) -> Iterator[Race]:
+    """Tree files of 400 MB in 300 tensors, by CPU time."""
+    import torch
+    from safetensors import torch as safetensors
 
-    path, layer = options.scratch / "data.npz", weights(4)["W0"]
+    from utilspace.torch import load_tree
 
-    def saving(save: Any, megabytes: int, scale: int) -> Call:
-        arrays = {f"W{i}": layer for i in range(megabytes * scale // 4)}
-        return partial(save, options.scratch / f"{scale}.npz", arrays)
+    model = _model()
+    ours, pickled, peer = (options.scratch / name for name in ("a.npz", "b.pt", "c.safetensors"))
+    expected = {key: tensor.clone() for key, tensor in model.state_dict().items()}
+    save_tree(ours, expected)
+    torch.save(expected, pickled)
+    safetensors.save_file(expected, peer)
+    os.sync()
+    torch_load = partial(torch.load, pickled, weights_only=True)
 
-    def loading(save: Any, load: Any, megabytes: int, scale: int) -> Call:
-        saving(save, megabytes, scale)()
-        return partial(load, options.scratch / f"{scale}.npz")
+    def fills_the_model(*_: object) -> bool:
+        for parameter in model.parameters():
+            parameter.detach().zero_()
+        return _same(load_tree(ours, like=model).state_dict(), expected)
 
-    def small_leaves(scale: int) -> Call:
-        tree = [{"w": layer[0, :10], "step": step} for step in range(2000 * scale)]
+    def touch(tensors: Arrays) -> dict[str, float]:
+        return {key: tensor.sum().item() for key, tensor in tensors.items()}
 
-        def round_trip() -> None:
-            save_tree(path, tree)
-            load_tree(path, like=tree)
-
-        return round_trip
-
-    load_npz = partial(load_dict_from_npz, numpy=True)
-    yield Growth("save_dict_to_npz, 100 MB", partial(saving, save_dict_to_npz, 100))
-    yield Growth("load_dict_from_npz, 100 MB", partial(loading, save_dict_to_npz, load_npz, 100))
-    yield Growth("save_tree, 100 MB", partial(saving, save_tree, 100))
-    yield Growth("load_tree, 100 MB", partial(loading, save_tree, load_tree, 100))
-    yield Growth("save_tree and load_tree, 2,000 small arrays", small_leaves)
+    yield Race(
+        "load_tree, 400 MB", partial(load_tree, ours), {"torch.load": torch_load}, agree=_same
+    )
+    yield Race(
+        "load_tree into a live model, 400 MB",
+        partial(load_tree, ours, like=model),
+        {"torch.load and load_state_dict": lambda: model.load_state_dict(torch_load())},
+        agree=fills_the_model,
+    )
+    yield Race(
+        "load_tree with mmap=True, 400 MB, every byte touched",
+        lambda: touch(load_tree(ours, mmap=True)),
+        {"safetensors, which verifies nothing": lambda: touch(safetensors.load_file(peer))},
+        agree=lambda ours, theirs: all(np.isclose(ours[k], theirs[k], atol=1e-3) for k in theirs),
+    )

@@ -38,15 +38,13 @@ def read_leaf(leaf: object) -> object:
     return stored.to_numpy()
 
 
-def compare_stored(first: object, second: object, tolerance: Tolerance) -> str | None:
-    """Say how two leaves of stored trees differ, if they do."""
+def compare_stored(first: object, second: object, tolerance: Tolerance) -> str:
+    """Say how two leaves of stored trees differ; "" if they do not."""
     difference = compare_leaves(read_leaf(first), read_leaf(second), tolerance)
     # The dtypes in the files count, whatever NumPy had to make of them.
     if _is_array(first) and _is_array(second) and first.spec.dtype_name != second.spec.dtype_name:
         difference = replace(difference, dtypes=(first.spec.dtype_name, second.spec.dtype_name))
-    if difference:
-        return str(difference)
-    return None
+    return str(difference)
 
 
 def stored_size(leaf: object) -> int:

@@ -1,11 +1,12 @@
 """The interface through which every file of arrays is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.extra_dtypes import StoredArray
@@ -80,13 +81,13 @@ class Reader(ABC):
             for key, _ in sizes:
                 yield key, next(arrays)
 
-    def read_regions(self, key: str, regions: Iterable[tuple[slice, ...]]) -> list[StoredArray]:
+    def read_regions(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[StoredArray]:
         """Read boxes of an array. A checksum covers a whole array, so all of it is read here."""
         whole = self.read(key)
         parts = []
         for region in regions:
-            part = whole.data[(*region, ...)]
-            copy = ArraySpec(part.shape, part.dtype).allocate()
+            part = np.asarray(whole.data[region])
+            copy = ArraySpec(part.shape, whole.data.dtype).allocate()
             copy[...] = part
             parts.append(StoredArray(copy, whole.dtype))
         return parts
