@@ -161,3 +161,13 @@ def test_a_cut_file_is_refused(path, as_zip):
         os.truncate(path, size)
         with pytest.raises(ValueError, match=r"model\.pt"):
             load_tree(path)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.safetensors"])
+def test_a_saved_tensor_can_still_be_resized(tmp_path, name):
+    tensor = torch.ones(3)
+    save_tree(tmp_path / name, {"w": tensor})
+    tensor.untyped_storage().resize_(0)  # as FSDP frees a parameter
+    with pytest.raises(ValueError, match=r"cannot save w: .*storage was freed"):
+        save_tree(tmp_path / name, {"w": tensor})
+    assert load_tree(tmp_path / name)["w"].tolist() == [1, 1, 1]

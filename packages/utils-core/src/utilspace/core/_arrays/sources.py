@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .conversion import array_kind, as_numpy, dtype_name, is_ml_dtype, is_prng_key
+from .conversion import array_kind, as_numpy, borrow_memory, dtype_name, is_ml_dtype, is_prng_key
 from .extra_dtypes import KEY_PREFIX, StoredArray, bits_dtype
 from .specs import ArraySpec, aligned_bytes, as_bytes
 
@@ -117,6 +117,8 @@ def _from_torch(tensor: Any) -> Source:
         raise TypeError("expected a dense tensor, found a sparse, nested or quantized one")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"expected a plain tensor, found {type(tensor).__name__}; gather it first")
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError("expected a tensor with values, found one whose storage was freed")
     name = dtype_name(tensor)
     extra_dtype, stored_as = None, tensor.dtype
     # torch has a name for int4 and its kin, but no values.
@@ -127,13 +129,13 @@ def _from_torch(tensor: Any) -> Source:
     tensor = tensor.detach()
     blocks = partial(_torch_blocks, tensor, stored_as)
     if tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg()):
-        return Source(spec, blocks, view=lambda: tensor.view(stored_as).numpy())
+        return Source(spec, blocks, view=lambda: borrow_memory(tensor.view(stored_as)))
     return Source(spec, blocks)
 
 
 def _torch_blocks(tensor: Any, stored_as: object) -> Iterator[NDArray[Any]]:
     for block in split_into_blocks(tensor):
-        yield block.cpu().resolve_conj().resolve_neg().view(stored_as).numpy()
+        yield borrow_memory(block.cpu().resolve_conj().resolve_neg().view(stored_as))
 
 
 def _from_jax(array: Any) -> Source:

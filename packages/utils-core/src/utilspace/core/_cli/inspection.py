@@ -14,6 +14,9 @@ from .._trees.aliases import KeyPath, Tree
 from .._trees.summaries import (
     LeafSummary,
     TreeSummary,
+    format_leaves,
+    format_range,
+    format_total,
     summarize_leaf,
 )
 from .._trees.walk import format_path, leaves_with_paths
@@ -76,23 +79,6 @@ def report_subtotals(found: Found, depth: int, *, non_finite: bool, as_json: boo
     rows += map(_subtotal_cells, subtotals)
     table = format_table(rows, right=(1, 2, 3), max_width=_WIDEST_COLUMN)
     return f"{table}\n{format_total(_whole(found))}"
-
-
-def format_leaves(rows: Sequence[LeafSummary]) -> str:
-    """Return the table of a summary."""
-    return str(TreeSummary(tuple(rows))).rpartition("\n")[0]
-
-
-def format_total(summary: TreeSummary) -> str:
-    """Return the last line of a summary."""
-    return str(summary).rpartition("\n")[2]
-
-
-def format_range(smallest: float | None, largest: float | None) -> str:
-    """Return the cell for a range."""
-    if smallest is None:
-        return "-"
-    return f"{smallest:.4g} .. {largest:.4g}"
 
 
 def _summarize(path: str, leaf: object) -> LeafSummary:

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from .._arrays.specs import ALIGNMENT, ArraySpec
 from .._files.paths import StrPath
-from .checksums import crc32
+from .checksums import STEP, crc32
 from .errors import DamagedFileError
-
-STEP = 1 << 19  # bytes read in one go: they are still in the CPU's cache for the checksum
 
 
 class SharedFile:

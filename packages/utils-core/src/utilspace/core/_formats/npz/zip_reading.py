@@ -1,8 +1,9 @@
 """Reading the members of a zip file straight into the caller's memory."""
 
 from .. import checksums
+from ..checksums import STEP
 from ..errors import DamagedFileError
-from ..shared_file import STEP, SharedFile
+from ..shared_file import SharedFile
 from . import zip_layout as layout
 from .zip_directory import Member
 

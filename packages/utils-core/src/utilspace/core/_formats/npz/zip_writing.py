@@ -41,33 +41,31 @@ class NewMember:
 
 def write_zip(file: IO[bytes], members: Sequence[NewMember]) -> None:
     """Write a whole archive from front to back, so that a pipe or an object store can take it."""
-    to_compress = sum(member.size for member in members if member.deflated)
+    deflated = [member for member in members if member.deflated]
+    writer = checksums.ChecksumWriter(file)
     end = 0
-    with closing(in_order(_packing_jobs(members), to_compress)) as results:
+    with closing(in_order(_deflate_jobs(deflated), sum(m.size for m in deflated))) as results:
         for member in members:
             member.offset = end
-            end += _write_member(file, member, results)
+            end += file.write(_local_header(member))
+            if member.deflated:
+                member.packed_size = _write_deflated(file, results)
+            else:
+                member.crc, member.packed_size = writer.write(member.chunks), member.size
+            end += member.packed_size + file.write(_descriptor(member))
     size = sum(file.write(_central_header(member)) for member in members)
     check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES)
     file.write(_end_records(len(members), size, end))
 
 
-def _packing_jobs(members: Iterable[NewMember]) -> Iterator[tuple[int, Callable[[], list[bytes]]]]:
-    """Yield a job that returns pieces to write for each chunk, and one of none after a member."""
+def _deflate_jobs(members: Iterable[NewMember]) -> Iterator[tuple[int, Callable[[], list[bytes]]]]:
+    """Yield a job for each chunk, and after each member one that returns an empty list."""
     for member in members:
-        size = 0
         for chunk in member.chunks:
             # Another thread may be changing the array, and the checksum must match what is written.
             copy = bytes(chunk)
-            size += len(copy)
             member.crc = checksums.crc32(copy, member.crc)
-            if member.deflated:
-                yield len(copy), partial(_deflate, copy)
-            else:
-                yield 0, partial(list, [copy])
-        if size != member.size:
-            name = member.name.decode().removesuffix(".npy")
-            raise ValueError(f"cannot save {name!r}: its size changed while it was being saved")
+            yield len(copy), partial(_deflate, copy)
         yield 0, list
 
 
@@ -78,16 +76,14 @@ def _deflate(chunk: bytes) -> list[bytes]:
     return [stream.compress(chunk), stream.flush(zlib.Z_SYNC_FLUSH)]
 
 
-def _write_member(file: IO[bytes], member: NewMember, results: Iterator[list[bytes]]) -> int:
-    """Write a member from the next results of `_packing_jobs`, and return its whole size."""
-    header_size = file.write(_local_header(member))
+def _write_deflated(file: IO[bytes], results: Iterator[list[bytes]]) -> int:
+    """Write the results of `_deflate_jobs` up to a member's end, and return their size."""
+    size = 0
     for pieces in results:
         if not pieces:
             break
-        member.packed_size += sum(map(file.write, pieces))
-    if member.deflated:
-        member.packed_size += file.write(_END_OF_STREAM)
-    return header_size + member.packed_size + file.write(_descriptor(member))
+        size += sum(map(file.write, pieces))
+    return size + file.write(_END_OF_STREAM)
 
 
 def _local_header(member: NewMember) -> bytes:

@@ -7,7 +7,7 @@ from ..._arrays.sources import Source
 from ..._arrays.specs import as_bytes
 from ..._files.atomic import atomic_write
 from ..._files.paths import StrPath
-from ..checksums import crc32
+from ..checksums import ChecksumWriter, crc32
 from ..npz.record import Record
 from .header import Entry, dtype_code, encode_header
 from .metadata import encode_metadata
@@ -27,13 +27,9 @@ def write_safetensors(path: StrPath, sources: Mapping[str, Source], record: Reco
     with atomic_write(path, "wb") as file:
         checksums = {key: _checksum(source) for key, source in sources.items()}
         file.write(encode_header(entries, encode_metadata(record, entries, checksums)))
+        writer = ChecksumWriter(file)
         for key in _data_order(sources):
-            crc = 0
-            for chunk in _chunks(sources[key]):
-                copy = bytes(chunk)  # so that the checksum is of what is written
-                crc = crc32(copy, crc)
-                file.write(copy)
-            if crc != checksums[key]:
+            if writer.write(_chunks(sources[key])) != checksums[key]:
                 raise ValueError(f"cannot save {key!r}: it changed while it was being saved")
 
 
