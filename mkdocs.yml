@@ -3,27 +3,46 @@ hooks: [tools/site_hooks.py]
 
 nav:
   - Home: index.md
-  - Tasks:
-      - Metrics and BLEU: metrics.md
-      - Trees and checkpoints: checkpoints.md
-      - Locks and downloads: locks-and-downloads.md
-      - Seeding and devices: seeding-and-devices.md
-      - Many ranks: many-ranks.md
-      - Gradient checks: gradient-checks.md
-      - The command: command.md
   - Installing and depending: installing.md
-  - Migrating: migrating.md
-  - Reliability: reliability.md
-  - Performance: performance.md
-  - Architecture: architecture.md
-  - Contributing: CONTRIBUTING.md
+  - Training:
+      - Checkpoints of a run: runs.md
+      - Pre-emption and Slurm: preemption.md
+      - Trees and single files: checkpoints.md
+      - Flax and Equinox: flax-and-equinox.md
+      - Many ranks: many-ranks.md
+      - Seeding and devices: seeding-and-devices.md
+  - Measuring:
+      - Metrics: metrics.md
+      - BLEU, chrF and WER: text-metrics.md
+      - Gradient checks: gradient-checks.md
+  - Around a job:
+      - The command: command.md
+      - Files, locks and downloads: locks-and-downloads.md
+      - The machine and the scheduler: machine.md
+  - About:
+      - Migrating: migrating.md
+      - Reliability: reliability.md
+      - File formats: file-formats.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+      - Contributing: CONTRIBUTING.md
   - Reference:
-      - By purpose: reference.md
-      - utilspace.core: api/core.md
-      - utilspace.torch: api/torch.md
-      - utilspace.jax: api/jax.md
-      - utilspace.autograd: api/autograd.md
-      - utilspace.core.backend: api/core.backend.md
+      - All names: reference.md
+      - Checkpoints: api/checkpoints.md
+      - Pre-emption and batches: api/pre-emption-and-batches.md
+      - Trees: api/trees.md
+      - Many ranks: api/many-ranks.md
+      - Metrics: api/metrics.md
+      - Text metrics: api/text-metrics.md
+      - Gradients: api/gradients.md
+      - Devices and dtypes: api/devices-and-dtypes.md
+      - Seeding: api/seeding.md
+      - Files, locks and downloads: api/files-locks-and-downloads.md
+      - Logging: api/logging.md
+      - The machine: api/the-machine.md
+      - Everyday helpers: api/everyday-helpers.md
+      - Inherited names: api/inherited-names.md
+      - For backends: api/for-backends.md
 
 validation:
   omitted_files: warn
@@ -56,7 +75,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

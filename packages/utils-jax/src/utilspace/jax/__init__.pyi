@@ -1,13 +1,33 @@
 """The export list. `__init__.py` loads each name on first use; the headings group the reference."""
 
-# Devices
+# Checkpoints
+from ._checkpoints import load_tree as load_tree
+from utilspace.core import PerRank as PerRank, save_tree as save_tree
+from ._runs import Checkpoints as Checkpoints
+
+# Pre-emption and batches
+from utilspace.core import batch_indices as batch_indices
+from ._preemption import Preemption as Preemption
+
+# Trees
+from utilspace.core import (
+    assert_trees_close as assert_trees_close,
+    to_numpy as to_numpy,
+    tree_map as tree_map,
+    tree_summary as tree_summary,
+)
+
+# Many ranks
+from ._distributed import all_reduce as all_reduce
+from utilspace.core.backend import get_rank as get_rank, get_world_size as get_world_size
+from utilspace.core import get_local_rank as get_local_rank
+
+# Devices and dtypes
 from ._devices import (
     disable_gpu as disable_gpu,
     get_default_device as get_default_device,
     move_to_device as move_to_device,
 )
-
-# Dtypes
 from ._dtypes import (
     get_element_size as get_element_size,
     info_value_of_dtype as info_value_of_dtype,
@@ -16,25 +36,6 @@ from ._dtypes import (
 
 # Seeding
 from ._seeding import seed_all as seed_all
-
-# Trees and checkpoints
-from ._checkpoints import load_tree as load_tree
-from utilspace.core import (
-    PerRank as PerRank,
-    assert_trees_close as assert_trees_close,
-    save_tree as save_tree,
-    to_numpy as to_numpy,
-    tree_map as tree_map,
-    tree_summary as tree_summary,
-)
-from ._npz import load_dict_from_npz as load_dict_from_npz, save_dict_to_npz as save_dict_to_npz
-from ._runs import Checkpoints as Checkpoints
-
-# Many ranks
-from ._distributed import all_reduce as all_reduce
-from utilspace.core.backend import get_rank as get_rank, get_world_size as get_world_size
-from utilspace.core import batch_indices as batch_indices, get_local_rank as get_local_rank
-from ._preemption import Preemption as Preemption
 
 # Logging
 from utilspace.core import (
@@ -50,12 +51,18 @@ from utilspace.core import (
     setup_logging as setup_logging,
 )
 
-# Everyday helpers
+# Everyday helpers: Terminal, progress and clocks
+from utilspace.core import StopWatch as StopWatch
+
+# Everyday helpers: Arrays
+from utilspace.core import pp as pp
+
+# Inherited names: JAX options and npz files
+from ._npz import load_dict_from_npz as load_dict_from_npz, save_dict_to_npz as save_dict_to_npz
 from ._printing import set_jax_options as set_jax_options
-from utilspace.core import (
-    FunctionCall as FunctionCall,
-    StopWatch as StopWatch,
-    parse_function_call as parse_function_call,
-    pp as pp,
-    pp_numpy as pp_numpy,
-)
+
+# Inherited names: Strings and parsing
+from utilspace.core import FunctionCall as FunctionCall, parse_function_call as parse_function_call
+
+# Inherited names: Arrays
+from utilspace.core import pp_numpy as pp_numpy
