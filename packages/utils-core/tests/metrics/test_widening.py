@@ -135,6 +135,22 @@ def test_jax_traces_through():
     assert jax.jit(lambda: double(count))() == 6
 
 
+def test_jax_may_forbid_implicit_promotion_and_transfers():
+    jax = pytest.importorskip("jax")
+    one = jax.numpy.int32(1)
+    with jax.numpy_dtype_promotion("strict"), jax.transfer_guard("disallow"):
+        total = apply(op.add, one, one)
+    assert total == 2
+
+
+def test_a_syna_tensor_is_widened_and_keeps_its_gradient():
+    syna = pytest.importorskip("syna")
+    loss = syna.tensor(np.float16(60_000), requires_grad=True)
+    total = apply(op.add, loss, loss)
+    total.backward()
+    assert (total.data, loss.grad.data) == (120_000, 2)
+
+
 def test_jax_with_x64_stays_in_jax():
     jax = pytest.importorskip("jax")
     jax.config.update("jax_enable_x64", True)

@@ -96,7 +96,7 @@ class NoMerge:
 
 
 numbers = st.none() | st.integers() | st.floats(-1e300, 1e300)
-keys = st.sampled_from(["a", "é\n\0", "\ud800", 1, -(2**70), 2.5, None, b"a", ("a", (1,))])
+keys = st.sampled_from(["a", "é\n\0", "\ud800", 1, -(2**70), 2.5, Fraction(1, 3), None, b"a", ("a", (1,))])
 numbers_dicts = st.builds(NumbersDict, st.none(), st.dictionaries(keys, numbers), numbers)
 
 
@@ -248,7 +248,7 @@ def test_a_subclass_is_kept(base):
         ([stats_of([[1, 2]])], [stats_of([[1]])], ValueError, r"\[0\]: rank 1: .* shape"),
         (NumbersDict(), Stats(), TypeError, "rank 1 has a Stats, but rank 0 has a NumbersDict"),
         (NumbersDict(), NumbersDict({"a": print}), TypeError, r"rank 1: cannot send dict\.a"),
-        (NumbersDict(), NumbersDict({frozenset(): 1}), TypeError, "rank 1: .* frozenset"),
+        (NumbersDict(), NumbersDict({object(): 1}), TypeError, "rank 1: .* found object"),
         (NumbersDict(), NumbersDict({"a": np.array(["x"])}), TypeError, "rank 1: .* array of <U1"),
         (NumbersDict(), NumbersDict({"a": "1"}), TypeError, "'a' across ranks: .* found a str"),
         (NumbersDict(np.ones(2)), NumbersDict(np.ones(3)), ValueError, "the broadcast values"),

@@ -101,7 +101,7 @@ class NumbersDict:
             >>> total
             NumbersDict({'tokens': 12, 'loss': 0.5})
         """
-        if not isinstance(numbers, NumbersDict | Mapping):
+        if not isinstance(numbers, (NumbersDict, Mapping)):  # torch.compile cannot trace `|`
             raise TypeError(f"expected a mapping or a NumbersDict, found {type(numbers).__name__}")
         self += numbers
 

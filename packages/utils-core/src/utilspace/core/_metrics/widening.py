@@ -1,5 +1,6 @@
 """Arithmetic on arrays of any backend in which a running total neither stalls nor wraps around."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -31,8 +32,8 @@ def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
 
 
 def _dtype(x: Array) -> str:
-    """Name the dtype of an array that can be converted; of anything else, return ''."""
-    if array_kind(x) in ("numpy", "torch", "jax"):
+    """Name the dtype of an array; of anything else, return ''."""
+    if array_kind(x):
         return dtype_name(x)
     return ""
 
@@ -44,6 +45,8 @@ def _is_integer(x: Array) -> bool:
 def _convert(x: Array, dtype: str) -> Array:
     if array_kind(x) == "torch":
         return x.to(getattr(sys.modules["torch"], dtype))
+    if array_kind(x) == "syna":  # it has no cast, but its sums follow NumPy's rules
+        return x + np.zeros(x.data.shape, dtype)
     return x.astype(dtype)
 
 
@@ -65,14 +68,23 @@ def _jax_has_64_bits() -> bool:
 
 def _without_x64(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
     """Add or subtract in JAX's 32 bits, and again in NumPy's 64 if that wrapped around."""
+    jax = sys.modules["jax"]
     result = op(_widen_integer(a, "int32"), _widen_integer(b, "int32"))
-    if isinstance(result, sys.modules["jax"].core.Tracer):
+    if isinstance(result, jax.core.Tracer) or not jax.device_get(_wrap_check(op)(a, b, result)):
         return result
-    # Wrapping is off by 2**32, and the sum in float32 by a few hundred at most.
-    wrapped = abs(op(1.0 * a, 1.0 * b) - result) > 2**30
-    if wrapped.any():
-        return op(as_numpy(a).astype(np.int64), as_numpy(b).astype(np.int64))
-    return result
+    return op(as_numpy(a).astype(np.int64), as_numpy(b).astype(np.int64))
+
+
+@functools.cache
+def _wrap_check(op: Callable[[Any, Any], Any]) -> Any:
+    """Compile a check of whether `op` wrapped around. It runs on the device, also if sharded."""
+
+    def has_wrapped(*operands_and_result: Array) -> Array:
+        a, b, result = (x.astype(np.float32) for x in operands_and_result)
+        # Wrapping is off by 2**32, and float32 by a few hundred at most.
+        return (abs(op(a, b) - result) > 2**30).any()
+
+    return sys.modules["jax"].jit(has_wrapped)
 
 
 def _exceeds_jax(x: Array) -> bool:

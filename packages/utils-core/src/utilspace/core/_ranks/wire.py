@@ -2,8 +2,6 @@
 
 import base64
 from dataclasses import dataclass
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -38,10 +36,6 @@ def decode(data: plain.Json) -> Tree:
 
 
 def _encode_special(path: KeyPath, value: object) -> plain.Json | None:
-    if isinstance(value, Fraction):
-        return {"fraction": [hex(value.numerator), hex(value.denominator)]}
-    if isinstance(value, Decimal):
-        return {"decimal": str(value)}
     if isinstance(value, str) or not array_kind(value):  # NumPy's strings are arrays too
         return None
     try:
@@ -63,11 +57,6 @@ def _encode_special(path: KeyPath, value: object) -> plain.Json | None:
 
 
 def _decode_special(data: dict[str, plain.Json]) -> object:
-    if "fraction" in data:
-        numerator, denominator = data["fraction"]
-        return Fraction(int(numerator, 16), int(denominator, 16))
-    if "decimal" in data:
-        return Decimal(data["decimal"])
     if "objects" in data:
         items = decode(data["objects"])
         return np.array(items, object).reshape(data["shape"])
