@@ -325,8 +325,8 @@ def test_every_failure_is_an_os_error_and_leaves_nothing(server, files, answer, 
     assert files() == []
 
 
-def test_a_url_without_a_scheme_and_a_wrong_digest_are_os_errors_too(server):
-    for url in "a.bin", server.url + "/a.bin":
+def test_a_malformed_url_and_a_wrong_digest_are_os_errors_too(server):
+    for url in "a.bin", "http://[bad/a.bin", server.url + "/a.bin":
         with pytest.raises(OSError) as error:
             get_file(url, sha256=DIGEST)
         assert isinstance(error.value, ValueError)

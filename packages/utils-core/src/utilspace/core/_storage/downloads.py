@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import time
+from contextlib import suppress
 from urllib.parse import urldefrag, urlsplit
 
 from .._files.atomic import atomic_write
@@ -89,7 +90,9 @@ def _cache_directory() -> str:
 def _key_from_url(url: str) -> str:
     folder = hashlib.sha256(urldefrag(url).url.encode()).hexdigest()[:32]
     # Percent escapes stay as they are, so none can turn into a separator.
-    name = os.path.basename(urlsplit(url).path)
+    name = ""
+    with suppress(ValueError):  # the request will fail, and say why
+        name = os.path.basename(urlsplit(url).path)
     name = name.encode()[-_MAX_NAME:].decode(errors="ignore")  # the end holds the extension
     if not name.strip("."):
         name = "download"

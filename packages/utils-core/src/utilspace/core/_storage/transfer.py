@@ -66,7 +66,7 @@ def _request(url: str) -> HTTPResponse:
     try:
         request = urllib.request.Request(_to_ascii(url), headers=headers)
         response: HTTPResponse = urllib.request.urlopen(request, timeout=timeout)
-    except ValueError as error:  # the URL, or one that it redirects to, is malformed
+    except (ValueError, OverflowError) as error:  # the URL, or a redirect's, is malformed
         raise DownloadError(f"cannot request {url!r}: {error}") from error
     return response
 
