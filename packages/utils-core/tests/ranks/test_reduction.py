@@ -96,7 +96,9 @@ class NoMerge:
 
 
 numbers = st.none() | st.integers() | st.floats(-1e300, 1e300)
-keys = st.sampled_from(["a", "é\n\0", "\ud800", 1, -(2**70), 2.5, Fraction(1, 3), None, b"a", ("a", (1,))])
+keys = st.sampled_from(
+    ["a", "é\n\0", "\ud800", 1, -(2**70), 2.5, Fraction(1, 3), None, b"a", ("a", (1,))]
+)
 numbers_dicts = st.builds(NumbersDict, st.none(), st.dictionaries(keys, numbers), numbers)
 
 
@@ -240,6 +242,8 @@ def test_a_subclass_is_kept(base):
         (1, "1", TypeError, "rank 1: expected a number, an array, or an object .* found str"),
         ({"a": 1}, {"a": NoMerge()}, TypeError, "rank 1: a: .* found NoMerge, which lacks merge"),
         ({"a": 1}, {}, ValueError, "leaf at a on rank 0 but not on rank 1; .* NumbersDict"),
+        (NumbersDict(), {"a": 1}, TypeError, "rank 1 has a container, but rank 0 has a Numbers"),
+        ({"a": 1}, {"a": [1]}, TypeError, "at a, rank 1 has a container"),
         ([1], [1, 2], ValueError, r"leaf at \[1\] on rank 1 but not on rank 0"),
         ([Stats()], [None], TypeError, r"at \[0\], rank 1 has a number or array, but rank 0"),
         ({"a": np.ones(3)}, {"a": np.ones(1)}, ValueError, r"a: .* \(3,\) .* \(1,\) on rank 1"),

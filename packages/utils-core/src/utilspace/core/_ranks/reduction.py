@@ -133,19 +133,27 @@ def _check_alike(ranks: list[dict[str, _Part]]) -> None:
     first = ranks[0]
     for rank, parts in enumerate(ranks):
         for name in first | parts:
-            if name not in first or name not in parts:
+            kind, expected = _kind_at(name, parts), _kind_at(name, first)
+            if kind == expected:
+                continue
+            if kind and expected:
+                raise TypeError(f"at {name}, rank {rank} has a {kind}, but rank 0 has a {expected}")
+            has, lacks = 0, rank
+            if kind:
                 has, lacks = rank, 0
-                if name in first:
-                    has, lacks = 0, rank
-                raise ValueError(
-                    f"expected the same tree on all ranks, found a leaf at {name} on rank {has} "
-                    f"but not on rank {lacks}; put numbers whose keys differ in a NumbersDict"
-                )
-            if parts[name].kind != first[name].kind:
-                raise TypeError(
-                    f"at {name}, rank {rank} has a {parts[name].kind}, "
-                    f"but rank 0 has a {first[name].kind}"
-                )
+            raise ValueError(
+                f"expected the same tree on all ranks, found a leaf at {name} on rank {has} "
+                f"but not on rank {lacks}; put numbers whose keys differ in a NumbersDict"
+            )
+
+
+def _kind_at(name: str, parts: dict[str, _Part]) -> str | None:
+    """Say what a rank has at a path; None if nothing."""
+    if name in parts:
+        return parts[name].kind
+    if name == format_path(()) or any(path.startswith((f"{name}.", f"{name}[")) for path in parts):
+        return "container"
+    return None
 
 
 def _located(path: KeyPath) -> AbstractContextManager[None]:
