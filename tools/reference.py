@@ -21,8 +21,8 @@ TOPICS = [
 OVERVIEW = f"""{NOTICE}
 # Reference
 
-Every public name, by topic. "In" says which modules of `utilspace` offer it. Write new code with the
-topics above [Inherited names](#inherited-names).
+Every public name, by topic. "In" says which modules of `utilspace` offer it. Write new code with
+the topics above [Inherited names](#inherited-names).
 """
 INTRODUCTIONS = {
     INHERITED: (
