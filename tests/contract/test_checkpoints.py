@@ -147,3 +147,30 @@ def test_memory_of_the_whole_process(path, run_python, name):
     loading, saving = map(float, run_python(source, name, path).split())
     assert loading < 100  # two leaves of 40 MB
     assert saving < 20
+
+
+def test_select_cast_and_mmap(saver, loader, path):
+    saver.save(path, {"model": {"w": saver.make(np.float32([0.1, 2]))}, "step": 7})
+    like = {"w": loader.make(np.zeros(2, np.float16))}
+    found = loader.load(path, select="model", like=like, cast=True, mmap=True)
+    assert isinstance(found["w"], loader.kind)
+    assert contents(found["w"]) == contents(np.float16([0.1, 2]))
+
+
+def test_live_objects_get_the_arrays_that_they_use_from_any_loader(loader, path):
+    torch = pytest.importorskip("torch")
+    saved, fresh = (
+        [torch.nn.Linear(2, 2), np.random.RandomState(seed), torch.Generator().manual_seed(seed)]
+        for seed in (0, 1)
+    )
+    loader.save(path, saved)
+    assert loader.load(path, like=fresh) == fresh
+    assert torch.equal(fresh[0].weight, saved[0].weight)
+    assert (fresh[1].rand(), fresh[2].initial_seed()) == (saved[1].rand(), 0)
+
+
+def test_an_array_that_jax_shares_is_not_tied_in_torch(path):
+    on_jax, on_torch = backend("jax"), backend("torch")
+    on_jax.save(path, [on_jax.make(np.zeros(1, np.float32))] * 2)
+    first, second = on_torch.load(path)
+    assert (first.add_(1).item(), second.item()) == (1, 0)

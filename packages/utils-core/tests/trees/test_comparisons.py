@@ -113,3 +113,14 @@ def test_leaves_that_cannot_be_compared_are_named():
     first, second = ({"state": [SimpleNamespace(w=np.ones(2))]} for _ in range(2))
     with pytest.raises(ValueError, match=r"leaves at state\[0\]"):
         assert_trees_close(first, second)
+
+
+def test_check_dtype():
+    a, b = np.ones(2, np.float32), np.ones(2)
+    assert differences(a, b, check_dtype=True) == ["<root>: dtype float32 vs float64"]
+    assert differences(a, b) == []
+
+
+def test_nan_differs_from_itself_on_request():
+    tree = [np.nan, np.array([np.nan]), np.array(["a"])]
+    assert (differences(tree, tree), len(differences(tree, tree, equal_nan=False))) == ([], 2)

@@ -68,3 +68,16 @@ def test_jax_dtypes_and_keys():
     assert (row.dtype, row.nbytes, row.min, row.nonfinite) == ("float8_e4m3fn", 3, -2, 1)
     key = only(jax.random.key(0))
     assert (key.shape, key.dtype, key.nbytes, key.min) == ((), "key<fry>", 8, None)
+
+
+def test_the_same_memory_counts_once():
+    w = np.full((2, 2), np.nan, np.float32)
+    summary = tree_summary({"a": w, "b": w[:], "view": w.T, "copy": w.copy()})
+    assert [leaf.tied_to for leaf in summary] == [None, "a", None, None]
+    assert (summary.size, summary.nbytes, summary.nonfinite) == (12, 48, 12)
+    assert str(summary).splitlines()[0].endswith("tied to")
+
+
+def test_one_long_key_does_not_widen_every_row():
+    lines = str(tree_summary({"x" * 1000: 1, "step": 2})).splitlines()
+    assert [len(line) > 80 for line in lines] == [False, True, False, False]

@@ -87,3 +87,14 @@ def test_paths_that_differ_are_written_differently():
     paths = [["a", "b"], ["a.b"], ["a", 0], ["a", "0"], [0], [""], []]
     written = ["a.b", "['a.b']", "a[0]", "a['0']", "[0]", "['']", "<root>"]
     assert [format_path(path) for path in paths] == written
+
+
+def test_is_leaf_hands_over_whole_containers_with_whatever_the_other_trees_have_there():
+    def is_shape(node):
+        return isinstance(node, tuple)
+
+    shapes, others = {"w": (2, 3), "b": [(3,)]}, {"b": [None], "w": [1]}
+    found = tree_map(lambda *leaves: leaves, shapes, others, is_leaf=is_shape)
+    assert found == {"w": ((2, 3), [1]), "b": [((3,), None)]}
+    with pytest.raises(ValueError, match="at b: tree 1 has a container where tree 2 has a leaf"):
+        tree_map(max, shapes, {"b": 1, "w": 1}, is_leaf=is_shape)

@@ -29,6 +29,8 @@ from .sparse import SparseParts, join_sparse
 
 Recipe = Any
 
+_SIMPLE = frozenset({type(None), bool, int, float, str})
+
 
 @dataclass(eq=False)
 class Request:
@@ -96,6 +98,8 @@ class Matcher:
         if rules.strict and (stored is ABSENT or like is ABSENT):
             self._one_sided(stored, like, path)
             return None
+        if type(stored) in _SIMPLE and (like is ABSENT or type(like) in _SIMPLE):
+            return stored  # as below, but a history of losses can be long
         if like is not ABSENT and is_live(like):
             self.live_objects.append((path, like, self._state(stored, like, path)))
             return like
