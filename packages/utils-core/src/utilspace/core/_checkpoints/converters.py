@@ -17,6 +17,16 @@ class Converter:
     Attributes:
         framework: "numpy", "torch" or "jax". It says whose dtypes and devices come back as such;
             and in "torch", tied and sparse tensors do.
+
+    Examples:
+        >>> import numpy as np
+        >>> from utilspace.core import backend, save_tree
+        >>> class Lists(Converter):
+        ...     def convert(self, stored, like):
+        ...         return stored.to_numpy().tolist()
+        >>> save_tree("state.npz", {"w": np.ones(2)})
+        >>> backend.read_tree("state.npz", Lists())
+        {'w': [1.0, 1.0]}
     """
 
     __module__ = "utilspace.core.backend"
