@@ -89,7 +89,7 @@ def test_hdf5(command):
         ("damaged.npz", "b.npz", "'names' from damaged.npz: its checksum is wrong"),
         ("text.npz", "b.pt", "ends in .npz or .safetensors, found b.pt"),
         ("missing", "b.npz", "missing: No such file"),
-        (".", "b.npz", "expected the folder of a run"),
+        ("empty", "b.npz", "or the folder of a run"),
         ("model.pt", "b.npz", "needs torch"),
     ],
 )
@@ -100,9 +100,7 @@ def test_a_failure_is_one_line_and_keeps_the_target(command, monkeypatch, source
     with zipfile.ZipFile("model.pt", "w") as archive:
         archive.writestr("model/data.pkl", b"N.")
     Path(target).write_text("old")
-    if source == ".":
-        os.mkdir("empty")
-        source = "empty"
+    os.mkdir("empty")
     before = sorted(os.listdir())
     code, out, err = command("convert", source, target)
     assert (code, out, err.count("\n")) == (1, "", 1)

@@ -43,7 +43,7 @@ def test_an_index_of_another_name_as_windows_saves_it(folder):
 def test_a_folder_of_one_file(tmp_path):
     save_tree(tmp_path / "adapter_model.safetensors", {"lora": np.array([1])})
     assert items(tmp_path) == [("lora", [1])]
-    save_tree(tmp_path / "other.safetensors", {})
+    save_tree(tmp_path / "other_model.safetensors", {})
     with pytest.raises(ValueError, match="expected one model, found adapter_model"):
         load_tree(tmp_path)
     save_tree(tmp_path / "model.safetensors", {"w": np.array([2])})
@@ -53,7 +53,7 @@ def test_a_folder_of_one_file(tmp_path):
 def test_a_shard_without_its_index_is_not_taken_for_the_model(folder):
     (folder / INDEX).unlink()
     (folder / SECOND).unlink()
-    with pytest.raises(IsADirectoryError, match="found no checkpoint"):
+    with pytest.raises(IsADirectoryError, match="folder of a run, a step or a Hugging"):
         load_tree(folder)
 
 

@@ -141,6 +141,7 @@ def test_structured_dtypes(path):
     arrays = {
         "padded": np.ones(3, padded),
         "unicode": np.ones(2, [("naïve 数", "i2", (2,))]),
+        "titled": np.ones(1, [((-1.5e-9, "a"), "i1")]),
         "no fields": np.zeros(3, []),
     }
     write_npz(path, arrays)

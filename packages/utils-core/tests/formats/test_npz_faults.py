@@ -451,10 +451,13 @@ def test_another_compression_is_not_called_damage(path):
     assert "compression method 12" in refusal(path, damaged=False)
 
 
-@pytest.mark.parametrize("depth", [99, 150, 199])
-def test_no_header_exhausts_the_parser(path, depth):
-    for opening in "(", "[", "{'a':":
-        assert "damaged" in refusal(make_zip(path, {"x.npy": npy(header=opening * depth + "1")}))
+@pytest.mark.parametrize(
+    "header",
+    ["(" * 99 + "1", "[" * 199 + "1", "{1:" * 99 + "1", "1" + "-1" * 30_000, "e" + "()" * 29_999],
+    ids=len,
+)
+def test_no_header_exhausts_the_parser(path, header):
+    assert "damaged" in refusal(make_zip(path, {"x.npy": npy(header=header)}))
 
 
 @pytest.mark.parametrize("error", [TimeoutError, MemoryError, ValueError, KeyError, SystemExit])

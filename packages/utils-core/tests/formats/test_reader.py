@@ -84,3 +84,9 @@ def test_numpys_misaligned_members_are_read_instead(tmp_path):
     loaded = load_tree(tmp_path / "a.npz", mmap=True)
     assert all(array.flags.aligned for array in loaded.values())
     np.testing.assert_equal(loaded, arrays)
+
+
+@pytest.mark.parametrize("name", ["a.safetensors", "a.index.json", "a.pt", "a.h5"])
+def test_an_npz_file_is_known_under_any_name(tmp_path, name):
+    save_tree(tmp_path / "a.npz", {"step": 7})
+    assert load_tree((tmp_path / "a.npz").rename(tmp_path / name)) == {"step": 7}

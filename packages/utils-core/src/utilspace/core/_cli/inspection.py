@@ -115,6 +115,9 @@ def _subtotal(path: str, rows: Sequence[LeafSummary]) -> Subtotal:
     distinct = list({row.tied_to or row.path: row for row in rows}.values())
     # A step count or a learning rate would blur the range of the arrays beside it.
     described = [row for row in rows if row.shape is not None] or rows
+    dtypes = list(dict.fromkeys(row.dtype for row in described))
+    if described[0].shape is None and len(dtypes) > 1:
+        described = []  # settings of all kinds have no common range
     value = None
     if len(rows) == 1:
         value = rows[0].value
@@ -123,7 +126,7 @@ def _subtotal(path: str, rows: Sequence[LeafSummary]) -> Subtotal:
         leaves=len(rows),
         size=sum(row.size for row in distinct),
         nbytes=sum(row.nbytes for row in distinct),
-        dtypes=list(dict.fromkeys(row.dtype for row in described)),
+        dtypes=dtypes,
         min=min((row.min for row in described if row.min is not None), default=None),
         max=max((row.max for row in described if row.max is not None), default=None),
         nonfinite=sum(row.nonfinite for row in distinct),

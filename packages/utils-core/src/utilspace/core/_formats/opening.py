@@ -1,5 +1,6 @@
 """Opening any file of arrays by its content, whatever its name."""
 
+import errno
 import os
 import zipfile
 from collections.abc import Callable
@@ -40,12 +41,10 @@ def open_reader(
             return open_checkpoint_folder(name)
         weights = find_weights(name)
         if weights is None:
-            raise IsADirectoryError(
-                f"cannot load {name}: expected the folder of a run, a step or a Hugging Face "
-                "model, found no checkpoint, safetensors file or index of shards in it"
-            )
+            reason = "expected a file, or the folder of a run, a step or a Hugging Face model"
+            raise IsADirectoryError(errno.EISDIR, reason, name)
         name = weights
-    if name.endswith(INDEX_SUFFIX):
+    if name.endswith(INDEX_SUFFIX) and not zipfile.is_zipfile(name):
         return IndexReader(name, open_file)
     return open_file(name)
 

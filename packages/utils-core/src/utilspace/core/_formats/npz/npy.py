@@ -15,7 +15,7 @@ from .zip_reading import MemberStream
 # For each version: the bytes that state the header's length, and the header's encoding.
 _VERSIONS = {b"\1\0": (2, "latin-1"), b"\2\0": (4, "latin-1"), b"\3\0": (4, "utf-8")}
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?""")
-_OUTSIDE_STRINGS = re.compile(r"(?:[\d\s.,:(){}\[\]Lub]|True|False|None)*+")
+_OUTSIDE_STRINGS = re.compile(r"(?:[\d\s.,:(){}\[\]Lubej]|[-+]\d|True|False|None)*+")
 _MAX_BRACKETS = 100
 _PYTHON_2_LONG = re.compile(r"(?<=\d)L(?=[,)])")
 

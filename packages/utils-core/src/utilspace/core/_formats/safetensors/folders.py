@@ -22,7 +22,7 @@ _WEIGHTS = (
     r"model\.safetensors",
     r"model\.safetensors\.index\.json",
     r".*\.safetensors\.index\.json",
-    r"(?!.*-\d+-of-\d+).*\.safetensors",  # a shard alone would be a part of the model
+    r".*_model\.safetensors",  # adapter_model, diffusion_pytorch_model
     r"pytorch_model\.bin",
     r"pytorch_model\.bin\.index\.json",
 )
