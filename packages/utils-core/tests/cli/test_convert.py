@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import utilspace.core
-from utilspace.core import load_tree, save_tree
+from utilspace.core import Checkpoints, load_tree, save_tree
 from utilspace.core._cli import progress
 
 TESTS = Path(__file__).parents[1]
@@ -43,7 +42,7 @@ def test_extra_dtypes_are_kept_without_ml_dtypes(command, monkeypatch):
 
 
 def test_select_takes_the_model_out_of_the_newest_step(command):
-    with utilspace.core.Checkpoints("run", background=False) as run:
+    with Checkpoints("run", background=False) as run:
         for step in 1, 2:
             run.save(step, {"model": {"fc.w": np.full(2, step)}, "moments": np.ones(9)})
     assert command("convert", "run", "a.safetensors", "--select", "model").code == 0
