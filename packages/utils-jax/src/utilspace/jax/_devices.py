@@ -90,6 +90,7 @@ def move_to_device(
     target = device
     if isinstance(device, str):
         target = _named_device(device)
+    devices: set[Any]
     if isinstance(target, Sharding):
         devices = target.device_set
     elif isinstance(target, jax.Device):
@@ -149,7 +150,7 @@ def _put(array: jax.Array, target: Device | Sharding, devices: set[Device]) -> j
 def _check_same_in_all_processes(array: jax.Array) -> None:
     from jax.experimental.multihost_utils import process_allgather
 
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     checksums = process_allgather(np.uint32(zlib.crc32(array.tobytes())))
     if len(set(checksums.tolist())) > 1:

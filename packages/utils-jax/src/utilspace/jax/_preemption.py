@@ -41,14 +41,14 @@ class Preemption(core.Preemption):
 def _any_process() -> Callable[[bool], bool]:
     """Compile the collective once; `process_allgather` rebuilds its mesh on every call."""
     mesh = Mesh(np.array(jax.devices()), ("devices",))
-    split = NamedSharding(mesh, PartitionSpec("devices"))
-    reduce = jax.jit(jax.numpy.max, out_shardings=NamedSharding(mesh, PartitionSpec()))
-    inputs = {
-        flag: jax.make_array_from_process_local_data(
-            split, np.full(jax.local_device_count(), flag, np.int32)
-        )
-        for flag in (False, True)
-    }
+    split = NamedSharding(mesh, PartitionSpec("devices"))  # type: ignore[no-untyped-call, unused-ignore]
+    whole = NamedSharding(mesh, PartitionSpec())  # type: ignore[no-untyped-call, unused-ignore]
+    reduce = jax.jit(jax.numpy.max, out_shardings=whole)
+
+    def local_flags(flag: bool) -> jax.Array:
+        return jax.make_array_from_callback((mesh.size,), split, lambda _: np.full(1, flag, "i4"))
+
+    inputs = {False: local_flags(False), True: local_flags(True)}
 
     def any_process(flag: bool) -> bool:
         return bool(reduce(inputs[flag]).addressable_data(0))

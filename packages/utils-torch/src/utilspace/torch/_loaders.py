@@ -128,7 +128,7 @@ class _Batches(Dataset[Any]):
 def _seeded(python_seed: int, numpy_seed: int, torch_seed: int) -> Iterator[None]:
     """Seed the global generators for a block. Unlike `isolate_rng`, this never starts CUDA."""
     generators = [torch.default_generator]
-    if torch.cuda.is_initialized():
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call, unused-ignore]
         generators += torch.cuda.default_generators
     python_state = random.getstate()
     numpy_state = np.random.get_state(legacy=False)
