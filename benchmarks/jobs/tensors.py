@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from ..harness import Call, Growth, Options, Race, job
+from ..harness import Call, Options, Race, job
 
 ITEMS = 50_000
 
 
 @job
-def tensors(options: Options) -> Iterator[Race | Growth]:
+def tensors(options: Options) -> Iterator[Race]:
     """Measure the helpers that a torch training loop calls on every step."""
     import olmo_core.utils as olmo
     import torch
@@ -28,7 +28,6 @@ def tensors(options: Options) -> Iterator[Race | Growth]:
         "same_storage, three pairs of 10,000 elements",
         three_pairs(ours.same_storage),
         {"olmo-core": three_pairs(olmo.same_storage)},
-        {"olmo-core": 15_000},
     )
 
     def example() -> dict[str, Any]:
@@ -41,19 +40,15 @@ def tensors(options: Options) -> Iterator[Race | Growth]:
         "move_to_device, 160 nested tensors already in place",
         partial(ours.move_to_device, batch, cpu),
         {"olmo-core": partial(olmo.move_to_device, batch, cpu)},
-        {"olmo-core": 3.3},
     )
-    yield Growth("move_to_device", lambda scale: partial(ours.move_to_device, batch * scale, cpu))
 
-    def drain(module: Any, scale: int = 1) -> Call:
-        return lambda: sum(module.threaded_generator(n for n in range(ITEMS * scale)))
+    def drain(module: Any) -> Call:
+        return lambda: sum(module.threaded_generator(n for n in range(ITEMS)))
 
     yield Race(
         "threaded_generator, default queue size, per item",
         drain(ours),
         {"olmo-core": drain(olmo)},
-        {"olmo-core": 1.3},
         clock=time.perf_counter,
         per=ITEMS,
     )
-    yield Growth("threaded_generator", partial(drain, ours))

@@ -8,6 +8,7 @@ from types import TracebackType
 
 from .._system.environment import set_env_var
 from .logs import LogFilterType, as_filter_type, setup_logging
+from .messages import LOG_FILTER_TYPE_ENV_VAR
 
 # The category, then patterns for the start of the message and for the module that warns.
 _NOISE = [
@@ -35,8 +36,8 @@ def prepare_cli_environment(log_filter_type: LogFilterType | str | None = None) 
         ValueError: If the filter type is unknown.
     """
     if log_filter_type is None:
-        chosen = os.environ.get("LOG_FILTER_TYPE") or LogFilterType.rank0_only
-        log_filter_type = as_filter_type(chosen, "LOG_FILTER_TYPE")
+        chosen = os.environ.get(LOG_FILTER_TYPE_ENV_VAR) or LogFilterType.rank0_only
+        log_filter_type = as_filter_type(chosen, LOG_FILTER_TYPE_ENV_VAR)
     setup_logging(log_filter_type)
     install_excepthook()
     filter_warnings()
