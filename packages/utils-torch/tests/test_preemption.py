@@ -2,11 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 import torch
+
+from utilspace.torch import Preemption
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
 
@@ -66,6 +69,13 @@ def run_ranks(folder, backend, size):
             rank.kill()
     assert [rank.returncode for rank in ranks] == [0] * size
     assert [json.loads(output) for output in outputs] == [list(range(3, 13)) * 4] * size
+
+
+def test_one_process():
+    with Preemption() as preemption:
+        assert preemption.requested() is False
+        signal.raise_signal(signal.SIGTERM)
+        assert preemption.requested() is True
 
 
 def test_all_ranks_stop_together_and_workers_survive(tmp_path):

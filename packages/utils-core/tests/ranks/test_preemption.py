@@ -144,14 +144,15 @@ def test_forked_children(run_python):
         handling = types.ModuleType("torch.utils.data._utils.signal_handling")
         handling._set_worker_signal_handlers = lambda: signal.signal(15, signal.SIG_DFL)
         sys.modules[handling.__name__] = handling
-        loader = {"__name__": "torch.utils.data.dataloader", "start": start, "handling": handling}
+        loader = {"__name__": "torch.utils.data.dataloader", "start": start}
+        exec("def __init__(set_up): return start(set_up)", loader)
 
         early = start(worker_shield())
         with Preemption():
             plain, _ = start(int)
             plain.terminate()
             plain.join()
-            late = eval("start(lambda: handling._set_worker_signal_handlers())", loader)
+            late = loader["__init__"](lambda: handling._set_worker_signal_handlers())
             for number in signal.SIGTERM, signal.SIGUSR1:
                 os.killpg(0, number)
             for child, connection in early, late:

@@ -93,7 +93,7 @@ def test_the_exit_waits_for_a_busy_source_but_not_for_a_blocked_one(run_python):
         def source(work):
             yield 1
             work()
-            yield 2
+            yield from range(99)
 
         def compute():
             end = time.process_time() + 0.1

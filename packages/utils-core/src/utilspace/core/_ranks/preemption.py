@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterable
 from typing import Self
 
-from .._system.schedulers import slurm_time_left
 from .._system.threads import ProtectedThread
 from .lookup import get_world_size, group_size
 from .signals import WARNING_SIGNALS, SignalCatcher
@@ -140,6 +139,8 @@ class _SlurmClock:
         return self._deadline - now < self._margin
 
     def _ask(self) -> bool:
+        from .._system.schedulers import slurm_time_left  # `subprocess` is slow to import
+
         seconds = slurm_time_left()
         if seconds is None:
             return False

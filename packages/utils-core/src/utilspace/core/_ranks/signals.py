@@ -158,8 +158,10 @@ def _after_fork() -> None:
 
 
 def _is_starting_loader() -> bool:
+    """Tell whether the caller is the constructor of a loader's iterator, which forks workers."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__", "").startswith(_LOADER_PACKAGES):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_LOADER_PACKAGES) and frame.f_code.co_name == "__init__":
             return True
     return False
 
