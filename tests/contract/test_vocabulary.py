@@ -162,10 +162,13 @@ def test_bool_has_a_size_but_no_limits(backend):
             function(dtype)
 
 
-def test_ranks_before_a_group_exists(backend, monkeypatch):
+def test_ranks_before_a_group_exists(anywhere, monkeypatch):
     monkeypatch.setenv("RANK", "2")
     monkeypatch.setenv("WORLD_SIZE", "3")
-    assert (backend.face.get_rank(), backend.face.get_world_size()) == (2, 3)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    face = anywhere.face
+    assert (face.get_rank(), face.get_world_size(), face.get_local_rank()) == (2, 3, 1)
+    assert next(face.batch_indices(9, 3, shuffle=False)).tolist() == [2]
 
 
 def test_all_reduce_without_a_group_is_a_copy(backend):
@@ -176,8 +179,9 @@ def test_all_reduce_without_a_group_is_a_copy(backend):
     for metric in numbers, stats, bleu:
         result = backend.face.all_reduce(metric)
         assert result is not metric and repr(result) == repr(metric)
-    with pytest.raises(TypeError, match="expected a NumbersDict, Stats or BleuStats"):
-        backend.face.all_reduce({"n": 1})
+    assert backend.face.all_reduce({"n": 1}) == {"n": 1}
+    with pytest.raises(TypeError, match="str"):
+        backend.face.all_reduce({"n": "one"})
 
 
 def test_torch_compiles_a_move_although_jax_is_loaded():
