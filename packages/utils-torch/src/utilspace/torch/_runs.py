@@ -28,7 +28,8 @@ class _TorchBackend(RunBackend):
     def shards(self, array: Any) -> list[Shard] | None:
         if not is_dtensor(array):
             return None
-        layout, local = layout_of(array), local_tensor(array)
+        local = local_tensor(array)
+        layout = layout_of(array, local)
         if not layout.regions:
             return [Shard((slice(0, 0),), local.new_empty(0), ())]
         if len(layout.regions) == 1:

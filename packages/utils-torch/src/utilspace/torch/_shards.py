@@ -31,8 +31,8 @@ def is_dtensor(x: object) -> bool:
     return module is not None and isinstance(x, module.DTensor)
 
 
-def layout_of(tensor: DTensor) -> Layout:
-    """Return this rank's part of a DTensor.
+def layout_of(tensor: DTensor, local: torch.Tensor) -> Layout:
+    """Return this rank's part of a DTensor, given its local tensor.
 
     Raises:
         ValueError: If it is a partial sum, or its local tensor does not follow its placements.
@@ -43,7 +43,7 @@ def layout_of(tensor: DTensor) -> Layout:
     layout = known.get(key)
     if layout is None:
         layout = known[key] = _find_layout(tuple(tensor.shape), mesh, placements)
-    found = local_tensor(tensor).shape
+    found = local.shape
     if found != layout.shape and (layout.regions or (layout.shape and found.numel())):
         raise ValueError(
             f"expected a local shard of shape {layout.shape} from the placements {placements}, "
@@ -54,7 +54,7 @@ def layout_of(tensor: DTensor) -> Layout:
 
 def local_regions(tensor: DTensor) -> list[tuple[Region, Region]]:
     """Return each box that this rank holds, and where it lies in the local tensor."""
-    return layout_of(tensor).regions
+    return layout_of(tensor, local_tensor(tensor)).regions
 
 
 def local_tensor(tensor: DTensor) -> torch.Tensor:

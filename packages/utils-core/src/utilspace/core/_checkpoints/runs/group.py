@@ -11,6 +11,8 @@ from ..._ranks.reduction import gather_messages
 from ..._trees.plain import Json
 from .backend import RunBackend
 
+_SHORT = 128  # bytes
+
 # The errors that other ranks raise as the same type, subclasses first.
 _KINDS: tuple[type[Exception], ...] = (
     *(DamagedFileError, NewerFormatError, UnreadableFileError, StepGoneError, FileNotFoundError),
@@ -42,7 +44,11 @@ class Group:
         """Return every rank's message."""
         if self.size == 1:
             return [message]
-        messages = gather_messages(json.dumps(message).encode(), self._all_gather)
+        data = json.dumps(message).encode()
+        # The loop waits for this, and most messages are short enough for a single round.
+        messages = self._all_gather(data[:_SHORT].ljust(_SHORT, b"\n"))
+        if not all(start.endswith(b"\n") for start in messages):
+            messages = gather_messages(data, self._all_gather)
         return [json.loads(data) for data in messages]
 
     @contextmanager

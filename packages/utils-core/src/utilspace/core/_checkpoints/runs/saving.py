@@ -59,7 +59,7 @@ class Save:
         self._commit_error: Exception | None = None
         self._warning: str | None = None
 
-    def write(self, boxes: Iterable[writing.Box]) -> None:
+    def write(self, boxes: Iterable[writing.Values]) -> None:
         """Write this rank's files. An error is kept for `finish`."""
         token = self._head.token
         try:
@@ -79,7 +79,7 @@ class Save:
         finally:
             self._written.set()
 
-    def write_in_background(self, boxes: list[writing.Box]) -> None:
+    def write_in_background(self, boxes: list[writing.Values]) -> None:
         """Write, and on rank 0 commit, on a thread."""
 
         def work() -> None:
@@ -230,7 +230,7 @@ class Save:
         entries, ties = self._entries, {}
         for report in reports[1:]:
             for key, entry in decode_entries(report["arrays"]).items():
-                entries.setdefault(key, Entry(entry.spec, [])).pieces += entry.pieces
+                entries.setdefault(key, Entry(entry.spec, [])).pieces.extend(entry.pieces)
         for report in reports:
             ties |= report["ties"]
         for path, marked in self._marked.items():

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,7 @@ from ..._arrays.conversion import Array, array_kind
 from ..._arrays.sources import Source, make_source
 from ..._arrays.specs import ALIGNMENT, ArraySpec, aligned_bytes
 from ..._arrays.ties import tie_key
-from ..._formats.shards.tiles import region_start
-from ..._formats.shards.writing import Box
+from ..._formats.shards.writing import Values
 from ..._trees.aliases import KeyPath, Tree
 from ..._trees.plain import Json
 from ..._trees.walk import format_path
@@ -161,12 +160,13 @@ class Share:
             return
         for shard in shards:
             source = make_source(shard.data, key)
-            words = source.spec.shape[shard.data.ndim :]  # the last axis of PRNG keys
-            start = region_start(shard.region) + (0,) * len(words)
+            spec = source.spec
+            words = spec.shape[shard.data.ndim :]  # the last axis of PRNG keys
+            start = tuple([axis.start for axis in shard.region]) + (0,) * len(words)
             self._parts.append(Part(key, start, shard.holders or (), shard.data, source))
-            if shard.holders is None and source.spec.nbytes:
+            if shard.holders is None and spec.nbytes:
                 self.on_submesh.append(self._parts[-1])
-        self.specs[key] = replace(source.spec, shape=(*array.shape, *words))
+        self.specs[key] = ArraySpec((*array.shape, *words), spec.dtype, spec.extra_dtype)
 
     def _add_whole(self, key: str, array: Array, holders: Sequence[int]) -> None:
         source = make_source(array, key)
@@ -180,7 +180,7 @@ class Stage:
     def __init__(self) -> None:
         self._buffer = aligned_bytes(0)
 
-    def snapshot(self, parts: list[Part]) -> list[Box]:
+    def snapshot(self, parts: list[Part]) -> list[Values]:
         """Return the boxes with values that no later step can change."""
         boxes, to_copy = [], []
         for part in parts:
@@ -203,7 +203,7 @@ class Stage:
         return boxes
 
 
-def live_boxes(parts: list[Part]) -> Iterator[Box]:
+def live_boxes(parts: list[Part]) -> Iterator[Values]:
     """Yield the boxes without a snapshot, fetching from a GPU one at a time."""
     for part in parts:
         if part.source.view is None:

@@ -11,7 +11,6 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -22,7 +21,7 @@ from ..._trees.plain import Encoder, Json, decode
 from ..checksums import crc32
 from ..errors import DamagedFileError, NewerFormatError, check_limit, check_version, parse_or_refuse
 from .names import INDEX, list_files
-from .tiles import Piece
+from .tiles import Box, Piece, Shape, stored_size
 
 VERSION = 1  # its outlines are those of version 2 of the tree file
 MAX_INDEX_BYTES = 1 << 30
@@ -47,16 +46,14 @@ class Head(NamedTuple):
     mode: str
 
 
-@dataclass
-class Entry:
+class Entry(NamedTuple):
     """An array, and those of its pieces that are known."""
 
     spec: ArraySpec
     pieces: list[Piece]
 
 
-@dataclass
-class Contents:
+class Contents(NamedTuple):
     """The second line of an index."""
 
     outline: Json
@@ -113,24 +110,22 @@ def encode_index(head: Head, contents: Contents) -> bytes:
 
 def encode_entries(entries: dict[str, Entry]) -> Json:
     """Return entries as JSON data."""
-    return {
-        key: [
-            _encode_dtype(entry.spec.dtype),
-            entry.spec.extra_dtype,
-            entry.spec.shape,
-            entry.pieces,
-        ]
-        for key, entry in entries.items()
-    }
+    data = {}
+    for key, (spec, pieces) in entries.items():
+        listed = [[rank, offset, *box, tile] for rank, offset, box, tile in pieces]
+        data[key] = [_encode_dtype(spec.dtype), spec.extra_dtype, spec.shape, listed]
+    return data
 
 
 def decode_entries(data: Json) -> dict[str, Entry]:
     """Undo `encode_entries`."""
     entries = {}
-    for key, (descr, extra_dtype, shape, pieces) in data.items():
+    for key, (descr, extra_dtype, shape, listed) in data.items():
         spec = ArraySpec(tuple(shape), descr_to_dtype(decode(descr, _no_arrays)), extra_dtype)
-        decoded = [Piece(rank, offset, *map(tuple, box)) for rank, offset, *box in pieces]
-        entries[key] = Entry(spec, decoded)
+        entries[key] = Entry(spec, [])
+        for rank, offset, start, size, tile in listed:
+            box = Box(tuple(start), tuple(size))
+            entries[key].pieces.append(Piece(rank, offset, box, tuple(tile)))
     return entries
 
 
@@ -211,27 +206,36 @@ def _check_counts(numbers: Any) -> None:
             raise ValueError(f"expected a count, found {number!r}")
 
 
-def _check_entry(key: str, entry: Entry, sizes: list[int]) -> None:
+def _check_entry(key: str, entry: Entry, file_sizes: list[int]) -> None:
     """Raise ValueError unless the pieces lie in their files and hold each element once."""
-    spec = entry.spec
-    _check_counts(spec.shape)
-    _check_spec(spec)
-    for piece in entry.pieces:
-        _check_counts([piece.rank, piece.offset, *piece.start, *piece.shape, *piece.tile])
-        if not all(0 < step <= n for step, n in zip(piece.tile, piece.shape, strict=True)):
-            raise ValueError(f"the tiles of {key} do not fit their piece")
-        if piece.offset + piece.stored_size(spec.dtype.itemsize) > sizes[piece.rank]:
-            raise ValueError(f"a piece of {key} ends outside its file")
-    boxes = tuple((piece.start, piece.shape) for piece in entry.pieces)
-    if (boxes or spec.nbytes) and not _is_grid(spec.shape, boxes):
+    sizes = _stored_sizes(entry.spec, tuple([(piece.box, piece.tile) for piece in entry.pieces]))
+    if sizes is None:
         raise ValueError(
-            f"the shards of {key} do not make up its shape {spec.shape} exactly once; "
+            f"the shards of {key} do not make up its shape {entry.spec.shape} exactly once; "
             "is it sharded alike on every rank?"
         )
+    for piece, size in zip(entry.pieces, sizes, strict=True):
+        _check_counts([piece.rank, piece.offset])
+        if piece.offset + size > file_sizes[piece.rank]:
+            raise ValueError(f"a piece of {key} ends outside its file")
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=64)  # a model has few shapes
+def _stored_sizes(spec: ArraySpec, pieces: tuple[tuple[Box, Shape], ...]) -> list[int] | None:
+    """Return the bytes of each piece, or None if they do not make up the array."""
+    _check_spec(spec)
+    for box, tile in pieces:
+        _check_counts([*box.start, *box.shape, *tile])
+        for _, _, length, step in zip(spec.shape, *box, tile, strict=True):
+            if not 0 < step <= length:
+                raise ValueError(f"expected tiles within the shape {box.shape}, found {tile}")
+    if (pieces or spec.nbytes) and not _is_grid(spec.shape, [box for box, _ in pieces]):
+        return None
+    return [stored_size(box.shape, tile, spec.dtype.itemsize) for box, tile in pieces]
+
+
 def _check_spec(spec: ArraySpec) -> None:
+    _check_counts(spec.shape)
     check_possible(spec)
     if spec.dtype.hasobject or spec.dtype.shape:
         raise ValueError(f"expected a dtype of numbers or strings, found {spec.dtype}")
@@ -244,11 +248,8 @@ def _check_spec(spec: ArraySpec) -> None:
         raise ValueError(f"expected {spec.extra_dtype} stored as {stored_as}, found {spec.dtype}")
 
 
-@functools.lru_cache(maxsize=64)
-def _is_grid(shape: tuple[int, ...], boxes: tuple[tuple[tuple[int, ...], ...], ...]) -> bool:
+def _is_grid(shape: Shape, boxes: list[Box]) -> bool:
     """Tell whether boxes are the cells of a grid over a shape, as those of any sharding are."""
-    if any(len(start) != len(shape) or len(size) != len(shape) for start, size in boxes):
-        return False
     cuts = []
     for axis, length in enumerate(shape):
         spans = sorted({(start[axis], start[axis] + size[axis]) for start, size in boxes})

@@ -1,8 +1,8 @@
 """The reader of a step's folder."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,9 @@ from ..reader import Reader, ReadJob, naming_file, target_array
 from ..shared_file import SharedFile
 from .index import Head, Index, StepGoneError
 from .names import data_name
-from .tiles import Region, overlap, read_tiles, region_at, region_shape
+from .tiles import Box, read_tiles
+
+Region = tuple[slice, ...]
 
 # An open file outlives its deletion by the writer. Those of further ranks are opened for each
 # read, to stay under the limit on open files.
@@ -69,16 +71,16 @@ class StepReader(Reader):
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Allocate an array, and return the job that reads it."""
         target = target_array(self._entries[key].spec, into)
-        return partial(self._read, key, self._resolve(key, None), target)
+        return partial(self._read, key, self._box(key, None), target)
 
     def read_regions(self, key: str, regions: Sequence[Region]) -> list[StoredArray]:
         """Read boxes of an array, from the tiles that they touch."""
         arrays = []
         with self.naming(key):
-            for given in regions:
-                region = self._resolve(key, given)
-                spec = ArraySpec(region_shape(region), self._entries[key].spec.dtype)
-                arrays.append(self._read(key, region, spec.allocate()))
+            for region in regions:
+                box = self._box(key, region)
+                spec = ArraySpec(box.shape, self._entries[key].spec.dtype)
+                arrays.append(self._read(key, box, spec.allocate()))
         return arrays
 
     def read_random_state(self, rank: int) -> bytes:
@@ -88,10 +90,10 @@ class StepReader(Reader):
     def verify(self, regions: Iterable[tuple[str, Region | None]]) -> None:
         """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
         jobs = []
-        for key, given in regions:
-            region = self._resolve(key, given)
-            size = ArraySpec(region_shape(region), self._entries[key].spec.dtype).nbytes
-            jobs.append((size, partial(self._verify, key, region)))
+        for key, region in regions:
+            box = self._box(key, region)
+            size = ArraySpec(box.shape, self._entries[key].spec.dtype).nbytes
+            jobs.append((size, partial(self._verify, key, box)))
         with closing(in_order(jobs, sum(size for size, _ in jobs))) as results:
             for _ in results:
                 pass
@@ -100,41 +102,37 @@ class StepReader(Reader):
         """Compare every checksum of the step."""
         self.verify((key, None) for key in self._entries if key not in self.ties)
 
-    def _resolve(self, key: str, region: Region | None) -> Region:
-        """Give a region every axis, and explicit bounds."""
+    def _box(self, key: str, region: Region | None) -> Box:
         shape = self._entries[key].spec.shape
-        parts = list(region or ())
-        parts += [slice(None)] * (len(shape) - len(parts))
-        return tuple([slice(*part.indices(n)[:2]) for part, n in zip(parts, shape, strict=True)])
+        start, size = [0] * len(shape), list(shape)
+        for axis, part in enumerate(region or ()):
+            start[axis], stop, _ = part.indices(shape[axis])
+            size[axis] = stop - start[axis]
+        return Box(tuple(start), tuple(size))
 
-    def _verify(self, key: str, region: Region) -> None:
+    def _verify(self, key: str, box: Box) -> None:
         with self.naming(key):
-            self._read_pieces(key, region, None)
+            self._read_pieces(key, box, None)
 
-    def _read(self, key: str, region: Region, target: NDArray[Any]) -> StoredArray:
-        self._read_pieces(key, region, target)
+    def _read(self, key: str, box: Box, target: NDArray[Any]) -> StoredArray:
+        self._read_pieces(key, box, target)
         return StoredArray(target, self._entries[key].spec.extra_dtype)
 
-    def _read_pieces(self, key: str, region: Region, target: NDArray[Any] | None) -> None:
-        entry = self._entries[key]
-        for piece in entry.pieces:
-            if overlap(region_at(piece.start, piece.shape), region) is None:
+    def _read_pieces(self, key: str, box: Box, target: NDArray[Any] | None) -> None:
+        spec, pieces = self._entries[key]
+        for piece in pieces:
+            if piece.box != box and piece.box.overlap(box) is None:
                 continue
             name = data_name(self.head.token, piece.rank)
-            with self._data_file(piece.rank) as file:
-                read_tiles(file, name, piece, entry.spec.dtype, region, target)
-
-    @contextmanager
-    def _data_file(self, owner: int) -> Iterator[SharedFile]:
-        try:
-            if owner < len(self._files):
-                yield self._files[owner]
-            else:
-                with closing(self._open(owner)) as file:
-                    yield file
-        except OSError:  # on NFS, even an open file goes when it is deleted
-            self._check_still_committed()
-            raise
+            try:
+                if piece.rank < len(self._files):
+                    read_tiles(self._files[piece.rank], name, piece, spec.dtype, box, target)
+                else:
+                    with closing(self._open(piece.rank)) as file:
+                        read_tiles(file, name, piece, spec.dtype, box, target)
+            except OSError:  # on NFS, even an open file goes when it is deleted
+                self._check_still_committed()
+                raise
 
     def _open(self, owner: int) -> SharedFile:
         try:

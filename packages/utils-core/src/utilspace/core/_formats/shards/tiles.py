@@ -7,7 +7,8 @@ reads little more than it needs whichever way it shards the array.
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+import os
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,35 @@ from ..checksums import crc32
 from ..errors import DamagedFileError
 from ..shared_file import SharedFile
 
-Region = tuple[slice, ...]
+Shape = tuple[int, ...]
 
-TILE_BYTES = 1 << 18
+TILE_BYTES = 1 << 17
 _CRC_BYTES = 4
+_WRITE_BYTES = 1 << 20  # whole pages at a time cost the kernel a third less
+_WRITEBACK_BYTES = 16 << 20
+
+
+class Box(NamedTuple):
+    """A part of an array: its first corner and its shape."""
+
+    start: Shape
+    shape: Shape
+
+    def overlap(self, other: "Box") -> "Box | None":
+        """Return what two boxes share, or None."""
+        start, shape = [], []
+        for at, length, other_at, other_length in zip(*self, *other, strict=True):
+            start.append(max(at, other_at))
+            shape.append(min(at + length, other_at + other_length) - start[-1])
+            if shape[-1] <= 0:
+                return None
+        return Box(tuple(start), tuple(shape))
+
+    def index_in(self, outer: "Box") -> tuple[Any, ...]:
+        """Return the index of this box in an array that holds another."""
+        axes = zip(self.start, self.shape, outer.start, strict=True)
+        slices = [slice(at - origin, at - origin + length) for at, length, origin in axes]
+        return (*slices, ...)  # the ellipsis keeps an array of no axes from becoming a scalar
 
 
 class Piece(NamedTuple):
@@ -28,51 +54,69 @@ class Piece(NamedTuple):
 
     rank: int
     offset: int
-    start: tuple[int, ...]
-    shape: tuple[int, ...]
-    tile: tuple[int, ...]
+    box: Box
+    tile: Shape
 
-    def stored_size(self, itemsize: int) -> int:
-        """Return how many bytes it takes in its file."""
-        lengths = zip(self.shape, self.tile, strict=True)
-        count = math.prod(-(-length // step) for length, step in lengths)
-        return math.prod(self.shape) * itemsize + count * _CRC_BYTES
 
-    def tiles(self) -> Iterator[Region]:
-        """Yield the region of the whole array that each tile holds, in the order of the file."""
-        axes = []
-        for start, length, step in zip(self.start, self.shape, self.tile, strict=True):
-            stop = start + length
-            axes.append([slice(at, min(at + step, stop)) for at in range(start, stop, step)])
-        return itertools.product(*axes)
+class _Tile(NamedTuple):
+    """A tile of a piece, and its overlap with some box."""
+
+    offset: int
+    size: int
+    shape: Shape
+    in_tile: tuple[Any, ...]
+    in_box: tuple[Any, ...]
 
 
 class TileWriter:
-    """Appends pieces to a new data file, which need not be seekable."""
+    """Appends pieces to a new data file, which need not be seekable. Call `flush` at the end."""
 
     def __init__(self, file: IO[bytes], name: str, rank: int) -> None:
-        self.size = 0
         self._file = file
         self._name = name
         self._rank = rank
-        self._buffer = np.empty(TILE_BYTES + _CRC_BYTES, np.uint8)
+        self._buffer = memoryview(bytearray(_WRITE_BYTES + TILE_BYTES + _CRC_BYTES))
+        self._buffered = 0
+        self._written = 0
 
-    def write(self, array: NDArray[Any], start: tuple[int, ...]) -> Piece:
+    @property
+    def size(self) -> int:
+        """The length of the file so far."""
+        return self._written + self._buffered
+
+    def write(self, array: NDArray[Any], start: Shape) -> Piece:
         """Write an array that is not empty as the box at `start`."""
-        tile = _tile_shape(array.shape, array.itemsize)
-        piece = Piece(self._rank, self.size, start, array.shape, tile)
-        if array.itemsize + _CRC_BYTES > len(self._buffer):  # one element is the smallest tile
-            self._buffer = np.empty(array.itemsize + _CRC_BYTES, np.uint8)
-        buffer = self._buffer.data
-        for region in piece.tiles():
-            values = array[_relative(region, start)]
-            size = values.nbytes
+        box = Box(start, array.shape)
+        piece = Piece(self._rank, self.size, box, _tile_shape(array.shape, array.itemsize))
+        needed = _WRITE_BYTES + array.itemsize + _CRC_BYTES  # a tile has one element at least
+        if needed > len(self._buffer):
+            self._buffer = memoryview(bytearray(self._buffer).ljust(needed))
+        for tile in _tiles(box, piece.tile, array.itemsize, box):
+            space = self._buffer[self._buffered : self._buffered + tile.size + _CRC_BYTES]
             # The copy also keeps the checksum true of an array that is changing.
-            np.ndarray(values.shape, values.dtype, buffer)[...] = values
-            checksum = crc32(buffer[:size], _seed(self._name, self.size))
-            buffer[size : size + _CRC_BYTES] = checksum.to_bytes(_CRC_BYTES, "little")
-            self.size += self._file.write(buffer[: size + _CRC_BYTES])
+            np.ndarray(tile.shape, array.dtype, space)[...] = array[tile.in_box]
+            space[tile.size :] = _checksum(space[: tile.size], self._name, self.size)
+            self._buffered += len(space)
+            while self._buffered >= _WRITE_BYTES:
+                self._write_out(_WRITE_BYTES)
         return piece
+
+    def flush(self) -> None:
+        """Put all that was written on the disk."""
+        self._write_out(self._buffered)
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def _write_out(self, count: int) -> None:
+        self._file.write(self._buffer[:count])
+        self._written += count
+        self._buffered -= count
+        self._buffer[: self._buffered] = self._buffer[count : count + self._buffered]
+        if self._written % _WRITEBACK_BYTES == 0 and hasattr(os, "posix_fadvise"):
+            # On dirty pages this only starts the writeback, so the disk works while we do.
+            start = self._written - _WRITEBACK_BYTES
+            with suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
 
 def read_tiles(
@@ -80,63 +124,47 @@ def read_tiles(
     name: str,
     piece: Piece,
     dtype: np.dtype[Any],
-    region: Region,
+    box: Box,
     target: NDArray[Any] | None,
 ) -> None:
-    """Verify the tiles of a piece that a region touches, and copy its part of them to `target`."""
+    """Verify the tiles of a piece that a box touches, and copy its part of them to `target`."""
     buffer = np.empty(math.prod(piece.tile) * dtype.itemsize + _CRC_BYTES, np.uint8).data
-    origin = region_start(region)
-    offset = piece.offset
-    for tile in piece.tiles():
-        shape = region_shape(tile)
-        size = math.prod(shape) * dtype.itemsize
-        common = overlap(tile, region)
+    for tile in _tiles(piece.box, piece.tile, dtype.itemsize, box):
+        space, offset = buffer[: tile.size + _CRC_BYTES], piece.offset + tile.offset
+        _fill(file, name, space, offset)
+        if space[tile.size :] != _checksum(space[: tile.size], name, offset):
+            raise DamagedFileError(f"the checksum of {name} is wrong from byte {offset:,}")
+        if target is not None:
+            target[tile.in_box] = np.ndarray(tile.shape, dtype, space)[tile.in_tile]
+
+
+def stored_size(shape: Shape, tile: Shape, itemsize: int) -> int:
+    """Return how many bytes a piece takes in its file."""
+    count = math.prod(-(-length // step) for length, step in zip(shape, tile, strict=True))
+    return math.prod(shape) * itemsize + count * _CRC_BYTES
+
+
+@functools.lru_cache(maxsize=128)  # a model has few shapes
+def _tiles(stored: Box, tile_shape: Shape, itemsize: int, wanted: Box) -> list[_Tile]:
+    """Return the tiles of a stored box that another touches. They are stored in C order."""
+    axes = []
+    for start, length, step in zip(*stored, tile_shape, strict=True):
+        stop = start + length
+        axes.append([(at, min(step, stop - at)) for at in range(start, stop, step)])
+    tiles, offset = [], 0
+    for spans in itertools.product(*axes):
+        tile = Box(tuple(at for at, _ in spans), tuple(length for _, length in spans))
+        size = math.prod(tile.shape) * itemsize
+        common = tile.overlap(wanted)
         if common is not None:
-            _fill(file, name, buffer[: size + _CRC_BYTES], offset)
-            recorded = int.from_bytes(buffer[size : size + _CRC_BYTES], "little")
-            if crc32(buffer[:size], _seed(name, offset)) != recorded:
-                raise DamagedFileError(f"the checksum of {name} is wrong from byte {offset:,}")
-            if target is not None:
-                values = np.ndarray(shape, dtype, buffer)[_relative(common, region_start(tile))]
-                target[_relative(common, origin)] = values
+            indices = common.index_in(tile), common.index_in(wanted)
+            tiles.append(_Tile(offset, size, tile.shape, *indices))
         offset += size + _CRC_BYTES
-
-
-def region_start(region: Region) -> tuple[int, ...]:
-    """Return the first corner of a region."""
-    return tuple([part.start for part in region])
-
-
-def region_shape(region: Region) -> tuple[int, ...]:
-    """Return the shape of a region."""
-    return tuple([part.stop - part.start for part in region])
-
-
-def region_at(start: tuple[int, ...], shape: tuple[int, ...]) -> Region:
-    """Return the region of a shape with its first corner at `start`."""
-    return tuple([slice(at, at + length) for at, length in zip(start, shape, strict=True)])
-
-
-def overlap(first: Region, second: Region) -> Region | None:
-    """Return what two regions share, or None."""
-    common = []
-    for one, other in zip(first, second, strict=True):
-        start, stop = max(one.start, other.start), min(one.stop, other.stop)
-        if start >= stop:
-            return None
-        common.append(slice(start, stop))
-    return tuple(common)
-
-
-def _relative(region: Region, origin: tuple[int, ...]) -> tuple[Any, ...]:
-    """Return the index of a region in an array that starts at `origin`."""
-    pairs = zip(region, origin, strict=True)
-    # The ellipsis keeps an array of no axes from turning into a scalar.
-    return (*[slice(part.start - at, part.stop - at) for part, at in pairs], ...)
+    return tiles
 
 
 @functools.lru_cache(maxsize=1024)
-def _tile_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+def _tile_shape(shape: Shape, itemsize: int) -> Shape:
     """Halve the longest axis until a tile is small enough."""
     tile = list(shape)
     while math.prod(tile) > max(1, TILE_BYTES // itemsize):
@@ -145,9 +173,9 @@ def _tile_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(tile)
 
 
-def _seed(name: str, offset: int) -> int:
-    """Start a checksum from the tile's place, so that a sound tile from elsewhere fails it."""
-    return crc32(f"{name}@{offset}".encode())
+def _checksum(data: memoryview, name: str, offset: int) -> bytes:
+    """Cover the tile's place too, so that a sound tile from elsewhere fails."""
+    return crc32(data, crc32(f"{name}@{offset}".encode())).to_bytes(_CRC_BYTES, "little")
 
 
 def _fill(file: SharedFile, name: str, target: memoryview, offset: int) -> None:

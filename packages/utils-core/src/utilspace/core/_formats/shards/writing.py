@@ -13,12 +13,12 @@ from .index import Contents, Head, Index, StepGoneError, encode_index
 from .names import INDEX, data_name, list_files, marker_name
 from .tiles import Piece, TileWriter
 
-Box = tuple[str, tuple[int, ...], NDArray[Any]]
+Values = tuple[str, tuple[int, ...], NDArray[Any]]
 """The key of an array, the first corner of a box in it, and the box's values."""
 
 
 def write_data(
-    folder: str, token: str, rank: int, boxes: Iterable[Box]
+    folder: str, token: str, rank: int, boxes: Iterable[Values]
 ) -> tuple[list[tuple[str, Piece]], int]:
     """Write a rank's marker and then its data file; return the pieces and the file's size."""
     os.makedirs(folder, exist_ok=True)
@@ -29,8 +29,7 @@ def write_data(
         with open(path, "xb") as file:
             writer = TileWriter(file, name, rank)
             pieces = [(key, writer.write(values, start)) for key, start, values in boxes]
-            file.flush()
-            os.fsync(file.fileno())
+            writer.flush()
     except OSError as error:
         error.filename = error.filename or path
         raise
