@@ -172,7 +172,7 @@ def test_chrf(run, flags, options):
 
 
 def test_both_metrics_from_one_pass_over_standard_input(run):
-    bleu, chrf = run("ref -m chrf bleu -lc --json", stdin=OLD.encode())
+    bleu, chrf = run("ref -m chrf bleu -lc --json", stdin=OLD.encode(), hint="--chrf-lowercase")
     assert (bleu["name"], chrf["name"]) == ("BLEU", "chrF2")
     assert bleu["score"] == corpus_bleu(TEXTS["old"], [TEXTS["ref"]], lowercase=True).score
     assert chrf["score"] == corpus_chrf(TEXTS["old"], [TEXTS["ref"]]).score  # as in sacreBLEU
@@ -282,3 +282,20 @@ def test_no_progress_in_a_short_run(run, monkeypatch):
 
 def test_no_progress_in_a_log(run, impatient):
     assert run("ref -i old --paired-bs").startswith("system")
+
+
+@pytest.mark.parametrize(
+    ("short", "long"),
+    [
+        ("-s floor -sv 0.3 --force", "--smooth-method floor --smooth-value 0.3"),
+        ("-m chrf -cc 3 -cw 2", "-m chrf --char-order 3 --word-order 2"),
+        ("-ci -cin 7", "--confidence --confidence-n 7"),
+        ("-pbs -pbsn 7", "--paired-bs --paired-bs-n 7"),
+    ],
+)
+def test_short_forms_of_sacrebleu(run, short, long):
+    assert run(f"ref -i old new {short}") == run(f"ref -i old new {long}")
+
+
+def test_quiet_drops_the_hints(run):
+    assert run("ref -i old -m chrf -lc -q") == run("ref -i old -m chrf -lc", hint="case-sensitive")

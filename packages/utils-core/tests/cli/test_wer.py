@@ -147,3 +147,30 @@ def test_a_hint_for_differences_that_cannot_be_seen(run, ref, old, hint):
 @pytest.mark.parametrize("arguments", ["ref --show-errors --json", "ref --unit phone", "ref old"])
 def test_wrong_usage(run, arguments):
     assert "--help" in run(arguments, code=2)
+
+
+@pytest.mark.parametrize("pattern", ["utt{}", "19-198-000{}", "00{}", "{}_george"])
+def test_a_hint_for_ids_that_are_scored_as_text(run, pattern):
+    lines = [f"{pattern.format(n)} good night" for n in range(3)]
+    assert "try --ids" in run("ref -i old", ref=lines, old=lines)
+    assert "try --ids" in run("ref -i old", ref=lines, old=["good night"] * 3)
+    for flag in ["--ids", "-q"]:
+        assert run(f"ref -i old -b {flag}", ref=lines, old=lines) == "0.0\n"
+
+
+@pytest.mark.parametrize("lines", [["1 2", "30 4"], ["mp3 file", "mp3 player"], ["b12", "yes"]])
+def test_no_hint_for_text_that_starts_with_digits(run, lines):
+    assert run("ref -i old -b", ref=lines, old=lines) == "0.0\n"
+
+
+@pytest.mark.parametrize("unit", ["word", "char"])
+@pytest.mark.parametrize(
+    "saved",
+    [["u1\tgood\tnight", "u2\tit\tis late\t"], ["\ufeffu1 good night", "\ufeffu2 it is late"]],
+    ids=["tabs", "joined by cat"],
+)
+def test_kaldi_files_as_saved_score_as_clean_ones(run, saved, unit):
+    ref = ["u2 it was late", "u1 good night"]
+    arguments = f"ref -i old --ids --unit {unit}"
+    clean = run(arguments, ref=ref, old=["u1 good night", "u2 it is late"])
+    assert run(arguments, ref=ref, old=saved) == clean

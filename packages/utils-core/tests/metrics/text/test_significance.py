@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from utilspace.core import (
     paired_bootstrap,
 )
 from utilspace.core._metrics.text import bootstrap
+from utilspace.core._metrics.text.corpus import Chunk
 
 rng = random.Random(0)
 REFERENCES = [" ".join(rng.choices("abcdefgh", k=rng.randrange(4, 15))) for _ in range(60)]
@@ -145,3 +147,25 @@ def test_other_metrics(name):
             max(sample),
         )
     assert [test.p_value for test in tests] == [None, 0.1, 1]
+
+
+def test_the_result_does_not_depend_on_the_blocks_of_rows(monkeypatch):
+    whole = paired_bootstrap([BASELINE, BETTER], [REFERENCES], n_samples=40)
+    monkeypatch.setattr(bootstrap, "_ROWS", 7)
+    assert paired_bootstrap([BASELINE, BETTER], [REFERENCES], n_samples=40) == whole
+
+
+def test_resampling_makes_no_copy_of_all_rows_as_floats():
+    lines = ["ab"] * 50_000
+    as_floats = len(lines) * 18 * 8
+    test = bootstrap.Bootstrap(ChrfStats()._metric, n_samples=2, seed=0)
+    for _ in range(50):
+        test.add(Chunk([lines[:1000]], [lines[:1000]]))
+    tracemalloc.start()
+    try:
+        (result,) = test.results()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert result.low == 100
+    assert peak < as_floats * 0.7

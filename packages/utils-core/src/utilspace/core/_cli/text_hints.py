@@ -1,8 +1,9 @@
 """Hints about text that gets a right but misleading score, judged by the start of the corpus."""
 
 import re
+import sys
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .._metrics.text.bleu.metric import Bleu
 from .._metrics.text.chrf import Chrf
@@ -12,6 +13,7 @@ from .._metrics.text.wer import Wer
 
 _SAMPLE_CHARACTERS = 50_000  # of each file
 _LONE_WHITE_SPACE = re.compile(r"\S[^\S ]\S")
+_UTTERANCE_ID = re.compile(r"[A-Za-z_-]\d|\d[_-]|^0\d")  # utt7, 19-198-0001, 007, but not 7
 
 _HAN = re.compile("[\u3400-\u9fff]")
 _KANA = re.compile("[\u3040-\u30ff]")
@@ -55,11 +57,26 @@ class Hints:
                 f"{decomposed[0]} is not in Unicode's normal form NFC, unlike other files, so "
                 "letters that look the same may not match; normalise all files alike"
             )
-        if any(isinstance(metric, Wer) for metric in metrics):
-            for name in self._files_where(_LONE_WHITE_SPACE.search):
+
+    def about_white_space(self) -> Iterator[str]:
+        """Name the files with white space that ends no word in an error rate."""
+        for name in self._files_where(_LONE_WHITE_SPACE.search):
+            yield (
+                f"{name} has tabs, no-break spaces or the like between words. As in jiwer, "
+                "they count as letters; replace them by spaces"
+            )
+
+    def about_ids(self) -> Iterator[str]:
+        """Name the files whose lines seem to start with utterance ids."""
+        for name, lines in zip(self._names, self._samples, strict=True):
+            starts = [line.split(maxsplit=1)[0] for line in lines if line.strip()]
+            all_differ = len(starts) > 1 and len(set(starts)) == len(starts)
+            if all_differ and all(
+                start.isascii() and _UTTERANCE_ID.search(start) for start in starts
+            ):
                 yield (
-                    f"{name} has tabs, no-break spaces or the like between words. As in jiwer, "
-                    "they count as letters; replace them by spaces"
+                    f"the lines of {name} seem to start with ids, such as {starts[0]!r}, which "
+                    "were scored as text; try --ids"
                 )
 
     def _files_where(self, holds: Callable[[str], object]) -> list[str]:
@@ -69,6 +86,13 @@ class Hints:
             if 10 * sum(1 for line in lines if holds(line)) > len(lines):
                 names.append(name)
         return names
+
+
+def print_hints(messages: Iterable[str]) -> None:
+    """Print each message on standard error."""
+    if sys.stderr:  # without one, `print` would mix the hints into the results
+        for message in messages:
+            print(f"utilspace: hint: {message}", file=sys.stderr)
 
 
 def _unsegmented_language(lines: list[str]) -> str | None:

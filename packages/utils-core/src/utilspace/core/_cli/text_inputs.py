@@ -34,7 +34,7 @@ class TextInputs(ExitStack):
         self._sized_file: tuple[io.BufferedIOBase, int] | None = None  # shows how far we are
         self._next_draw = time.monotonic() + _QUIET_SECONDS
         self._drawn = False
-        self.callback(self.wipe_progress)
+        self.callback(self._wipe_progress)
 
     def lines(self, path: str) -> Iterator[str]:
         """Open a plain or gzipped file, or standard input for `-`, and return its lines."""
@@ -68,11 +68,9 @@ class TextInputs(ExitStack):
         else:
             progress_bar(min(share, 0.9999), activity, file=sys.stderr)  # 1 would wipe it
 
-    def wipe_progress(self) -> None:
-        """Clear the line of progress, if there is one."""
+    def _wipe_progress(self) -> None:
         if self._drawn:
             progress_bar(1.0, file=sys.stderr)
-            self._drawn = False
 
     def _counted(self, blocks: Iterator[list[str]]) -> Iterator[list[str]]:
         for lines in blocks:

@@ -22,11 +22,14 @@ def add_outputs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("significance").add_argument
     add("-ci", "--confidence", action="store_true", help="add 95%% confidence intervals")
     add(
+        "-pbs",
         "--paired-bs",
         action="store_true",
         help="add confidence intervals, and p-values against the first system",
     )
     add(
+        "-pbsn",
+        "-cin",
         "--paired-bs-n",
         "--confidence-n",
         type=int,
@@ -41,6 +44,7 @@ def add_outputs(parser: argparse.ArgumentParser) -> None:
     output.add_argument(
         "-w", "--width", type=int, metavar="N", help="decimals (default: 2, and 1 with -b)"
     )
+    output.add_argument("-q", "--quiet", action="store_true", help="print no hints")
     add = output.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="print an object, or for several scores a list")
     add("-f", "--format", choices=["text", "json", "latex"], help="(default: text)")

@@ -1,7 +1,6 @@
 """Scoring the files of a command line with any text metrics, in one pass."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -9,7 +8,6 @@ from typing import NamedTuple, Protocol
 from .._metrics.text.bootstrap import Bootstrap, BootstrapScore
 from .._metrics.text.corpus import Chunk, Corpus
 from .._metrics.text.metric import Metric, Scored, Totals
-from .text_hints import Hints
 from .text_inputs import TextInputs
 
 _WHAT_COUNTS = " (an empty line is a sentence too, and only LF or CRLF ends a line)"
@@ -41,16 +39,16 @@ def score(
     metrics: Sequence[Metric[Scored]],
     corpus: Corpus,
     inputs: TextInputs,
-    others: Sequence[Collector] = (),
+    others: Sequence[Collector],
 ) -> list[Scores]:
     """Return the scores of each metric. `others` see the corpus as well."""
     if not (args.paired_bs or args.confidence):
         totals = [Totals(metric, corpus.systems) for metric in metrics]
-        _read(corpus, metrics, [*totals, *others], inputs)
+        _read(corpus, metrics, [*totals, *others])
         return [Scores(total.metric.name, total.results()) for total in totals]
 
     bootstraps = [Bootstrap(metric, args.paired_bs_n, args.seed) for metric in metrics]
-    _read(corpus, metrics, [*bootstraps, *others], inputs)
+    _read(corpus, metrics, [*bootstraps, *others])
     scores = []
     for bootstrap in bootstraps:
         tests = bootstrap.results(partial(inputs.show, "resampling"))
@@ -59,20 +57,13 @@ def score(
 
 
 def _read(
-    corpus: Corpus,
-    metrics: Sequence[Metric[Scored]],
-    collectors: Sequence[Collector],
-    inputs: TextInputs,
+    corpus: Corpus, metrics: Sequence[Metric[Scored]], collectors: Sequence[Collector]
 ) -> None:
-    hints = Hints(corpus)
+    with_smallest_chunks = min(metrics, key=lambda metric: metric.chunk_size)
     is_empty = True
-    for chunk in min(metrics, key=lambda metric: metric.chunk_size).chunks(corpus):
+    for chunk in with_smallest_chunks.chunks(corpus):
         is_empty = False
-        for collector in [*collectors, hints]:
+        for collector in collectors:
             collector.add(chunk)
     if is_empty:
         raise ValueError(f"there is nothing to score: {' and '.join(corpus.names)} are empty")
-    for message in hints.messages(metrics):
-        inputs.wipe_progress()
-        if sys.stderr:  # without one, `print` would mix the hint into the results
-            print(f"utilspace: hint: {message}", file=sys.stderr)

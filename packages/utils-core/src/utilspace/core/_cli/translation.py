@@ -36,15 +36,24 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add("-tok", "--tokenize", choices=TOKENIZER_NAMES, help="how to split sentences (default: 13a)")
     add("-l", "--language-pair", metavar="SRC-TRG", help="a target of zh makes zh the default")
     add(
+        "-s",
         "--smooth-method",
         choices=SMOOTH_METHODS,
         default="exp",
         help="for orders without a match (default: %(default)s)",
     )
-    add("--smooth-value", type=float, metavar="X", help="for floor (default: 0.1) and add-k (1)")
+    add(
+        "-sv",
+        "--smooth-value",
+        type=float,
+        metavar="X",
+        help="for floor (default: 0.1) and add-k (1)",
+    )
+    add("--force", action="store_true", help="does nothing; accepted for sacreBLEU's scripts")
 
     add = parser.add_argument_group("chrF").add_argument
     add(
+        "-cc",
         "--char-order",
         "--chrf-char-order",
         type=int,
@@ -53,6 +62,7 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
         help="the longest character n-grams (default: 6)",
     )
     add(
+        "-cw",
         "--word-order",
         "--chrf-word-order",
         type=int,
@@ -71,6 +81,7 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
+    from .text_hints import Hints, print_hints
     from .text_inputs import TextInputs
     from .text_output import render
     from .text_runner import corpus_of_files, score
@@ -82,7 +93,12 @@ def _run(args: argparse.Namespace) -> int:
         args.usage_error(str(error))
     with TextInputs() as inputs:
         corpus = corpus_of_files(inputs, systems, args.references)
-        scores = score(args, metrics, corpus, inputs)
+        hints = Hints(corpus)
+        scores = score(args, metrics, corpus, inputs, [hints])
+    if not args.quiet:
+        print_hints(hints.messages(metrics))
+        if args.lowercase and "chrf" in args.metrics and not _lowercases_chrf(args):
+            print_hints(["as in sacreBLEU, -lc leaves chrF case-sensitive; add --chrf-lowercase"])
     print(render(args, systems, scores))
     return 0
 
@@ -98,9 +114,14 @@ def _metrics(args: argparse.Namespace) -> list[Metric[Scored]]:
         settings = Settings.checked(tokenize, args.lowercase, args.smooth_method, args.smooth_value)
         metrics.append(Bleu(settings))
     if "chrf" in args.metrics:
-        lowercase = args.chrf_lowercase or (args.lowercase and args.default_metric == "chrf")
-        metrics.append(Chrf(args.char_order, args.word_order, args.beta, lowercase))
+        metrics.append(Chrf(args.char_order, args.word_order, args.beta, _lowercases_chrf(args)))
     return metrics
+
+
+def _lowercases_chrf(args: argparse.Namespace) -> bool:
+    if args.chrf_lowercase:
+        return True
+    return bool(args.lowercase) and args.default_metric == "chrf"
 
 
 def _default_tokenizer(language_pair: str | None) -> str:

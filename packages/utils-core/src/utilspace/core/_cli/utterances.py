@@ -34,9 +34,11 @@ def _read(lines: Iterable[str], name: str) -> dict[str, str]:
     texts: dict[str, str] = {}
     doubled = []
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        # In Kaldi a tab ends a word. Files joined by `cat` keep their byte order marks.
+        fields = line.removeprefix("\ufeff").replace("\t", " ").split(maxsplit=1)
+        if not fields:
             continue
-        key, *text = line.split(maxsplit=1)
+        key, *text = fields
         if key in texts:
             doubled.append(f"{key!r} (again on line {number})")
         texts[key] = "".join(text)

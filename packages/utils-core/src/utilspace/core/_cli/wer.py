@@ -47,6 +47,7 @@ def add_parser(subparsers: argparse._SubParsersAction[Any]) -> None:
 def _run(args: argparse.Namespace) -> int:
     from .._metrics.text.wer import Wer
     from .alignments import ErrorReport
+    from .text_hints import Hints, print_hints
     from .text_inputs import TextInputs
     from .text_output import render
     from .text_runner import corpus_of_files, score
@@ -65,8 +66,14 @@ def _run(args: argparse.Namespace) -> int:
             reports = []
             if args.show_errors:
                 reports.append(stack.enter_context(ErrorReport(metric, systems, ids)))
-            scores = score(args, [metric], corpus, inputs, reports)
+            hints = Hints(corpus)
+            scores = score(args, [metric], corpus, inputs, [hints, *reports])
         for report in reports:
             report.print()
+    if not args.quiet:
+        print_hints(hints.messages([metric]))
+        print_hints(hints.about_white_space())
+        if not args.ids:
+            print_hints(hints.about_ids())
     print(render(args, systems, scores))
     return 0

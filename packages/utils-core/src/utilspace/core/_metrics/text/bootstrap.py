@@ -12,8 +12,10 @@ from .corpus import Chunk
 from .metric import Metric, Score
 
 Floats = NDArray[np.float64]
+Table = NDArray[np.unsignedinteger[Any]]  # a row for each sentence, in the smallest type that fits
 
 _BLOCK = 80_000  # sentences drawn at a time
+_ROWS = 4096  # rows of the table turned into floats at a time
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Bootstrap(Generic[Score]):
         self.metric = metric
         self._n_samples = n_samples
         self._seed = seed
-        self._parts: list[NDArray[np.unsignedinteger[Any]]] = []
+        self._parts: list[Table] = []
         self._reference_counts: set[int] = set()
 
     def add(self, chunk: Chunk) -> None:
@@ -70,10 +72,10 @@ class Bootstrap(Generic[Score]):
         if not self._parts:
             raise ValueError("the corpus is empty; resampling needs at least one sentence")
         metric, n_samples, seed = self.metric, self._n_samples, self._seed
-        # Floats multiply far quicker than integers, and in double precision the sums stay exact.
-        table = np.concatenate(self._parts, dtype=np.float64)
+        table = np.concatenate(self._parts)
+        self._parts = [table]  # frees the pieces
         signature = metric.signature(self._reference_counts, f"bs:{n_samples}", f"seed:{seed}")
-        sums = table.sum(axis=0).astype(np.int64).reshape(-1, metric.width)
+        sums = table.sum(axis=0, dtype=np.int64).reshape(-1, metric.width)
         results = [metric.result(row, signature) for row in sums.tolist()]
 
         resampled = _resampled_sums(table, n_samples, seed, on_progress).reshape(-1, metric.width)
@@ -91,7 +93,7 @@ class Bootstrap(Generic[Score]):
 
 
 def _resampled_sums(
-    table: Floats, n_samples: int, seed: int, on_progress: Callable[[float], None]
+    table: Table, n_samples: int, seed: int, on_progress: Callable[[float], None]
 ) -> Floats:
     generator = np.random.default_rng(seed)
     sentences = len(table)
@@ -103,8 +105,18 @@ def _resampled_sums(
         draws += np.arange(0, draws.size, sentences)[:, None]  # each resample gets its own bins
         times = np.zeros(draws.shape)
         np.add.at(times.ravel(), draws.ravel(), 1.0)
-        sums[start : start + step] = times @ table
+        sums[start : start + step] = _product(times, table)
     return sums
+
+
+def _product(times: Floats, table: Table) -> Floats:
+    """Return `times @ table` without a copy of the whole table."""
+    # Floats multiply far quicker than integers, and in double precision the sums stay exact.
+    product = np.zeros((len(times), table.shape[1]))
+    for start in range(0, len(table), _ROWS):
+        rows = slice(start, start + _ROWS)
+        product += times[:, rows] @ table[rows].astype(np.float64)
+    return product
 
 
 def _p_value(differences: Floats, observed: float) -> float:
