@@ -5,13 +5,13 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .conversion import array_kind, as_numpy, borrow_memory, dtype_name, is_ml_dtype, is_prng_key
+from .conversion import array_kind, as_numpy, borrow_memory, is_ml_dtype, is_prng_key
 from .extra_dtypes import KEY_PREFIX, StoredArray, bits_dtype
 from .specs import ArraySpec, aligned_bytes, as_bytes
 
@@ -119,18 +119,25 @@ def _from_torch(tensor: Any) -> Source:
         raise TypeError(f"expected a plain tensor, found {type(tensor).__name__}; gather it first")
     if tensor.numel() and not tensor.untyped_storage().nbytes():
         raise ValueError("expected a tensor with values, found one whose storage was freed")
-    name = dtype_name(tensor)
-    extra_dtype, stored_as = None, tensor.dtype
-    # torch has a name for int4 and its kin, but no values.
-    if bits_dtype(name) is not None and (tensor.is_floating_point() or tensor.is_complex()):
-        extra_dtype, stored_as = name, getattr(torch, f"uint{8 * tensor.itemsize}")
-    dtype = torch.empty(0, dtype=stored_as, device="cpu").numpy().dtype
+    stored_as, dtype, extra_dtype = _torch_storage(tensor.dtype)
     spec = ArraySpec(tuple(tensor.shape), dtype, extra_dtype)
     tensor = tensor.detach()
     blocks = partial(_torch_blocks, tensor, stored_as)
     if tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg()):
         return Source(spec, blocks, view=lambda: borrow_memory(tensor.view(stored_as)))
     return Source(spec, blocks)
+
+
+@cache
+def _torch_storage(dtype: Any) -> tuple[object, np.dtype[Any], str | None]:
+    """Return the dtype that a torch dtype is stored as, in torch and NumPy, and any extra dtype."""
+    torch = sys.modules["torch"]
+    name = str(dtype).removeprefix("torch.")
+    stored_as, extra_dtype = dtype, None
+    # torch has a name for int4 and its kin, but no values.
+    if bits_dtype(name) is not None and (dtype.is_floating_point or dtype.is_complex):
+        stored_as, extra_dtype = getattr(torch, f"uint{8 * dtype.itemsize}"), name
+    return stored_as, torch.empty(0, dtype=stored_as, device="cpu").numpy().dtype, extra_dtype
 
 
 def _torch_blocks(tensor: Any, stored_as: object) -> Iterator[NDArray[Any]]:
