@@ -279,3 +279,8 @@ def test_version_2_of_the_tree_file_still_loads():
             "tied": [np.float32([1]), np.float32([1])],
         }
     )
+
+
+def test_no_version_2_outline_is_mistaken_for_version_1(path):
+    save_tree(path, {"a": [({"b": {range(1): 0}},)]})
+    assert version(path) == 2

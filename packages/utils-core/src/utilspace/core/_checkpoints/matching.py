@@ -98,8 +98,13 @@ class Matcher:
         if rules.strict and (stored is ABSENT or like is ABSENT):
             self._one_sided(stored, like, path)
             return None
+        # The two commonest pairs come first, since a tree can hold many thousands of them.
         if type(stored) in _SIMPLE and (like is ABSENT or type(like) in _SIMPLE):
-            return stored  # as below, but a history of losses can be long
+            return stored
+        if isinstance(stored, ArrayHandle) and stored.kind == "array" and array_kind(like):
+            if rules.strict:
+                self._note(path, misfits.shape_fault(misfits.shape_as_like(stored, like), like))
+            return self._array(stored, like, path, rules)
         if like is not ABSENT and is_live(like):
             self.live_objects.append((path, like, self._state(stored, like, path)))
             return like
@@ -107,7 +112,8 @@ class Matcher:
             value = self._node(stored, like.value, path, replace(rules, strict=False))
             return _apply(partial(_enum_member, like), value, path)
         if isinstance(stored, SparseParts):
-            if array_kind(like) == "torch" or (like is ABSENT and _makes_tensors(rules)):
+            makes_tensors = rules.converter.framework == "torch"
+            if array_kind(like) == "torch" or (like is ABSENT and makes_tensors):
                 return self._sparse(stored, like, path, rules)
             if isinstance(like, dict) or not rules.strict:
                 stored = dict(stored)
@@ -123,8 +129,6 @@ class Matcher:
         if isinstance(stored, ArrayHandle):
             return self._array(stored, like, path, rules)
         if isinstance(stored, Name):
-            if like is ABSENT and stored.kind == "function":
-                return str(stored)
             return value_of(stored, like, rules.converter.framework)
         return stored
 
@@ -264,10 +268,6 @@ def build(recipe: Recipe) -> Tree:
     if isinstance(recipe, Request):
         return recipe.value
     return recipe
-
-
-def _makes_tensors(rules: _Rules) -> bool:
-    return rules.converter.framework == "torch"
 
 
 def _loose_container(stored: Tree, branch: Branch, like: Tree, like_branch: Branch) -> Branch:

@@ -85,7 +85,7 @@ def _describe(node: Any) -> str:
     if isinstance(node, SparseParts):
         return "a sparse tensor"
     if isinstance(node, Name):
-        return f"the {node.kind.rpartition('_')[2]} {node}"
+        return f"the {node.noun} {node}"
     if not is_live(node) and has_shape(node):
         return f"an array of shape {tuple(node.shape)}"
     return f"of type {type(node).__name__}"

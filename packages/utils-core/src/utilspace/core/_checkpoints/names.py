@@ -15,6 +15,7 @@ import numpy as np
 from .._arrays.conversion import array_kind, is_ml_dtype, ml_dtype
 from .._arrays.extra_dtypes import bits_dtype
 from .._arrays.tensors import torch_dtype
+from .._trees.pairs import ABSENT
 
 NameKind = Literal["function", "dtype", "torch_dtype", "torch_device", "jax_device", "other_path"]
 
@@ -28,6 +29,11 @@ class Name(str):
         name = super().__new__(cls, text)
         name.kind = kind
         return name
+
+    @property
+    def noun(self) -> str:
+        """The kind without its library: "function", "dtype", "device" or "path"."""
+        return self.kind.rpartition("_")[2]
 
 
 def name_of(value: Any) -> Name | None:
@@ -59,6 +65,8 @@ def value_of(name: Name, like: Any, framework: str) -> object:
     NumPy or to the framework that is loading.
     """
     if name.kind == "function":
+        if like is ABSENT:
+            return str(name)
         return like
     if name.kind == "other_path":
         if isinstance(like, os.PathLike):
@@ -68,12 +76,11 @@ def value_of(name: Name, like: Any, framework: str) -> object:
     like_name = name_of(like)
     if like_name is not None and like_name.kind == name.kind and like_name == name:
         return like  # `jnp.float32` stays a class
-    kind: NameKind = name.kind
-    if like_name is not None and like_name.kind.endswith(name.kind.rpartition("_")[2]):
-        kind = like_name.kind
-    elif kind != "dtype" and not kind.startswith(framework):
-        return str(name)
-    value = _LOOKUPS[kind](str(name))
+    value = None
+    if like_name is not None and like_name.noun == name.noun:
+        value = _LOOKUPS[like_name.kind](str(name))
+    elif name.kind in ("dtype", f"{framework}_{name.noun}"):
+        value = _LOOKUPS[name.kind](str(name))
     if value is None:
         return str(name)
     return value

@@ -8,7 +8,7 @@ from .._arrays.sharding import ShardedArrayError, local_values
 from .._arrays.sources import Source, make_source
 from .._arrays.ties import tie_key
 from .._trees.aliases import KeyPath, Tree
-from .._trees.plain import Json, Special
+from .._trees.plain import Json
 from .._trees.walk import format_path
 from .handles import ArrayHandle
 from .outline import format_version, make_outline
@@ -40,30 +40,22 @@ class Plan:
         return {key: _source(array, self.paths[key]) for key, array in self.arrays.items()}
 
 
-def plan_save(
-    tree: Tree,
-    name_key: Callable[[KeyPath], str],
-    *,
-    special: Special | None = None,
-    path: KeyPath = (),
-) -> Plan:
+def plan_save(tree: Tree, name_key: Callable[[KeyPath], str]) -> Plan:
     """Take a tree apart for saving.
 
     Args:
         tree: May hold sharded arrays, and an `ArrayHandle` in place of an array.
         name_key: Makes a new key from the path of each array.
-        special: As for `make_outline`.
-        path: Where `tree` is, if it is a part of another.
     """
     arrays: dict[str, Array] = {}
     paths: dict[str, KeyPath] = {}
 
-    def store(array_path: KeyPath, array: Array) -> str:
-        key = name_key(array_path)
-        arrays[key], paths[key] = array, array_path
+    def store(path: KeyPath, array: Array) -> str:
+        key = name_key(path)
+        arrays[key], paths[key] = array, path
         return key
 
-    outline = make_outline(tree, store, special, path)
+    outline = make_outline(tree, store)
     return Plan(outline, arrays, paths, _find_ties(arrays))
 
 

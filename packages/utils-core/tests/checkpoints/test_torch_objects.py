@@ -4,13 +4,14 @@ import json
 
 import numpy as np
 import pytest
-import torch
-from torch import nn
 
 import utilspace.core
-from utilspace.core import DamagedFileError
+from utilspace.core import DamagedFileError, assert_trees_close, save_tree, tree_summary
 from utilspace.core._checkpoints import loading
-from utilspace.torch import assert_trees_close, load_tree, same_storage, save_tree, tree_summary
+
+torch = pytest.importorskip("torch")
+ut = pytest.importorskip("utilspace.torch")
+nn, load_tree, same_storage = torch.nn, ut.load_tree, ut.same_storage
 
 EXACT = {"rtol": 0, "atol": 0, "check_dtype": True}
 
