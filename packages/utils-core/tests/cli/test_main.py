@@ -103,7 +103,8 @@ def test_ctrl_c_is_quiet(text):
     assert (process.returncode, errors) == (130, b"")
 
 
-def test_names_that_the_locale_cannot_spell(text):
-    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+@pytest.mark.parametrize("encoding", ["ascii", "ascii:surrogateescape"])
+def test_names_that_the_locale_cannot_spell(text, encoding):
+    env = {**os.environ, "PYTHONIOENCODING": encoding}
     output = subprocess.check_output([*COMMAND, "bleu", text, "-i", text, text], env=env)
     assert b"bersetzt.txt  100.00" in output

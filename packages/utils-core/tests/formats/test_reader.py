@@ -90,3 +90,10 @@ def test_numpys_misaligned_members_are_read_instead(tmp_path):
 def test_an_npz_file_is_known_under_any_name(tmp_path, name):
     save_tree(tmp_path / "a.npz", {"step": 7})
     assert load_tree((tmp_path / "a.npz").rename(tmp_path / name)) == {"step": 7}
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs /dev/fd")
+def test_a_pipe_is_named_as_such():
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w"), pytest.raises(OSError, match="found a pipe"):
+        load_tree(f"/dev/fd/{reading}")

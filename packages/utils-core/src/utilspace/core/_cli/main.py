@@ -44,8 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     That is 0 for success, 2 for wrong usage, and for any other error the subcommand's
     `error_code`: 1, unless it chose another with `set_defaults`.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # names that the locale cannot spell
+    # Escape the names that the locale cannot spell.
+    stdout = sys.stdout
+    if isinstance(stdout, io.TextIOWrapper) and (
+        stdout.errors == "strict" or stdout.encoding == "ascii"
+    ):
+        stdout.reconfigure(errors="backslashreplace")
     args = argparse.Namespace(error_code=1)
     try:
         code = _run(argv, args)

@@ -1,6 +1,7 @@
 """Opening any file of arrays by its content, whatever its name."""
 
 import errno
+import io
 import os
 import zipfile
 from collections.abc import Callable
@@ -61,6 +62,8 @@ def _open_file(name: str, mmap: bool, open_torch_file: OpenFile | None) -> Reade
 
 def _open_without_pickle(name: str, mmap: bool) -> Reader:
     with open(name, "rb") as file:
+        if not file.seekable():
+            raise io.UnsupportedOperation(f"cannot load {name}: expected a file, found a pipe")
         kind = _identify(file)
     if kind == "safetensors":
         return SafetensorsReader(name, mmap)
