@@ -111,7 +111,7 @@ def saving(options: Options) -> Iterator[Race]:
             f"save_tree to {path.suffix}, 400 MB, elapsed",
             partial(save_tree, path, tensors),
             {f"{rival} and fsync": partial(synced, save)},
-            agree=lambda *_, path=path: _same(load_tree(path), tensors),  # type: ignore[misc]
+            agree=lambda *_, path=path: _same(load_tree(path), tensors),
             before=remove_files,
             clock=time.perf_counter,
         )

@@ -194,12 +194,27 @@ def test_json(state, command):
 
     assert report()["total"] == {"leaves": 7, "size": 7, "nbytes": 23, "nonfinite": 2}
     assert report("--non-finite")["leaves"][0] == {
-        "path": "model['h.1.w']", "shape": [2], "dtype": "float32", "size": 2, "nbytes": 8,
-        "min": 5, "max": 5, "nonfinite": 1, "value": None, "tied_to": None,
+        "path": "model['h.1.w']",
+        "shape": [2],
+        "dtype": "float32",
+        "size": 2,
+        "nbytes": 8,
+        "min": 5,
+        "max": 5,
+        "nonfinite": 1,
+        "value": None,
+        "tied_to": None,
     }
     assert report("--depth=1")["subtotals"][1] == {
-        "path": "moments", "leaves": 1, "size": 1, "nbytes": 1, "dtypes": ["int8"],
-        "min": 9, "max": 9, "nonfinite": 0, "value": None,
+        "path": "moments",
+        "leaves": 1,
+        "size": 1,
+        "nbytes": 1,
+        "dtypes": ["int8"],
+        "min": 9,
+        "max": 9,
+        "nonfinite": 0,
+        "value": None,
     }
     save_tree(state, [10**5000, np.ones(1, np.longdouble), np.array([True])])
     assert [leaf["max"] for leaf in report()["leaves"]] == [None, 1, 1]
@@ -209,3 +224,24 @@ def test_json(state, command):
 def test_one_long_key_does_not_widen_every_row(tmp_path, command, options):
     save_tree(tmp_path / "a.npz", {"x" * 10_000: 1, "loss": list(range(100))})
     assert len(command("inspect", tmp_path / "a.npz", *options).out) < 20_000
+
+
+def test_a_file_from_torch_save_counts_tied_weights_once(tmp_path, inspect):
+    torch = pytest.importorskip("torch")
+    weight = torch.tensor([1.0, torch.nan], dtype=torch.bfloat16)
+    torch.save({"body": {"in": weight, "again": weight}, "head": weight}, tmp_path / "a.pt")
+    assert inspect(tmp_path / "a.pt")[2] == "head (2,) bfloat16 cpu 4B 1 .. 1 1 body.in"
+    assert inspect(tmp_path / "a.pt", "--depth=1") == [
+        "body 2 2 4B bfloat16 1 .. 1 1",
+        "head 1 2 4B bfloat16 1 .. 1 1",
+        "total: 3 leaves, 2 elements, 4B, 1 non-finite",
+    ]
+
+
+def test_only_plain_values_of_one_type_have_a_range(tmp_path, inspect, command):
+    save_tree(tmp_path / "a.npz", {"losses": [0.5, 2.0], "options": [0.1, True]})
+    assert inspect(tmp_path / "a.npz", "--depth=1")[:2] == [
+        "losses 2 0 0B float 0.5 .. 2 0",
+        "options 2 0 0B float, bool - 0",
+    ]
+    assert command("inspect", tmp_path / "a.npz", "--depth=-1").code == 2

@@ -348,6 +348,7 @@ def test_limits_hold_under_caps_on_memory_and_time(tmp_path, refusals_under_caps
 
     entry = struct.pack("<4s42x", b"PK\1\2")
     with open(tmp_path / "sparse", "wb") as sparse:
+        sparse.write(entry)
         sparse.seek(2**29)
         sparse.write(zip64_end(1, 2**29))
     packed = zipfile.ZIP_DEFLATED
@@ -535,3 +536,17 @@ def test_saving_to_a_pipe(tmp_path, name, compress):
     save_tree(pipe, tree, compress=compress)
     reader.join()
     np.testing.assert_equal(load_tree(copy), tree)
+
+
+def test_an_array_that_is_resized_meanwhile_fails_the_save(path, monkeypatch):
+    write_npz(path, OLD)
+    growing, crc32 = np.zeros(3), checksums.crc32
+
+    def resize_after_the_header(*arguments):
+        growing.resize(4, refcheck=False)
+        return crc32(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="its size changed"):
+        patch.setattr(checksums, "crc32", resize_after_the_header)
+        write_npz(path, {"w": growing})
+    assert holds_the_old_data(path)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .conversion import array_kind, as_numpy, borrow_memory, is_ml_dtype, is_prng_key
-from .extra_dtypes import KEY_PREFIX, StoredArray, bits_dtype
-from .specs import ArraySpec, aligned_bytes, as_bytes
+from .extra_dtypes import KEY_PREFIX, bits_dtype
+from .specs import ArraySpec, as_bytes
 
 _BLOCK_BYTES = 1 << 20
 
@@ -44,13 +44,6 @@ class Source:
             target[start : start + block.nbytes] = as_bytes(block)
             start += block.nbytes
 
-    def snapshot(self, buffer: NDArray[Any] | None = None) -> "Source":
-        """Copy the data into `buffer`, or new memory, and return a source that reads the copy."""
-        if buffer is None:
-            buffer = aligned_bytes(self.spec.nbytes)
-        self.copy_into(buffer)
-        return _in_host_memory(self.spec, self.spec.view(buffer))
-
 
 def make_source(value: object, label: str) -> Source:
     """Take an array or array-like, or raise an error that names it by `label`."""
@@ -65,11 +58,6 @@ def make_source(value: object, label: str) -> Source:
         raise TypeError(f"cannot save {label}: {error}") from None
     except ValueError as error:
         raise ValueError(f"cannot save {label}: {error}") from None
-
-
-def stored_source(stored: StoredArray) -> Source:
-    """Take an array that was read from a file, keeping its extra dtype."""
-    return _in_host_memory(ArraySpec.of(stored), stored.data)
 
 
 def split_into_blocks(array: Any) -> Iterator[Any]:

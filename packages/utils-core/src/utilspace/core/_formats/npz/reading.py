@@ -34,32 +34,22 @@ def read_npz(path: StrPath, convert: Callable[[StoredArray], T]) -> dict[str, T]
 
 
 class NpzReader(Reader):
-    """An open npz file. All of it but the arrays and their headers has been checked.
-
-    Attributes:
-        record: What the file holds besides arrays.
-        members: The zip member under each key.
-    """
+    """An open npz file. All of it but the arrays and their headers has been checked."""
 
     def __init__(self, path: StrPath, mmap: bool = False) -> None:
         self._file = SharedFile(path)
         self._mmap = mmap
-        self.record = Record()
-        self.members: dict[str, Member] = {}
+        self._record = Record()
+        self._members: dict[str, Member] = {}
         try:
             with naming_file(self._file.name):
                 self._read_contents()
         except BaseException:
             self._file.close()
             raise
-        record = self.record
-        specs = LazySpecs(self.members, self._read_spec)
+        record = self._record
+        specs = LazySpecs(self._members, self._read_spec)
         super().__init__(self._file.name, specs, record.outline, record.version, record.ties)
-
-    @property
-    def checksums(self) -> dict[str, int]:
-        """The CRC-32 under each key, as the directory states it. It covers the npy header too."""
-        return {key: member.crc for key, member in self.members.items()}
 
     def close(self) -> None:
         """Close the file."""
@@ -67,11 +57,11 @@ class NpzReader(Reader):
 
     def stored_size(self, key: str) -> int:
         """Return the size of a member, which is known without reading its header."""
-        return self.members[key].size
+        return self._members[key].size
 
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Check an array's header, and return the job that reads its data."""
-        member, extra_dtype = self.members[key], self.record.dtypes.get(key)
+        member, extra_dtype = self._members[key], self._record.dtypes.get(key)
         stream, header = self._open_member(member, extra_dtype)
         if self._mmap and into is None and not member.deflated:
             mapped = self._file.map(header.spec, stream.offset)
@@ -95,7 +85,7 @@ class NpzReader(Reader):
 
     def _read_spec(self, key: str) -> ArraySpec:
         with self.naming(key):
-            _, header = self._open_member(self.members[key], self.record.dtypes.get(key))
+            _, header = self._open_member(self._members[key], self._record.dtypes.get(key))
         return header.spec
 
     def _read_contents(self) -> None:
@@ -110,14 +100,14 @@ class NpzReader(Reader):
             stream, _ = self._open_member(records[0], None)
             text = stream.read(stream.left)
             stream.finish()
-            self.record = Record.decode(text)
+            self._record = Record.decode(text)
         else:
             _check_has_arrays(listed)
         for member in listed:
-            key = self.record.keys.get(member.name, member.name.removesuffix(".npy"))
-            if key in self.members:
+            key = self._record.keys.get(member.name, member.name.removesuffix(".npy"))
+            if key in self._members:
                 raise DamagedFileError(f"it holds {key!r} twice")
-            self.members[key] = member
+            self._members[key] = member
 
     def _open_member(
         self, member: Member, extra_dtype: str | None

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import IO
 
 import numpy as np
 
@@ -37,29 +36,15 @@ def write_npz(path: StrPath, arrays: Mapping[str, object], *, compress: bool = F
         if not isinstance(key, str):
             raise TypeError(f"expected string keys, found {key!r}")
     sources = {key: make_source(value, repr(key)) for key, value in arrays.items()}
-    write_sources(path, sources, compress=compress)
+    write_sources(path, sources, Record(), compress)
 
 
 def write_sources(
-    path: StrPath,
-    sources: Mapping[str, Source],
-    record: Record | None = None,
-    compress: bool = False,
-) -> dict[str, int]:
-    """Do what `write_archive` does, to a path, whole or not at all."""
-    with atomic_write(path, "wb") as file:
-        return write_archive(file, sources, record, compress)
-
-
-def write_archive(
-    file: IO[bytes],
-    sources: Mapping[str, Source],
-    record: Record | None = None,
-    compress: bool = False,
-) -> dict[str, int]:
-    """Write a member for each source, then the record if it is needed; return each key's CRC-32."""
-    record = replace(record or Record(), dtypes={}, keys={})
-    members = {}
+    path: StrPath, sources: Mapping[str, Source], record: Record, compress: bool
+) -> None:
+    """Write a member for each source, then the record if it is needed, whole or not at all."""
+    record = replace(record, dtypes={}, keys={})
+    members = []
     for key, source in sources.items():
         name = key + ".npy"
         if _UNFIT_FOR_A_NAME.search(name) or len(name.encode()) > _MAX_NAME_BYTES:
@@ -68,20 +53,19 @@ def write_archive(
         if source.spec.extra_dtype is not None:
             record.dtypes[key] = source.spec.extra_dtype
         try:
-            members[key] = _new_member(name, source, compress)
+            members.append(_new_member(name, source, compress))
         except TypeError as error:
             raise TypeError(f"cannot save {key!r}: {error}") from None
         except ValueError as error:
             raise ValueError(f"cannot save {key!r}: {error}") from None
-    everything = list(members.values())
     if record != Record():
         # An array of bytes, so that `numpy.load` can read every member.
         text = make_source(np.frombuffer(record.encode(), np.uint8), "the record")
-        everything.append(_new_member(RECORD_NAME, text, compress))
-        check_record_size(everything[-1].size)
-    check_limit("the number of members", len(everything), limits.MAX_MEMBERS)
-    write_zip(file, everything)
-    return {key: member.crc for key, member in members.items()}
+        members.append(_new_member(RECORD_NAME, text, compress))
+        check_record_size(members[-1].size)
+    check_limit("the number of members", len(members), limits.MAX_MEMBERS)
+    with atomic_write(path, "wb") as file:
+        write_zip(file, members)
 
 
 def _new_member(name: str, source: Source, compress: bool) -> NewMember:
