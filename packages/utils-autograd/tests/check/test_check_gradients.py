@@ -131,7 +131,7 @@ def test_vjp_of_one_input_may_return_a_tuple_of_one():
         (({"a": X}, X), "b", "or None, for b"),
         (X, "<root>", "for each input, in a tuple"),
         (({"a": X, "b": X, "c": X}, X), "<root>", "for c, which is not there"),
-        (({"a": X, "b": (X, None)}, X), "b", "an array, or None, not a container"),
+        (({"a": X, "b": (X, None)}, X), "b", "an array, or None, not a tuple"),
         (({"a": X, "b": lambda gy: gy}, X), "b", "not a function"),
         (({"a": X, "b": X.T}, X), "b", "the shape (3, 2), not (2, 3)"),
     ],

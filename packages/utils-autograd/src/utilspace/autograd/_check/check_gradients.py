@@ -1,23 +1,25 @@
 """`check_gradients`, and `gradient_check`, which is syna's name for its case of one input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from utilspace.core.backend import format_path
+from utilspace.core.backend import array_kind
 
-from .._types import Array, Keys, Leaves, Tree
-from .adapters.base import GradientShapeError
-from .engine.fault_search import find_fault
-from .engine.random_weights import upstream_gradients
-from .flat_function import FlatFunction
+from .._types import Array, Tree
+from .adapters.torch_modules import is_module
+from .against_differences import check_against_differences
+from .against_reference import check_against_reference
 from .handwritten_vjp import CONVENTION
-from .problem import Problem, of_one_input, of_trees
+from .input_trees import InputTrees
+from .leaves import describe_input
+from .problem import Function, Options, of_one_input, of_trees
 from .random_states import RandomStates
-from .report import GradientReport
+from .report import GradientReport, list_names
 
 
 def check_gradients(
@@ -25,43 +27,55 @@ def check_gradients(
     /,
     *inputs: Tree,
     vjp: Callable[..., Tree] | None = None,
+    wrt: Iterable[int] | None = None,
+    reference: Callable[..., Tree] | None = None,
     order: int = 1,
+    forward: bool = False,
     exhaustive: bool = False,
-    rtol: float = 1e-4,
-    atol: float = 1e-5,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> GradientReport:
     """Check the backward pass of `f(*inputs)` against finite differences, and locate any fault.
 
     Every entry of the Jacobian must satisfy `|analytic - numerical| <= atol + rtol * |numerical|`,
     as far as finite differences can tell: rounding noise widens the margin, and on a kink any
-    subgradient passes. A right backward pass usually takes six calls of `f`, whatever the size.
+    subgradient passes. A right backward pass usually takes under ten calls of `f`, at any size.
 
-    The work is done in float64. Each call of `f` sees the same global random numbers, and the
-    inputs, all `.grad` attributes and those generators are left as they were.
+    `f` gets float64 or complex128, with the strides of the inputs; a JAX function that cannot run
+    so gets their own dtypes. Each call sees the same global random numbers. The inputs, modules
+    among them, all `.grad` attributes and those generators are left as they were.
 
     Args:
-        f: Returns an array, a tensor, a number or a tree of them. Only floats are checked.
-        *inputs: Arrays or tensors of one framework, or trees of them. Leaves that hold no floats
-            reach `f` as they are. So do Python numbers beside tensors, and NumPy arrays beside
-            torch or syna-style tensors.
+        f: Returns an array, a tensor, a number or a tree of them. Its floats are checked, except
+            those that the framework marks as not differentiable beside others that are.
+        *inputs: Arrays or tensors of one framework, torch modules, or trees of them. Of a module,
+            the parameters that require a gradient are checked. Leaves that hold no floats reach
+            `f` as they are. So do Python numbers beside tensors, and NumPy arrays beside torch
+            or syna-style tensors.
         vjp: A hand-written backward pass, `vjp(*inputs, upstream)`, to check in place of the
             framework's; plain NumPy needs one. `upstream` is shaped like the result of `f`.
             It returns the gradient of the input, or for several a tuple of them, each shaped
             like its input. None stands for zeros.
+        wrt: The positions of the inputs to check, by default all. The others are constants.
+        reference: A trusted function, called like `f`, whose values and gradients take the place
+            of finite differences. `f` then gets its inputs in their own dtypes, however narrow.
         order: 2 also checks the derivatives of the backward pass.
+        forward: Also check forward mode, in torch or JAX.
         exhaustive: Compare every entry by itself instead of screening at random. That takes two
             calls for each input element and at least one backward pass for each output element.
-        rtol: The relative tolerance.
-        atol: The absolute tolerance.
+        rtol: The relative tolerance: by default 1e-4, and with `reference` one for the dtype.
+        atol: The absolute tolerance: by default 1e-5, and with `reference` one for each array,
+            from the size of its elements.
 
     Returns:
-        The verdict, to use as a `bool`, with the place and values of the first fault found.
+        The verdict, to use as a `bool`: with what was checked, or the first fault found.
 
     Raises:
-        TypeError: For plain arrays without `vjp`, a mix of frameworks, complex numbers, or
-            results narrower than float32.
-        ValueError: If there are no floats to check, an option is out of range, or `order=2`
-            meets a backward pass that cannot be differentiated.
+        TypeError: For plain arrays without `vjp`, a mix of frameworks, a sparse or unknown type
+            of tensor, or without `reference` an `f` that computes in less than float32.
+        ValueError: If there are no floats to check, an option is out of range, `f` reads an input
+            through a closure that cannot be followed, or `order=2` or `forward=True` meets an
+            operation that does not support it.
 
     Examples:
         >>> import numpy as np
@@ -72,23 +86,35 @@ def check_gradients(
         ...     return {"w": x.T @ gz}, gz @ params["w"].T
         >>> print(check_gradients(layer, {"w": np.eye(3)}, np.ones((2, 3)), vjp=layer_vjp))
         Gradient check passed
+          input 0:   9 numbers in w
+          input 1:   6 numbers
+          in all:    15 numbers
     """
-    if order not in (1, 2):
-        raise ValueError(f"expected order 1 or 2, found {order!r}")
-    if order == 2 and vjp is not None:
-        raise ValueError(
-            "order=2 needs a framework to differentiate the backward pass; "
-            "check vjp as a function of its own instead"
-        )
-    with RandomStates() as states:
-        report = _run(of_trees(f, inputs, vjp, states), order, exhaustive, rtol, atol)
+    options = Options(rtol, atol, order, forward, exhaustive)
+    _validate(options, vjp)
+    trees = InputTrees(inputs, wrt)
+    if forward and trees.kind not in ("torch", "jax"):
+        raise ValueError("forward=True needs torch tensors or JAX arrays")
+
+    # Probes may overflow or leave the function's domain, which must not warn.
+    with RandomStates() as states, np.errstate(all="ignore"):
+
+        def check(vjp: Function | None) -> GradientReport:
+            pose = partial(of_trees, f, trees, vjp, states)
+            if reference is None:
+                return check_against_differences(pose, trees.kind == "jax", options)
+            trusted = partial(of_trees, reference, trees, None, states, needs_backward=vjp is None)
+            return check_against_reference(pose, trusted, options)
+
+        report = check(vjp)
         if vjp is not None and not report:
             # Where shapes agree, the other common order of arguments looks like a wrong formula.
-            swapped = of_trees(f, inputs, lambda *args: vjp(args[-1], *args[:-1]), states)
             with suppress(Exception):
-                if _run(swapped, 1, False, rtol, atol):
+                if check(lambda *args: vjp(args[-1], *args[:-1])):
                     return replace(report, reason=f"{CONVENTION}, but yours takes upstream first")
+    if not report:
         return report
+    return replace(report, notes=(*report.notes, *_notes(f, trees, options)))
 
 
 def gradient_check(
@@ -130,63 +156,38 @@ def gradient_check(
         >>> gradient_check(sin, Tensor([0.5, -1.0]))
         True
     """
-    with RandomStates() as states:
-        report = _run(of_one_input(f, x, args, kwargs, states), 1, False, rtol, atol)
+    options = Options(rtol, atol)
+    _validate(options, None)
+    with RandomStates() as states, np.errstate(all="ignore"):
+        pose = partial(of_one_input, f, x, args, kwargs, states)
+        report = check_against_differences(pose, array_kind(x) == "jax", options)
     if not report:
         print(report)
     return bool(report)
 
 
-def _run(
-    problem: Problem, order: int, exhaustive: bool, rtol: float, atol: float
-) -> GradientReport:
-    if not (rtol >= 0 and atol >= 0):
-        raise ValueError(f"expected tolerances of 0 or more, found rtol={rtol}, atol={atol}")
-    # Probes may overflow or leave the function's domain, which must not warn.
-    with problem.adapter.session(list(problem.inputs.values())), np.errstate(all="ignore"):
-        function = FlatFunction(problem)
-        report = _check(function, 1, exhaustive, rtol, atol)
-        if report and order == 2:
-            function = FlatFunction(_backward_pass(problem, function))
-            report = _check(function, 2, exhaustive, rtol, atol)
-    return report
+def _validate(options: Options, vjp: Function | None) -> None:
+    if options.order not in (1, 2):
+        raise ValueError(f"expected order 1 or 2, found {options.order!r}")
+    if options.order == 2 and vjp is not None:
+        raise ValueError(
+            "order=2 needs a framework to differentiate the backward pass; "
+            "check vjp as a function of its own instead"
+        )
+    if options.forward and vjp is not None:
+        raise ValueError("forward=True checks the framework's forward mode, so it takes no vjp")
+    if not all(given is None or given >= 0 for given in (options.rtol, options.atol)):
+        raise ValueError(
+            f"expected tolerances of 0 or more, found rtol={options.rtol}, atol={options.atol}"
+        )
 
 
-def _backward_pass(problem: Problem, function: FlatFunction) -> Problem:
-    """Pose the backward pass as a function of the inputs and the upstream gradient."""
-    count = len(problem.inputs)
-
-    def gradients(tensors: Sequence[Array]) -> Leaves:
-        _, pullback = problem.adapter.linearize(problem.f, tensors[:count], nested=True)
-        found = zip(problem.inputs, pullback(tensors[count:]), strict=True)
-        return {path: gradient for path, gradient in found if gradient is not None}
-
-    paths = [*problem.inputs, *((problem.arity, *path) for path in function.outputs.paths)]
-    upstream = function.seeds(upstream_gradients(len(function.value))[0])
-    inputs = dict(zip(paths, [*function.tensors(), *upstream], strict=True))
-    return Problem(problem.adapter, gradients, inputs, problem.arity + 1)
-
-
-def _check(
-    function: FlatFunction, order: int, exhaustive: bool, rtol: float, atol: float
-) -> GradientReport:
-    try:
-        fault = find_fault(function, rtol, atol, exhaustive)
-    except GradientShapeError as error:
-        return GradientReport(reason=str(error), order=order, **_input_fields(error.path))
-    if fault is None:
-        return GradientReport(order=order)
-    fields: dict[str, Any] = {"analytic": fault.analytic, "numerical": fault.numerical}
-    if fault.column is not None:
-        path, index = function.inputs.locate(fault.column)
-        fields.update(_input_fields(path), index=index)
-    if fault.row is not None:
-        path, index = function.outputs.locate(fault.row)
-        fields.update(output_path=format_path(path), output_index=index)
-    return GradientReport(reason=fault.reason, order=order, **fields)
-
-
-def _input_fields(path: Keys) -> dict[str, Any]:
-    if not path:
-        return {}
-    return {"input": path[0], "path": format_path(path[1:])}
+def _notes(f: Function, trees: InputTrees, options: Options) -> list[str]:
+    notes = []
+    if options.forward:
+        notes.append("forward mode was checked too")
+    if trees.unchecked:
+        notes.append(f"held constant: {list_names(list(map(describe_input, trees.unchecked)))}")
+    if is_module(f):
+        notes.append("the parameters of f were not checked; pass the module as an input for that")
+    return notes

@@ -1,78 +1,77 @@
 """Calls a hand-written backward pass, and holds it to its convention."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
-from utilspace.core.backend import array_kind, format_path, leaves_with_paths
+from utilspace.core.backend import ABSENT, array_kind, format_path, pair_up
 
 from .._types import Keys, Leaves, Tree
-from .adapters.base import GradientShapeError, float_leaves, is_float
+from .adapters.base import BackwardPassError
+from .leaves import describe_path, is_float
 
 CONVENTION = "vjp is called as vjp(*inputs, upstream)"
 
 
-def call_vjp(vjp: Callable[..., Any], inputs: tuple[Tree, ...], upstream: Tree) -> Leaves:
-    """Return the gradients that `vjp` gives, by the paths of their inputs."""
+def call_vjp(vjp: Callable[..., Tree], inputs: tuple[Tree, ...], upstream: Tree) -> Tree:
+    """Return what `vjp` returns. An error of it gets a note on the order of arguments."""
     try:
-        gradients = vjp(*inputs, upstream)
+        return vjp(*inputs, upstream)
     except Exception as error:
         error.add_note(
             f"{CONVENTION}, here with {len(inputs) + 1} arguments; "
             "the last is shaped like the result of f"
         )
         raise
-    if len(inputs) == 1 and not _is_wrapped(gradients, inputs[0]):
-        gradients = (gradients,)
-    return _by_path(gradients, inputs)
 
 
-def _is_wrapped(gradient: Tree, tree: Tree) -> bool:
-    """Tell `(gradient,)`, as JAX would have it, from the gradient of a sequence."""
-    return (
-        isinstance(gradient, tuple | list)
-        and len(gradient) == 1
-        and not isinstance(tree, tuple | list)
-    )
-
-
-def _by_path(gradients: Tree, inputs: tuple[Tree, ...]) -> Leaves:
-    """Match gradients to inputs by path. None may stand for a whole subtree of zeros."""
-    given = dict(leaves_with_paths(gradients))
-    given_nodes = _nodes(given)
-    floats = float_leaves(inputs)
+def gradients_by_path(
+    gradients: Tree, inputs: tuple[Tree, ...], wrt: Sequence[int], checked: Collection[Keys]
+) -> Leaves:
+    """Match what a `vjp` returned to the checked leaves. It may leave out all the others."""
+    needed = {path[:length] for path in checked for length in range(len(path) + 1)}
     found = {}
-    for path in floats:
-        if any(given.get(node, True) is None for node in _nodes([path])):
+    for path, node, gradient in pair_up(inputs, _for_each_input(gradients, inputs, wrt)):
+        if node is ABSENT and path[:-1] in needed:
+            reason = f"vjp returned a gradient for {_describe(path)}, which is not there"
+            raise BackwardPassError(reason, path[:-1])
+        if gradient is None or path not in needed:
             continue
-        if path not in given_nodes:
-            missing = min(_nodes([path]) - given_nodes - {()}, key=len)
-            where = format_path(missing[1:])
-            if len(missing) == 1:
-                where = "each input, in a tuple"
-            raise GradientShapeError(f"vjp must return a gradient, or None, for {where}", missing)
-        if path not in given:
-            raise GradientShapeError("vjp must return an array, or None, not a container", path)
-        gradient = given[path]
+        if gradient is ABSENT or path not in checked:
+            raise _missing(
+                next(leaf for leaf in checked if leaf[: len(path)] == path), path, gradient
+            )
         if not (is_float(gradient) or array_kind(gradient) or isinstance(gradient, int)):
             reason = f"vjp must return an array, or None, not a {type(gradient).__name__}"
-            raise GradientShapeError(reason, path)
+            raise BackwardPassError(reason, path)
         found[path] = gradient
-
-    known = _nodes(path for path, _ in leaves_with_paths(inputs))
-    with_floats = _nodes(floats)
-    for path, gradient in given.items():
-        if path not in known and path[:-1] in with_floats and gradient is not None:
-            reason = f"vjp returned a gradient for {_describe(path)}, which is not there"
-            raise GradientShapeError(reason, path[:-1])
     return found
 
 
-def _nodes(paths: Iterable[Keys]) -> set[Keys]:
-    """Return these paths, and those of all the containers on the way."""
-    return {path[:length] for path in paths for length in range(len(path) + 1)}
+def _for_each_input(gradients: Tree, inputs: tuple[Tree, ...], wrt: Sequence[int]) -> Tree:
+    """Also take the gradients of just the inputs in `wrt`, and a lone one without its tuple."""
+    is_sequence = isinstance(gradients, tuple | list)
+    if is_sequence and len(gradients) == len(inputs) > 1:
+        return gradients
+    if len(wrt) == 1:
+        wrapped = is_sequence and len(gradients) == 1
+        if wrapped and not isinstance(inputs[wrt[0]], tuple | list):
+            return {wrt[0]: gradients[0]}
+        return {wrt[0]: gradients}
+    if is_sequence and len(gradients) == len(wrt):
+        return dict(zip(wrt, gradients, strict=True))
+    return gradients
+
+
+def _missing(leaf: Keys, path: Keys, gradient: Tree) -> BackwardPassError:
+    """Return the error for a leaf below `path`, where the gradients have no container."""
+    if gradient is not ABSENT:
+        path = leaf[: len(path) + 1]
+    where = format_path(path[1:])
+    if len(path) == 1:
+        where = "each input, in a tuple"
+    return BackwardPassError(f"vjp must return a gradient, or None, for {where}", path)
 
 
 def _describe(path: Keys) -> str:
     if len(path) == 1:
         return f"input {path[0]}"
-    return format_path(path[1:])
+    return describe_path(path[1:])

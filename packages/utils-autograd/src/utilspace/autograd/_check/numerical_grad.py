@@ -1,7 +1,7 @@
 """The gradient by central differences."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from utilspace.core.backend import array_kind, as_numpy
 
-from .._types import Array, Floats
-from .adapters.base import Adapter
+from .._types import Array, Floats, Leaves
+from .adapters.torch_closures import read_through_closure
 from .engine.random_weights import random_weights
 from .engine.step_sizes import EPSILON, LONGEST_STEP, central_steps
 from .problem import framework_adapter, promote, real_values, require_real
@@ -49,7 +49,7 @@ def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any)
         [2.0, 10000.0]
     """
     kind = array_kind(x)
-    adapter = framework_adapter(kind) or Adapter()
+    adapter = framework_adapter(kind)
     point = real_values(x)
     with RandomStates() as states, adapter.session([x]), _mirror(x, point) as mirror:
         rest, options = promote(args, kwargs, kind)
@@ -60,11 +60,18 @@ def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any)
         value = _checked_values(call())
         evaluate = states.repeatable(call)
         gradient = _differences(evaluate, value, point, mirror)
-        if kind == "torch" and not gradient.any():
-            # The pullback raises if these zeros come from f reading x instead of its argument.
-            y = call()
-            _, pullback = adapter.linearize(lambda _: {(): y}, [adapter.substitute(point, x)])
-            pullback([adapter.new(np.ones(as_numpy(y).shape), y)])
+        if kind == "torch" and x.requires_grad and not gradient.any():
+            stand_in = adapter.new(point, x).requires_grad_()
+
+            def outputs(tensors: Sequence[Array]) -> Leaves:
+                states.rewind()
+                return {(): f(tensors[0].clone(), *rest, **options)}
+
+            if read_through_closure(outputs, {(0,): x}, [stand_in]):
+                raise ValueError(
+                    "f reads the original tensor and ignores its argument, which gives only "
+                    "zeros; hand a module its parameters with torch.func.functional_call"
+                )
         return gradient
 
 

@@ -1,26 +1,25 @@
 """Turns what a caller passed into a `Problem`: picks the adapter and the leaves to vary."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from utilspace.core.backend import (
-    array_kind,
-    as_numpy,
-    leaves_with_paths,
-    map_leaves,
-)
+from utilspace.core.backend import array_kind, as_numpy
 
-from .._types import Array, Floats, Keys, Kind, Leaves, Tree
-from .adapters.base import Adapter, Forward, float_leaves, is_float
+from .._types import Array, Floats, Kind, Leaves, Tree
+from .adapters.base import Adapter, Forward, widened
 from .adapters.jax_arrays import JaxAdapter
 from .adapters.syna_tensors import SynaAdapter, find_tensor_class
 from .adapters.torch_tensors import TorchAdapter
-from .handwritten_vjp import call_vjp
+from .engine.faults import Tolerance
+from .input_trees import InputTrees, TreeCaller
+from .leaves import is_float, output_leaves, require_checkable
 from .random_states import RandomStates
 
-Function = Callable[..., Any]
+Function = Callable[..., Tree]
 
 
 class Problem(NamedTuple):
@@ -33,65 +32,108 @@ class Problem(NamedTuple):
     """How many arguments the caller's function takes."""
     vjp: Callable[[Sequence[Array], Sequence[Array]], list[Array]] | None = None
     """A hand-written backward pass, from inputs and upstream gradients."""
+    order: int = 1
+    """2 if `f` is itself a backward pass."""
 
 
+Pose = Callable[[bool], AbstractContextManager[Problem]]
+"""Sets a problem up for a `with` block: in float64, or given True in the inputs' own dtypes."""
+
+
+class Options(NamedTuple):
+    """How thoroughly to check, as `check_gradients` takes it."""
+
+    rtol: float | None
+    atol: float | None
+    order: int = 1
+    forward: bool = False
+    exhaustive: bool = False
+
+    def tolerance(self, default: Tolerance) -> Tolerance:
+        """Return the tolerances that were given, and for the others the default."""
+        rtol, atol = default
+        if self.rtol is not None:
+            rtol = self.rtol
+        if self.atol is not None:
+            atol = self.atol
+        return Tolerance(rtol, atol)
+
+
+@contextmanager
 def of_one_input(
-    f: Function, x: Array, args: Sequence[Any], kwargs: Mapping[str, Any], states: RandomStates
-) -> Problem:
-    """Pose `f(x, *args, **kwargs)` as a function of `x`."""
+    f: Function,
+    x: Array,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    states: RandomStates,
+    own_dtype: bool,
+) -> Iterator[Problem]:
+    """Pose `f(x, *args, **kwargs)` as a function of `x`, which is put back on exit."""
     kind = array_kind(x)
-    require_real(as_numpy(x), "x to hold")
-    args, kwargs = promote(args, kwargs, kind)
+    require_checkable(x, (0,))
+    if kind is None or kind == "numpy":
+        x = _as_floats(x)
+    if not own_dtype:
+        args, kwargs = promote(args, kwargs, kind)
 
-    def call(x: Array) -> Any:
+    def call(x: Array) -> Tree:
         states.rewind()
         return f(x, *args, **kwargs)
 
-    adapter = framework_adapter(kind)
-    if adapter is None:
-        if kind == "syna":
-            tensor_class = type(x)
-        else:
-            x = real_values(x)
-            remedy = "pass a tensor as x, or use check_gradients with vjp"
-            tensor_class = find_tensor_class(lambda: [call(x.copy())], remedy)
-        adapter = SynaAdapter(tensor_class, [*args, *kwargs.values()])
-
     def outputs(tensors: Sequence[Array]) -> Leaves:
-        result = call(tensors[0])
-        leaves = float_leaves(result)
+        result = call(adapter.argument(tensors[0]))
+        leaves = output_leaves(result)
         if not leaves:
             require_real(as_numpy(result), "f to return")  # integers may be returned, None not
         return leaves
 
-    return Problem(adapter, outputs, {(0,): x}, 1)
+    constants = [*args, *kwargs.values()]
+    if kind == "torch" or kind == "jax":
+        adapter = framework_adapter(kind, own_dtype)
+    elif kind == "syna":
+        adapter = SynaAdapter(type(x), constants)
+    else:
+        remedy = "pass a tensor as x, or use check_gradients with vjp"
+        adapter = SynaAdapter(find_tensor_class(lambda: [call(widened(x))], remedy), constants)
+    with adapter.session([x]):
+        adapter.prepare(outputs, {(0,): x})
+        yield Problem(adapter, outputs, {(0,): x}, 1)
 
 
+@contextmanager
 def of_trees(
-    f: Function, inputs: tuple[Tree, ...], vjp: Function | None, states: RandomStates
-) -> Problem:
-    """Pose `f(*inputs)` as a function of the floats in `inputs`."""
-    trees = _Trees(f, inputs, vjp, states)
-    adapter = framework_adapter(trees.kind)
-    if trees.kind == "syna":
-        adapter = SynaAdapter(type(next(iter(trees.varied.values()))))
-    elif adapter is None and vjp is None:
-        arrays = [real_values(leaf) for leaf in trees.varied.values()]
+    f: Function,
+    inputs: InputTrees,
+    vjp: Function | None,
+    states: RandomStates,
+    own_dtype: bool,
+    needs_backward: bool = True,
+) -> Iterator[Problem]:
+    """Pose `f(*inputs)` as a function of the checked leaves. All inputs are put back on exit."""
+    leaves = list(inputs.checked.values())
+    adapter = framework_adapter(inputs.kind, own_dtype)
+    if inputs.kind == "syna":
+        adapter = SynaAdapter(type(leaves[0]), inputs.constants.values(), own_dtype)
+    elif inputs.kind is None and vjp is None and needs_backward:
+        call = TreeCaller(f, inputs, adapter, states).call
         remedy = "pass vjp, or tensors as inputs"
-        adapter = SynaAdapter(find_tensor_class(lambda: trees.call(arrays).values(), remedy))
-    problem = Problem(adapter or Adapter(), trees.call, trees.varied, len(inputs))
-    if vjp is None:
-        return problem
-    return problem._replace(vjp=trees.backward)
+        tensor_class = find_tensor_class(lambda: call(list(map(widened, leaves))).values(), remedy)
+        adapter = SynaAdapter(tensor_class, inputs.constants.values(), own_dtype)
+    with adapter.session(leaves), TreeCaller(f, inputs, adapter, states) as caller:
+        adapter.prepare(caller.call, inputs.checked)
+        problem = Problem(adapter, caller.call, inputs.checked, len(inputs.trees))
+        if vjp is not None:
+            problem = problem._replace(vjp=partial(caller.backward, vjp))
+        yield problem
 
 
-def framework_adapter(kind: Kind | None) -> Adapter | None:
-    """Return the adapter for torch or JAX, and None for the kinds that hold NumPy arrays."""
+def framework_adapter(kind: Kind | None, own_dtype: bool = False) -> Adapter:
+    """Return the adapter for torch or JAX, and for any other kind that of plain arrays."""
     if kind == "torch":
-        return TorchAdapter()
+        return TorchAdapter(own_dtype)
     if kind == "jax":
-        return JaxAdapter()
-    return None
+        return JaxAdapter(own_dtype)
+    return Adapter(own_dtype)
 
 
 def real_values(x: Array) -> Floats:
@@ -101,7 +143,7 @@ def real_values(x: Array) -> Floats:
     return np.array(values, np.float64, order="C")
 
 
-def require_real(values: Any, subject: str) -> None:
+def require_real(values: Array, subject: str) -> None:
     """Raise a TypeError unless an array holds booleans, integers or floats."""
     if not np.can_cast(values.dtype, np.float64, "same_kind"):
         raise TypeError(f"expected {subject} real numbers, found {values.dtype}")
@@ -114,85 +156,17 @@ def promote(
 
     def widen(value: Any) -> Any:
         own_kind = array_kind(value)
-        if own_kind == "torch" and value.is_floating_point():
-            with TorchAdapter().session([]):  # a copy made in inference mode would be of no use
-                return value.detach().double().clone()
-        if own_kind == kind == "jax" and "float" in str(value.dtype):
-            with JaxAdapter().session([]):
-                return value.astype("float64")
-        return value
+        if not (own_kind == "torch" or own_kind == kind == "jax") or not is_float(value):
+            return value
+        adapter = framework_adapter(own_kind)
+        with adapter.session([]):
+            return adapter.constant(value)
 
     return list(map(widen, args)), {name: widen(value) for name, value in kwargs.items()}
 
 
-class _Trees:
-    """Calls a function of trees with other tensors in place of the `varied` leaves."""
-
-    def __init__(
-        self, f: Function, inputs: tuple[Tree, ...], vjp: Any, states: RandomStates
-    ) -> None:
-        self._f, self._inputs, self._vjp, self._states = f, inputs, vjp, states
-        self._result: Any = None
-        floats = float_leaves(inputs)
-        self.kind = _framework(floats.values())
-        self.varied: Leaves = {}
-        self._slots: dict[Keys, int] = {}
-        known: dict[object, int] = {}
-        for path, leaf in floats.items():
-            kind = array_kind(leaf)
-            if self.kind in (None, kind) or (self.kind, kind) == ("jax", "numpy"):
-                # A syna-style tensor is varied in place, so one that occurs twice is one input.
-                identity: object = path
-                if kind == "syna":
-                    identity = id(leaf)
-                if identity not in known:
-                    known[identity] = len(self.varied)
-                    self.varied[path] = leaf
-                self._slots[path] = known[identity]
-        self._paths = [path for path, _ in leaves_with_paths(inputs)]
-
-    def call(self, tensors: Sequence[Array]) -> Leaves:
-        """Return the floats in the function's result."""
-        self._states.rewind()
-        self._result = self._f(*self._arguments(tensors))
-        outputs = float_leaves(self._result)
-        if not outputs:
-            raise ValueError(f"expected floats in the result of f, found {self._result!r:.80}")
-        return outputs
-
-    def backward(self, tensors: Sequence[Array], upstream: Sequence[Array]) -> list[Array]:
-        """Return the gradient that the hand-written backward pass gives each varied leaf."""
-        seeds = iter(upstream)
-
-        def seed_for(output: Array) -> Array:
-            if is_float(output):
-                return next(seeds)
-            return None
-
-        tree = map_leaves(seed_for, self._result)
-        self._states.rewind()  # for a backward pass that draws the mask of dropout again
-        found = call_vjp(self._vjp, self._arguments(tensors), tree)
-        return [found.get(path) for path in self.varied]
-
-    def _arguments(self, tensors: Sequence[Array]) -> Tree:
-        paths = iter(self._paths)
-
-        def replace(leaf: Array) -> Array:
-            slot = self._slots.get(next(paths))
-            if slot is None:
-                return leaf
-            return tensors[slot]
-
-        return map_leaves(replace, self._inputs)
-
-
-def _framework(leaves: Iterable[Array]) -> Kind | None:
-    kinds = set(map(array_kind, leaves))
-    if not kinds:
-        raise ValueError("expected floats among the inputs, found none; integers have no gradient")
-    frameworks = sorted(kind for kind in kinds if kind and kind != "numpy")
-    if len(frameworks) > 1:
-        raise TypeError(f"expected inputs of one framework, found {' and '.join(frameworks)}")
-    if frameworks:
-        return frameworks[0]
-    return None
+def _as_floats(x: Array) -> Array:
+    values = as_numpy(x)
+    if is_float(values):
+        return values
+    return real_values(values)

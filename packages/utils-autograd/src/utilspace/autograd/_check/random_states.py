@@ -55,8 +55,11 @@ def _generators() -> list[_Generator]:
     torch = sys.modules.get("torch")
     if torch is not None:
         generators.append((torch.get_rng_state, torch.set_rng_state))
-        if torch.cuda.is_initialized():  # needs a GPU
-            generators.append((torch.cuda.get_rng_state, torch.cuda.set_rng_state))
+        for gpus in torch.cuda, torch.xpu:
+            if gpus.is_initialized():  # needs a GPU
+                generators.append((gpus.get_rng_state_all, gpus.set_rng_state_all))
+        if torch.backends.mps.is_available():  # needs a GPU
+            generators.append((torch.mps.get_rng_state, torch.mps.set_rng_state))
     return generators
 
 
@@ -70,6 +73,8 @@ def _numpy_state() -> dict[str, Any]:
 def _differ(a: Any, b: Any) -> bool:
     if isinstance(a, dict):
         return any(map(_differ, a.values(), b.values()))
+    if isinstance(a, list) and a and hasattr(a[0], "shape"):  # needs a GPU
+        return any(map(_differ, a, b))
     if hasattr(a, "shape"):
         return not np.array_equal(a, b)
     return bool(a != b)

@@ -1,14 +1,19 @@
 """The result of a gradient check."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Literal
+
+_MOST_NAMES = 30  # on the line of one input
 
 
 @dataclass(frozen=True, kw_only=True)
 class GradientReport:
     """What `check_gradients` found: true on success, and otherwise the first fault.
 
-    `str(report)` gives it in words. A field is None where it does not apply: all of them on
-    success, and the indices and values when, say, a gradient has the wrong shape.
+    `str(report)` gives it in words. The fields that describe a fault are None where they do not
+    apply: all of them on success, and the indices and values when, say, a gradient has the wrong
+    shape. Two reports are equal if they describe the same fault, or none.
 
     In a fault of order 2 the function under test is the backward pass. Its inputs are those of
     `f` and then the upstream gradient, and its output is the tuple of the inputs' gradients.
@@ -17,12 +22,19 @@ class GradientReport:
         reason: What is wrong, in a few words.
         order: The order of the derivative at fault, or on success the highest one checked.
         input: The position of the input among those passed to `check_gradients`.
-        path: The path to the leaf within that input; "<root>" if the input is itself the leaf.
+        path: The path to the leaf within that input, or the name of a module's parameter;
+            "<root>" if the input is itself the leaf.
         index: The element of that leaf.
+        part: Which part of that element, if it is complex.
         output_path: The path to the leaf within the result of `f`.
         output_index: The element of that leaf.
-        analytic: The derivative of that output by that input, from the backward pass.
-        numerical: The same derivative, from finite differences.
+        output_part: Which part of that element, if it is complex.
+        analytic: The derivative of that output by that input, from the code under test. Without
+            an output it is a gradient for a random upstream gradient; without an input, a value
+            of `f` or its tangent.
+        numerical: The same number, from finite differences or the reference.
+        checked: On success, the input, the path and the number of elements of each checked leaf.
+        notes: How the check departed from its usual course, and what it left out.
 
     Examples:
         >>> import numpy as np
@@ -44,10 +56,14 @@ class GradientReport:
     input: int | None = None
     path: str | None = None
     index: tuple[int, ...] | None = None
+    part: Literal["real", "imaginary"] | None = None
     output_path: str | None = None
     output_index: tuple[int, ...] | None = None
+    output_part: Literal["real", "imaginary"] | None = None
     analytic: float | None = None
     numerical: float | None = None
+    checked: tuple[tuple[int, str, int], ...] = field(default=(), compare=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
     def __bool__(self) -> bool:
         return self.reason is None
@@ -57,26 +73,62 @@ class GradientReport:
         if self.order != 1:
             title = "Second-order gradient check"
         if self:
-            return f"{title} passed"
-        details = {
-            "input:": _place(self.input, self.path, self.index),
-            "output:": _place(None, self.output_path, self.output_index),
-            "analytic:": _number(self.analytic),
-            "numerical:": _number(self.numerical),
-        }
-        lines = (f"  {label:11}{text}" for label, text in details.items() if text)
-        return "\n".join([f"{title} FAILED: {self.reason}", *lines])
+            lines = [f"{title} passed"]
+            details = _coverage(self.checked)
+        else:
+            lines = [f"{title} FAILED: {self.reason}"]
+            details = [
+                ("input:", _place(self.input, self.path, self.index, self.part)),
+                ("output:", _place(None, self.output_path, self.output_index, self.output_part)),
+                ("analytic:", _number(self.analytic)),
+                ("numerical:", _number(self.numerical)),
+            ]
+        details += [("note:", note) for note in self.notes]
+        lines += [f"  {label:11}{text}" for label, text in details if text]
+        return "\n".join(lines)
 
 
-def _place(position: int | None, path: str | None, index: tuple[int, ...] | None) -> str:
-    parts = []
+def _coverage(checked: tuple[tuple[int, str, int], ...]) -> list[tuple[str, str]]:
+    details = []
+    for position, group in groupby(checked, lambda leaf: leaf[0]):
+        leaves = list(group)
+        text = _numbers(sum(count for _, _, count in leaves))
+        names = [path for _, path, _ in leaves if path != "<root>"]
+        if names:
+            text += f" in {list_names(names)}"
+        details.append((f"input {position}:", text))
+    if len(details) > 1:
+        details.append(("in all:", _numbers(sum(count for _, _, count in checked))))
+    return details
+
+
+def list_names(names: list[str]) -> str:
+    """Join names for a report, and only count those beyond the first thirty."""
+    text = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        text += f" and {len(names) - _MOST_NAMES} more"
+    return text
+
+
+def _numbers(count: int) -> str:
+    if count == 1:
+        return "1 number"
+    return f"{count} numbers"
+
+
+def _place(
+    position: int | None, path: str | None, index: tuple[int, ...] | None, part: str | None
+) -> str:
+    words = []
     if position is not None:
-        parts.append(str(position))
+        words.append(str(position))
     if path not in (None, "<root>"):
-        parts.append(f"path {path}")
+        words.append(f"path {path}")
     if index:
-        parts.append(f"index {index}")
-    return ", ".join(parts)
+        words.append(f"index {index}")
+    if part:
+        words.append(f"{part} part")
+    return ", ".join(words)
 
 
 def _number(value: float | None) -> str:

@@ -1,15 +1,18 @@
-"""What the gradient checks need from each kind of array. No framework is imported here."""
+"""What the gradient checks need from each kind of array, and how plain NumPy does it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from utilspace.core.backend import array_kind, as_numpy, leaves_with_paths
+from utilspace.core.backend import as_numpy
 
-from ..._types import Array, Floats, Keys, Leaves, Tree
+from ..._types import Array, Keys, Leaves
+from ..engine.step_sizes import EPSILON
+from ..leaves import is_complex, is_float
+from .strides import numpy_like
 
 Forward = Callable[[Sequence[Array]], Leaves]
 """The function under test: from its input tensors to its outputs, by their paths."""
@@ -17,8 +20,28 @@ Pullback = Callable[[Sequence[Array]], list[Array]]
 """A vector-Jacobian product: from the outputs' gradients to the inputs', with None for zeros."""
 
 
-class GradientShapeError(Exception):
-    """A backward pass gave a gradient that is not shaped like its input."""
+class Linearization(NamedTuple):
+    """One forward pass, ready to be run backwards."""
+
+    results: Leaves
+    pullback: Pullback
+    detached: Collection[Keys] = ()
+    """The results that the framework marks as not differentiable."""
+    repeatable: bool = True
+    """Whether the framework lets the pullback run more than once."""
+
+
+class Rounding(NamedTuple):
+    """What a framework can tell of the operations inside a function."""
+
+    epsilon: float = EPSILON
+    """That of the narrowest dtype that was computed."""
+    deliberate: bool = False
+    """Whether `round`, `floor` or one of their kin was called."""
+
+
+class BackwardPassError(Exception):
+    """A backward pass broke its contract, as with a gradient that is not shaped like its input."""
 
     def __init__(self, reason: str, path: Keys = ()) -> None:
         super().__init__(reason)
@@ -26,63 +49,82 @@ class GradientShapeError(Exception):
 
 
 class Adapter:
-    """Plain NumPy arrays, and the interface of the other kinds."""
+    """Plain NumPy arrays, and the interface of the other kinds.
 
-    reusable = False
-    """Whether a pullback may be called more than once."""
+    Args:
+        own_dtype: Give each tensor the dtype of the one it stands for, not float64 or complex128.
+    """
+
+    conjugates = False
+    """Whether a complex gradient is d/dx - i d/dy, as in JAX, and not d/dx + i d/dy."""
+    pure = False
+    """Whether a pullback stays valid when the function is called again."""
+    has_forward_rules = False
+    """Whether differentiating a function may run other code for its value, as `custom_vjp` does."""
+
+    def __init__(self, own_dtype: bool = False) -> None:
+        self.own_dtype = own_dtype
 
     def session(self, leaves: Sequence[Array]) -> AbstractContextManager[object]:
         """Make float64 and gradients available, and undo on exit whatever `substitute` did."""
         return nullcontext()
 
-    def new(self, values: Floats, like: Array) -> Array:
-        """Make a float64 tensor on the device of `like`. It may keep `values`."""
+    def prepare(self, f: Forward, inputs: Leaves) -> None:
+        """Look at how a function uses its inputs, before it is checked."""
+
+    def compiled(self, f: Forward, inputs: Leaves) -> Forward:
+        """Return a function that gives the same results, and is cheap to call many times."""
+        return f
+
+    def new(self, values: NDArray[Any], like: Array) -> Array:
+        """Make a tensor on the device of `like`. It may keep `values`."""
+        if self.own_dtype and is_float(like):
+            return values.astype(as_numpy(like).dtype)
         return values
 
     def read(self, tensor: Array) -> NDArray[Any]:
         """Return the values of a tensor, or of any other array or number."""
         return as_numpy(tensor)
 
-    def substitute(self, values: Floats, leaf: Array) -> Array:
+    def substitute(self, values: NDArray[Any], leaf: Array) -> Array:
         """Return the tensor that stands in for an input while that has other values."""
-        return self.new(values, leaf)
+        return numpy_like(self.new(values, leaf), leaf)
+
+    def argument(self, tensor: Array) -> Array:
+        """Return a stand-in as the function gets it, free to be changed in place."""
+        return tensor
+
+    def constant(self, leaf: Array) -> Array:
+        """Return an input that is not checked, in a dtype that mixes with the stand-ins."""
+        if type(leaf) is not np.ndarray:
+            return leaf
+        return Adapter(self.own_dtype).substitute(widened(leaf), leaf)
+
+    def with_gaps(self, tensor: Array) -> Array | None:
+        """Return a copy that is not contiguous, if a backward pass has to expect such tensors."""
+        return None
 
     def linearize(
         self, f: Forward, tensors: Sequence[Array], *, nested: bool = False
-    ) -> tuple[Leaves, Pullback]:
+    ) -> Linearization:
         """Return the outputs of `f` and its pullback, itself differentiable if `nested`."""
-        raise NotImplementedError("plain arrays have only a hand-written backward pass")
+        results = f(tensors)
+        return Linearization(results, lambda upstream: [None] * len(tensors), detached=results)
+
+    def jvp(self, f: Forward, tensors: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
+        """Return the Jacobian-vector product of each output, with None for zeros."""
+        raise ValueError("forward=True needs torch tensors or JAX arrays")
+
+    def rounding(self, f: Forward, tensors: Sequence[Array]) -> Rounding:
+        """Watch one call of a function for operations that round."""
+        return Rounding()
 
 
-def is_float(leaf: Array) -> bool:
-    """Tell whether a leaf holds real floating-point numbers, without reading its values.
-
-    Raises:
-        TypeError: If it holds complex numbers, which must not be skipped in silence.
-    """
-    kind = array_kind(leaf)
-    if kind == "syna":
-        dtype = leaf.data.dtype
-    elif kind is not None:
-        dtype = leaf.dtype
-    elif isinstance(leaf, float | complex):
-        dtype = np.dtype(type(leaf))
-    else:
-        return False
-    if isinstance(dtype, np.dtype):
-        name = dtype.type.__name__
-    else:
-        name = str(dtype)
-    if "complex" in name or name == "clongdouble":
-        raise TypeError(f"expected real numbers, found {dtype}; pass the two parts separately")
-    return "float" in name or name == "longdouble"
-
-
-def float_leaves(tree: Tree) -> Leaves:
-    """Return the leaves of a tree that can have a gradient."""
-    if is_float(tree):
-        return {(): tree}
-    return {path: leaf for path, leaf in leaves_with_paths(tree) if is_float(leaf)}
+def widened(leaf: Array) -> NDArray[Any]:
+    """Return the values of a leaf as a new float64 or complex128 array."""
+    if is_complex(leaf):
+        return np.array(as_numpy(leaf), np.complex128, order="C")
+    return np.array(as_numpy(leaf), np.float64, order="C")
 
 
 @contextmanager
@@ -93,4 +135,9 @@ def shape_errors(message: str) -> Iterator[None]:
     except (RuntimeError, TypeError, ValueError) as error:
         if message not in str(error):
             raise
-        raise GradientShapeError(str(error)) from error
+        raise BackwardPassError(str(error)) from error
+
+
+def no_forward_mode(error: Exception) -> ValueError:
+    """Return the error for an operation that has no rule for forward mode."""
+    return ValueError(f"forward=True needs a jvp rule for every operation in f: {error}")

@@ -1,23 +1,39 @@
 """The adapter for JAX."""
 
+import re
 import sys
 from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
-from ..._types import Array, Floats, Leaves
-from .base import Adapter, Forward, Pullback, shape_errors
+from numpy.typing import NDArray
+
+from utilspace.core.backend import array_kind
+
+from ..._types import Array, Keys, Leaves
+from ..leaves import epsilon_of, is_complex, is_float
+from .base import Adapter, Forward, Linearization, Rounding, no_forward_mode, shape_errors, widened
+
+# As a printed jaxpr writes them.
+_NARROW_DTYPES = {"bf16": "bfloat16", "f16": "float16", "f8_e": "float8", "f32": "float32"}
+_ROUNDING_OPERATIONS = re.compile(r"= (round|floor|ceil)\b")
 
 
 class JaxAdapter(Adapter):
-    """JAX arrays, through `jax.vjp`."""
+    """JAX arrays, through `jax.vjp` and `jax.jvp`."""
 
-    reusable = True
+    conjugates = True
+    pure = True
+    has_forward_rules = True
 
-    def __init__(self) -> None:
+    def __init__(self, own_dtype: bool = False) -> None:
+        super().__init__(own_dtype)
         self._jax = sys.modules["jax"]
 
     def session(self, leaves: Sequence[Array]) -> AbstractContextManager[object]:
+        if self.own_dtype:
+            return nullcontext()
         # The switch left `jax.experimental`, which `import jax` loads, in JAX 0.8.
         home = self._jax
         if not hasattr(home, "enable_x64"):
@@ -25,22 +41,80 @@ class JaxAdapter(Adapter):
         switch: AbstractContextManager[object] = home.enable_x64(True)
         return switch
 
-    def new(self, values: Floats, like: Array) -> Array:
+    def compiled(self, f: Forward, inputs: Leaves) -> Forward:
+        """Return `f` under `jit`, or as it is if it cannot be traced."""
+        jitted = self._jax.jit(_ordered(f))
+        try:
+            jitted([self.substitute(widened(leaf), leaf) for leaf in inputs.values()])
+        except Exception:
+            return f
+        return lambda tensors: jitted(list(tensors))
+
+    def new(self, values: NDArray[Any], like: Array) -> Array:
+        if self.own_dtype:
+            values = values.astype(self._jax.numpy.result_type(like, float))
         if getattr(like, "committed", False):
             return self._jax.device_put(values, like.sharding)
         return self._jax.device_put(values)
 
+    def substitute(self, values: NDArray[Any], leaf: Array) -> Array:
+        return self.new(values, leaf)
+
+    def constant(self, leaf: Array) -> Array:
+        if array_kind(leaf) != "jax":
+            return super().constant(leaf)
+        if self.own_dtype or not is_float(leaf):
+            return leaf
+        if is_complex(leaf):
+            return leaf.astype("complex128")
+        return leaf.astype("float64")
+
     def linearize(
         self, f: Forward, tensors: Sequence[Array], *, nested: bool = False
-    ) -> tuple[Leaves, Pullback]:
-        # JAX would sort the keys of a plain dict.
-        results, backward = self._jax.vjp(lambda xs: OrderedDict(f(xs)), list(tensors))
+    ) -> Linearization:
+        detached: list[Keys] = []
+
+        def traced(tracers: Sequence[Array]) -> Leaves:
+            results = f(tracers)
+            # What comes out of `stop_gradient` is no longer traced.
+            detached.extend(
+                path for path, y in results.items() if not isinstance(y, self._jax.core.Tracer)
+            )
+            return results
+
+        results, backward = self._jax.vjp(_ordered(traced), list(tensors))
 
         def pullback(upstream: Sequence[Array]) -> list[Array]:
             jnp = self._jax.numpy
             seeds = map(jnp.asarray, upstream, map(jnp.result_type, results.values()))
-            with shape_errors("Custom VJP bwd rule"):
+            # In float64 the complaint may be about a dtype. It must reach the caller as it is,
+            # who then tries the function's own precision.
+            errors = shape_errors("Custom VJP bwd rule") if self.own_dtype else nullcontext()
+            with errors:
                 (gradients,) = backward(OrderedDict(zip(results, seeds, strict=True)))
             return list(gradients)
 
-        return results, pullback
+        return Linearization(results, pullback, detached)
+
+    def jvp(self, f: Forward, tensors: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
+        try:
+            _, products = self._jax.jvp(_ordered(f), [list(tensors)], [list(tangents)])
+        except (TypeError, NotImplementedError) as error:
+            if "custom_vjp" not in str(error):
+                raise
+            raise no_forward_mode(error) from error
+        return list(products.values())
+
+    def rounding(self, f: Forward, tensors: Sequence[Array]) -> Rounding:
+        try:
+            program = str(self._jax.make_jaxpr(_ordered(f))(list(tensors)))
+        except Exception:  # f needs concrete values
+            return Rounding()
+        dtypes = [name for short, name in _NARROW_DTYPES.items() if f":{short}" in program]
+        epsilon = max(map(epsilon_of, ["float64", *dtypes]))
+        return Rounding(epsilon, bool(_ROUNDING_OPERATIONS.search(program)))
+
+
+def _ordered(f: Forward) -> Forward:
+    """JAX would sort the keys of a plain dict."""
+    return lambda tensors: OrderedDict(f(tensors))

@@ -5,22 +5,30 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from numpy.typing import NDArray
+
 from utilspace.core.backend import array_kind
 
-from ..._types import Array, Floats, Leaves
-from .base import Adapter, Forward, Pullback
+from ..._types import Array
+from .base import Adapter, Forward, Linearization
+from .strides import numpy_like
 
 
 class SynaAdapter(Adapter):
     """Puts the values into the caller's own tensors, so that `f` may read them from its model."""
 
-    def __init__(self, tensor_class: type, constants: Iterable[Array] = ()) -> None:
+    def __init__(
+        self, tensor_class: type, constants: Iterable[Array] = (), own_dtype: bool = False
+    ) -> None:
+        super().__init__(own_dtype)
         self._class: type[Array] = tensor_class
         self._constants = [x for x in constants if array_kind(x) == "syna"]
+        self._original_data: dict[int, NDArray[Any]] = {}
 
     @contextmanager
     def session(self, leaves: Sequence[Array]) -> Iterator[None]:
         tensors = [leaf for leaf in leaves if array_kind(leaf) == "syna"]
+        self._original_data = {id(x): x.data for x in tensors}
         saved = [(x, name, getattr(x, name)) for x in tensors for name in ("data", "grad")]
         for x in tensors:
             if getattr(x, "creator", None) is not None:  # the backward pass has to stop at x
@@ -32,36 +40,48 @@ class SynaAdapter(Adapter):
             for x, name, value in saved:
                 setattr(x, name, value)
 
-    def new(self, values: Floats, like: Array) -> Array:
-        return self._class(values)
+    def new(self, values: NDArray[Any], like: Array) -> Array:
+        return self._class(super().new(values, like))
 
     def read(self, tensor: Array) -> Array:
         if type(tensor) is self._class:
             return tensor.data
         return super().read(tensor)
 
-    def substitute(self, values: Floats, leaf: Array) -> Array:
+    def substitute(self, values: NDArray[Any], leaf: Array) -> Array:
+        original = self._original_data.get(id(leaf), leaf)
+        data = numpy_like(super().new(values, original), original)
         if not hasattr(leaf, "backward"):
-            return self._class(values)
-        leaf.data = values
+            return self._class(data)
+        leaf.data = data
         return leaf
 
     def linearize(
         self, f: Forward, tensors: Sequence[Array], *, nested: bool = False
-    ) -> tuple[Leaves, Pullback]:
+    ) -> Linearization:
         results = f(tensors)
+        had_graph = getattr(next(iter(results.values()), None), "creator", None) is not None
 
         def pullback(upstream: Sequence[Array]) -> list[Array]:
             # Each output gets a graph of its own: a second backward pass through one graph
             # would add to intermediate gradients, which not every framework lets us clear.
             roots = list(results.values())[:1]
+            if roots and had_graph and roots[0].creator is None:  # the last run freed the graph
+                roots = list(f(tensors).values())[:1]
             roots += [f(tensors)[path] for path in list(results)[1:]]
             with _cleared_gradients([*roots, *tensors, *self._constants]):
                 for root, seed in zip(roots, upstream, strict=True):
                     self._backward(root, seed, nested)
                 return [x.grad for x in tensors]
 
-        return results, pullback
+        detached = []
+        for path, y in results.items():
+            is_input = any(y is x for x in tensors)
+            if not hasattr(y, "backward") or (getattr(y, "creator", True) is None and not is_input):
+                detached.append(path)
+        # Without `creator` the graph is hidden, and its gradients cannot be cleared for a rerun.
+        repeatable = all(hasattr(y, "creator") for y in results.values())
+        return Linearization(results, pullback, detached, repeatable)
 
     def _backward(self, root: Array, seed: Array, nested: bool) -> None:
         if not hasattr(root, "backward"):

@@ -1,62 +1,169 @@
 """The adapter for torch."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
-from ..._types import Array, Floats, Leaves
-from .base import Adapter, Forward, Pullback, shape_errors
+from numpy.typing import NDArray
+
+from utilspace.core.backend import array_kind
+
+from ..._types import Array, Leaves
+from ..leaves import describe_input, dtype_name, epsilon_of, is_dense, is_float
+from .base import (
+    Adapter,
+    BackwardPassError,
+    Forward,
+    Linearization,
+    Rounding,
+    no_forward_mode,
+    shape_errors,
+    widened,
+)
+from .strides import torch_like
+from .torch_closures import CLOSURE_REMEDY, read_through_closure, restored
+
+_ROUNDING_OPERATIONS = {"round", "floor", "ceil", "trunc", "floor_divide", "__floordiv__"}
 
 
 class TorchAdapter(Adapter):
     """torch tensors, through `torch.autograd.grad`, which writes to no `.grad`."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_dtype: bool = False) -> None:
+        super().__init__(own_dtype)
         self._torch = sys.modules["torch"]
-        self._originals: list[Array] = []
+        self._cleanup = ExitStack()
+        self._varied_in_place: dict[int, Array] = {}
 
     @contextmanager
     def session(self, leaves: Sequence[Array]) -> Iterator[None]:
-        self._originals = [leaf for leaf in leaves if leaf.requires_grad]
-        with self._torch.inference_mode(False), self._torch.enable_grad():
+        with self._torch.inference_mode(False), self._torch.enable_grad(), self._cleanup:
             yield
 
-    def new(self, values: Floats, like: Array) -> Array:
-        return self._torch.as_tensor(values, device=getattr(like, "device", None))
+    def prepare(self, f: Forward, inputs: Leaves) -> None:
+        """Vary in place, as `gradcheck` does, the inputs that `f` reads through a closure."""
+        values = [(widened(leaf), leaf) for leaf in inputs.values()]
+        found = read_through_closure(f, inputs, [self.substitute(*pair) for pair in values])
+        for path, leaf in found.items():
+            given_twice = sum(other is leaf for other in inputs.values()) > 1
+            if given_twice or leaf.dtype != self._dtype(leaf):
+                raise ValueError(
+                    f"f reads {describe_input(path)} through a closure, so it must be float64 "
+                    f"and be passed once; {CLOSURE_REMEDY}"
+                )
+            self._varied_in_place[id(leaf)] = leaf.detach()
+            self._cleanup.enter_context(restored(leaf))
 
-    def substitute(self, values: Floats, leaf: Array) -> Array:
-        return self.new(values, leaf).requires_grad_().clone()  # a leaf refuses in-place changes
+    def new(self, values: NDArray[Any], like: Array) -> Array:
+        tensor = self._torch.as_tensor(values)
+        if array_kind(like) != "torch":
+            return tensor
+        return tensor.to(like.device, self._dtype(like))
+
+    def substitute(self, values: NDArray[Any], leaf: Array) -> Array:
+        original = self._varied_in_place.get(id(leaf))
+        if original is not None:
+            leaf.data = torch_like(self.new(values, original), original)
+            return leaf.requires_grad_()
+        tensor = self.new(values, leaf)
+        if array_kind(leaf) == "torch" and is_dense(leaf):  # an upstream gradient need not be
+            tensor = torch_like(tensor, leaf)
+        return tensor.requires_grad_()
+
+    def argument(self, tensor: Array) -> Array:
+        copy = tensor.clone()  # a leaf refuses in-place changes
+        if (copy.stride(), 0) != (tensor.stride(), tensor.storage_offset()):
+            copy.data = torch_like(copy.data, tensor)  # `clone` closes the gaps in memory
+        return copy
+
+    def constant(self, leaf: Array) -> Array:
+        if array_kind(leaf) != "torch":
+            return leaf
+        dtype = leaf.dtype
+        if is_float(leaf):
+            dtype = self._dtype(leaf)
+        copy = leaf.detach().to(dtype, copy=True)
+        if type(copy) is self._torch.Tensor and is_dense(leaf) and is_float(leaf):
+            return torch_like(copy, leaf)
+        return copy
+
+    def with_gaps(self, tensor: Array) -> Array:
+        return self._torch.stack([tensor, self._torch.zeros_like(tensor)], -1)[..., 0]
 
     def linearize(
         self, f: Forward, tensors: Sequence[Array], *, nested: bool = False
-    ) -> tuple[Leaves, Pullback]:
-        results = f([x.clone() for x in tensors])
-        outputs = list(results.values())
+    ) -> Linearization:
+        results = f(tensors)
+        detached = [path for path, y in results.items() if not getattr(y, "requires_grad", False)]
 
         def pullback(upstream: Sequence[Array]) -> list[Array]:
-            live = [i for i, y in enumerate(outputs) if getattr(y, "requires_grad", False)]
-            if not live:
+            seeds = dict(zip(results, upstream, strict=True))
+            for path in detached:
+                del seeds[path]
+            if not seeds:
                 return [None] * len(tensors)
-            grad = partial(
-                self._torch.autograd.grad,
-                [outputs[i] for i in live],
-                grad_outputs=[upstream[i] for i in live],
-                retain_graph=True,  # part of it may be the caller's
-                create_graph=nested,
-                allow_unused=True,
-            )
+            before = [seed.detach().clone() for seed in seeds.values()]
             with shape_errors("returned an invalid gradient"):
-                gradients = list(grad(tensors))
-            if (
-                self._originals
-                and all(g is None for g in gradients)
-                and any(g is not None for g in grad(self._originals))
-            ):
-                raise ValueError(
-                    "f reads the original tensor and ignores its argument, so there is nothing "
-                    "to check; hand a module its parameters with torch.func.functional_call"
+                gradients = self._torch.autograd.grad(
+                    [results[path] for path in seeds],
+                    tensors,
+                    list(seeds.values()),
+                    retain_graph=True,  # part of it may be the caller's
+                    create_graph=nested,
+                    allow_unused=True,
                 )
-            return gradients
+            if not all(map(self._torch.equal, before, seeds.values())):
+                raise BackwardPassError(
+                    "the backward pass overwrites its upstream gradient, "
+                    "which torch shares with other operations"
+                )
+            return list(gradients)
 
-        return results, pullback
+        return Linearization(results, pullback, detached)
+
+    def jvp(self, f: Forward, tensors: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
+        if self._varied_in_place:
+            raise ValueError(f"forward=True cannot reach an input in a closure; {CLOSURE_REMEDY}")
+        forward_ad = self._torch.autograd.forward_ad
+        with forward_ad.dual_level():
+            duals = []
+            for tensor, tangent in zip(tensors, tangents, strict=True):
+                # A tangent gets the layout of its primal, which it cannot if elements share memory.
+                if torch_like(tangent, tensor).stride() != tensor.stride():
+                    tensor = tensor.contiguous()
+                duals.append(forward_ad.make_dual(tensor, tangent))
+            try:
+                results = f(duals)
+            except NotImplementedError as error:
+                raise no_forward_mode(error) from error
+            products = []
+            for result in results.values():
+                product = None
+                if array_kind(result) == "torch":
+                    product = forward_ad.unpack_dual(result).tangent
+                products.append(product)
+            return products
+
+    def rounding(self, f: Forward, tensors: Sequence[Array]) -> Rounding:
+        dtypes, operations = {"float64"}, set()
+
+        class Watcher(self._torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
+            def __torch_function__(
+                self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+            ) -> Any:
+                result = func(*args, **(kwargs or {}))
+                operations.add(getattr(func, "__name__", ""))
+                dtypes.add(dtype_name(result))
+                return result
+
+        with suppress(Exception), Watcher():  # compiled code may not run under it
+            f(tensors)
+        return Rounding(max(map(epsilon_of, dtypes)), bool(operations & _ROUNDING_OPERATIONS))
+
+    def _dtype(self, like: Array) -> Any:
+        if self.own_dtype and is_float(like):
+            return like.dtype
+        if like.is_complex():
+            return self._torch.complex128
+        return self._torch.float64

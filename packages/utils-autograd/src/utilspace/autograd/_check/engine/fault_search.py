@@ -1,166 +1,152 @@
-"""Finds an entry of the Jacobian on which backward pass and function disagree."""
+"""Finds an entry of the Jacobian on which a derivative and finite differences disagree."""
 
-import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._types import Floats
 from ..flat_function import FlatFunction
+from . import consistency
+from .columns import Columns, Indices
+from .faults import Fault, Tolerance
 from .finite_differences import FiniteDifferences
+from .hidden_rounding import refuse_if_blamed_on_rounding, refuse_if_excused_by_rounding
 from .random_directions import suspects
-from .random_weights import upstream_gradients
+from .random_weights import both_signs
+from .step_sizes import EPSILON
 
 _BLOCK_ENTRIES = 2**20  # how much of the Jacobian is held at once
-_Indices = NDArray[np.intp]
 
 
-class Fault(NamedTuple):
-    """What is wrong, and with which elements of the flat inputs and outputs."""
+class FaultSearch:
+    """Checks one function against finite differences. Each method returns the first fault or None.
 
-    reason: str
-    column: int | None = None
-    row: int | None = None
-    analytic: float | None = None
-    numerical: float | None = None
+    Attributes:
+        gradients: The vector-Jacobian products of two random upstream gradients.
+        loose: The entries, as (row, column), that passed only within wide bounds.
+    """
 
+    def __init__(self, function: FlatFunction, tolerance: Tolerance, exhaustive: bool) -> None:
+        self._function, self._tolerance, self._exhaustive = function, tolerance, exhaustive
+        self._upstream = both_signs(len(function.value))
+        self.gradients: list[Floats] = []
+        self.loose: set[tuple[int, int]] = set()
 
-def find_fault(function: FlatFunction, rtol: float, atol: float, exhaustive: bool) -> Fault | None:
-    """Return the first fault found, or None if the backward pass is right."""
-    if function.overflows or np.isnan(function.value).any():
-        return Fault("f is not finite", row=int(np.isnan(function.value).argmax()))
-    upstream = upstream_gradients(len(function.value))
-    gradients = [function.backward(u) for u in upstream]
-    if not (function.point.size and function.value.size):
-        return None
-    if exhaustive:
-        columns = iter(range(len(function.point)))
-    else:
-        columns = suspects(function, upstream, gradients, rtol, atol)
+    def reverse_mode(self) -> Fault | None:
+        """Check the backward pass.
 
-    differences = None
-    for batch in _batches(columns, len(function.value), exhaustive):
-        if differences is None:
-            fault = _nondeterminism(function)
-            if fault:
-                return fault
-            differences = FiniteDifferences(function)
-        block = _Block(function, differences, batch, rtol, atol)
-        if exhaustive:
-            fault = block.check_every_row(upstream[0])
-            if fault:
-                return fault
-        for u, gradient in zip(upstream, gradients, strict=True):
-            fault = block.search(u, slice(0, len(u)), np.arange(len(batch)), gradient[batch])
-            if fault:
-                return fault
-    return None
-
-
-def _batches(columns: Iterator[int], rows: int, exhaustive: bool) -> Iterator[_Indices]:
-    """Group columns, which share their backward passes. Small groups first find a fault sooner."""
-    largest = max(1, _BLOCK_ENTRIES // rows)
-    size = 4
-    if exhaustive:
-        size = largest
-    while True:
-        batch = list(islice(columns, min(size, largest)))
-        if not batch:
-            return
-        yield np.array(batch)
-        size *= 4
-
-
-def _nondeterminism(function: FlatFunction) -> Fault | None:
-    """A function that differs from call to call would look like rounding noise, and so pass."""
-    change = np.abs(function(function.point.copy()) - function.value)
-    if change.max() <= 1000 * function.precision * np.abs(function.value).max():
-        return None
-    reason = "f gives different results for the same inputs; fix its seed or its state"
-    return Fault(reason, row=int(change.argmax()))
-
-
-class _Block:
-    """Some columns of the Jacobian, from finite differences. `which` selects among them."""
-
-    def __init__(
-        self,
-        function: FlatFunction,
-        differences: FiniteDifferences,
-        columns: _Indices,
-        rtol: float,
-        atol: float,
-    ) -> None:
-        self._function, self._differences, self._columns = function, differences, columns
-        self._rtol, self._atol = rtol, atol
-        self._estimates = np.array([differences.central(column) for column in columns.tolist()])
-        self._bounds: dict[int, tuple[Floats, Floats]] = {}
-
-    def check_every_row(self, upstream: Floats) -> Fault | None:
-        """Judge each entry by itself."""
-        which = np.arange(len(self._columns))
-        for row, weight in enumerate(upstream):
-            gradient = self._backward(upstream, slice(row, row + 1), which)
-            fault = self._judge(row, which, gradient / weight)
-            if fault:
-                return fault
-        return None
-
-    def search(
-        self, upstream: Floats, rows: slice, which: _Indices, gradient: Floats
-    ) -> Fault | None:
-        """Bisect the rows whose weighted sum, `gradient`, is off, down to single entries."""
-        if rows.stop - rows.start == 1:
-            return self._judge(rows.start, which, gradient / upstream[rows.start])
-        estimates = self._estimates[which, rows]
-        expected, tolerances = estimates @ upstream[rows], self._tolerance(estimates)
-        off = ~(np.abs(gradient - expected) <= tolerances.min(axis=1) / 2)
-        if not off.any():
+        Raises:
+            HiddenRoundingError: If `f` rounds so coarsely inside that no verdict would be sound.
+        """
+        function, (first, second) = self._function, self._upstream
+        fault = consistency.not_finite(function)
+        if fault:
+            return fault
+        gradient = function.backward(first)
+        unrepeatable = consistency.unrepeatable_backward(function, first, gradient, self._tolerance)
+        if unrepeatable:
+            return unrepeatable
+        self.gradients = [gradient, function.backward(second)]
+        if not (function.point.size and function.value.size):
             return None
-        which, gradient, expected = which[off], gradient[off], expected[off]
-        allowed = 2 * np.nan_to_num(tolerances[off], nan=np.inf).sum(axis=1)
-        del estimates, tolerances
+        fault = consistency.upstream_layout_matters(function, first, gradient, self._tolerance)
+        fault = fault or consistency.other_primal(function, self._tolerance)
+        if fault:
+            return fault
 
-        middle = (rows.start + rows.stop) // 2
-        total = np.zeros(len(which))
-        for half in slice(rows.start, middle), slice(middle, rows.stop):
-            part = self._backward(upstream, half, which)
-            fault = self.search(upstream, half, which, part)
+        fault = self._search_columns()
+        if fault is None:
+            refuse_if_excused_by_rounding(function, first, gradient)
+        elif fault.column is not None:
+            refuse_if_blamed_on_rounding(function, first, fault.column)
+        return fault
+
+    def forward_mode(self) -> Fault | None:
+        """Check Jacobian-vector products, once the backward pass has been found right."""
+        function = self._function
+        if not (function.point.size and function.value.size):
+            return None
+        for tangent in both_signs(len(function.point)):
+            fault = self._search_forward(tangent, slice(0, len(tangent)), function.forward(tangent))
             if fault:
                 return fault
-            total += part
-        # Both halves are right, so the whole is wrong only if it is not their sum.
-        adds_up = np.abs(gradient - total) <= allowed
+        return None
+
+    @cached_property
+    def _differences(self) -> FiniteDifferences:
+        return FiniteDifferences(self._function)
+
+    def _columns(self, indices: Indices) -> Columns:
+        return Columns(self._function, self._differences, indices, self._tolerance, self.loose)
+
+    def _search_columns(self) -> Fault | None:
+        function = self._function
+        # Screening takes steps so short that float32 inputs would not move.
+        if self._exhaustive or function.input_precision > EPSILON:
+            candidates = iter(range(len(function.point)))
+        else:
+            candidates = suspects(function, self._upstream, self.gradients, self._tolerance)
+        for number, batch in enumerate(self._batches(candidates)):
+            if number == 0:
+                fault = consistency.nondeterminism(function)
+                if fault:
+                    return fault
+            columns = self._columns(batch)
+            if self._exhaustive:
+                fault = columns.check_every_row(self._upstream[0])
+                if fault:
+                    return fault
+            for upstream, gradient in zip(self._upstream, self.gradients, strict=True):
+                fault = columns.search(upstream, gradient[batch])
+                if fault:
+                    return fault
+        return None
+
+    def _batches(self, columns: Iterator[int]) -> Iterator[Indices]:
+        """Columns in a batch share their backward passes. Small ones first find a fault sooner."""
+        largest = max(1, _BLOCK_ENTRIES // len(self._function.value))
+        size = 4
+        if self._exhaustive:
+            size = largest
+        while True:
+            batch = list(islice(columns, min(size, largest)))
+            if not batch:
+                return
+            yield np.array(batch)
+            size *= 4
+
+    def _search_forward(self, tangent: Floats, group: slice, product: Floats) -> Fault | None:
+        """Bisect the inputs whose `product` the backward pass does not confirm.
+
+        Finite differences have the last word, since on a kink the two modes may both be right.
+        """
+        if not self._exhaustive and self._confirmed(tangent, group, product):
+            return None
+        if group.stop - group.start == 1:
+            column = self._columns(np.array([group.start]))
+            return column.check_tangent(product / tangent[group.start])
+
+        middle = (group.start + group.stop) // 2
+        parts = []
+        for half in slice(group.start, middle), slice(middle, group.stop):
+            masked = np.zeros_like(tangent)
+            masked[half] = tangent[half]
+            parts.append(self._function.forward(masked))
+            fault = self._search_forward(tangent, half, parts[-1])
+            if fault:
+                return fault
+        allowed = (group.stop - group.start) * self._tolerance.around(np.abs(parts).sum(axis=0))
+        adds_up = np.abs(product - parts[0] - parts[1]) <= allowed
         if adds_up.all():
             return None
-        first = adds_up.argmin()
-        reason = "the backward pass is not linear in the upstream gradient"
-        column = int(self._columns[which[first]])
-        return Fault(reason, column, None, float(gradient[first]), float(expected[first]))
+        return Fault("forward mode is not linear in the tangent", row=int(adds_up.argmin()))
 
-    def _judge(self, row: int, which: _Indices, analytic: Floats) -> Fault | None:
-        estimates = self._estimates[which, row]
-        close = np.isfinite(estimates) & (
-            np.abs(analytic - estimates) <= self._tolerance(estimates)
+    def _confirmed(self, tangent: Floats, group: slice, product: Floats) -> bool:
+        """Both modes give the number `upstream @ Jacobian @ tangent`."""
+        allowed = self._tolerance.atol / 2 + 100 * EPSILON * np.linalg.norm(product)
+        return all(
+            abs(upstream @ product - gradient[group] @ tangent[group]) <= allowed
+            for upstream, gradient in zip(self._upstream, self.gradients, strict=True)
         )
-        for column, value in zip(self._columns[which[~close]], analytic[~close], strict=True):
-            if column not in self._bounds:
-                self._bounds[column] = self._differences.bounds(column)
-            low, high = (float(bound[row]) for bound in self._bounds[column])
-            nearest = min(max(low, value), high)
-            if not (math.isfinite(value) and abs(value - nearest) <= self._tolerance(nearest)):
-                reason = "the backward pass disagrees with finite differences"
-                return Fault(reason, int(column), row, float(value), (low + high) / 2)
-        return None
-
-    def _backward(self, upstream: Floats, rows: slice, which: _Indices) -> Floats:
-        masked = np.zeros_like(upstream)
-        masked[rows] = upstream[rows]
-        return self._function.backward(masked)[self._columns[which]]
-
-    def _tolerance(self, numerical: Floats | float) -> Floats:
-        tolerance: Floats = self._atol + self._rtol * np.abs(numerical)
-        return tolerance

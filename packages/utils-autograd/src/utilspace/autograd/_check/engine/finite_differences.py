@@ -4,9 +4,11 @@ import numpy as np
 
 from ..._types import Floats
 from ..flat_function import NEARBY, FlatFunction
+from ..leaves import FLOAT32_EPSILON
 from .random_weights import random_weights
 from .step_sizes import EPSILON, central_steps
 
+_COARSE = 1e-9  # a relative error from which on a function is treated like one in float32
 _RATIO = 3.7  # of one step to the next; with powers of two, rounding errors would look regular
 _UNEVEN = np.arange(1, 17) + np.sqrt(np.arange(2, 18)) * 7 % 0.6  # for the same reason
 
@@ -19,11 +21,23 @@ class FiniteDifferences:
         rounding = function.precision * np.abs(function.value)
         self._noise = np.maximum(rounding, self._measure_noise())
         largest = max(float(self._noise.max()), EPSILON)
-        self._steps = central_steps(np.abs(function.point), function.precision, largest)
+        measured = largest / max(np.abs(function.value).max(), 1)
+        self._coarse = max(function.precision, function.input_precision, measured) > _COARSE
+        epsilon = EPSILON
+        if self._coarse:
+            epsilon = FLOAT32_EPSILON
+        self._steps = central_steps(np.abs(function.point), epsilon, largest)
 
     def central(self, column: int) -> Floats:
-        """Return one central difference. Enough to confirm a gradient, not to reject one."""
-        x, step = self._function.point[column], self._steps[column]
+        """Return a central difference. Enough to confirm a gradient, not to reject one."""
+        step = self._steps[column]
+        if not self._coarse:
+            return self._central(column, step)
+        # Only long steps rise above float32's rounding. Extrapolation takes their curvature out.
+        return (4 * self._central(column, 16 * step) - self._central(column, 32 * step)) / 3
+
+    def _central(self, column: int, step: float) -> Floats:
+        x = self._function.point[column]
         ahead, behind = x + step, x - step
         slopes: Floats = (self._at(column, ahead) - self._at(column, behind)) / (ahead - behind)
         return slopes

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._types import Floats
 from ..flat_function import NEARBY, FlatFunction
+from .faults import Tolerance
 from .random_weights import random_weights
 
 _DIRECTIONS = 2  # in one direction alone, two errors could cancel
@@ -16,7 +17,7 @@ _GAINS = (1, 30, 1000)  # how much noisier than its dtype a function may turn ou
 
 
 def suspects(
-    function: FlatFunction, upstream: Floats, gradients: list[Floats], rtol: float, atol: float
+    function: FlatFunction, upstream: Floats, gradients: list[Floats], tolerance: Tolerance
 ) -> Iterator[int]:
     """Yield the inputs whose gradients random probes cannot confirm.
 
@@ -26,10 +27,9 @@ def suspects(
         function: What to probe.
         upstream: Gradients of the outputs, one a row.
         gradients: The vector-Jacobian product of each row.
-        rtol: The relative tolerance of an entry of the Jacobian.
-        atol: Its absolute tolerance.
+        tolerance: That of an entry of the Jacobian.
     """
-    screen = _Screen(function, upstream, gradients, rtol, atol)
+    screen = _Screen(function, upstream, gradients, tolerance)
     everything = slice(0, len(function.point))
     mismatches = []
     for gain in _GAINS:
@@ -64,15 +64,15 @@ class _Screen:
         function: FlatFunction,
         upstream: Floats,
         gradients: list[Floats],
-        rtol: float,
-        atol: float,
+        tolerance: Tolerance,
     ) -> None:
+        rtol, atol = tolerance
         self._function, self._upstream, self._gradients = function, upstream, gradients
         self._directions = random_weights(_DIRECTIONS, len(function.point))
         rounding = function.precision * math.sqrt(function.value @ function.value)
         self._threshold = max(24 * rounding, 1e-8 * atol, 1e-300)
 
-        # A gradient sums a column of the Jacobian under random signs, so it estimates a typical entry.
+        # A gradient sums a column of the Jacobian under random signs: it gives a typical entry.
         sizes = np.abs(gradients[0])
         tolerances = atol + sizes * (rtol / 2 / math.sqrt(len(function.value)))
         # A step that is lost in rounding would confirm nothing but a gradient of zero.

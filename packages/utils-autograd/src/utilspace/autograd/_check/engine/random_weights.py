@@ -19,8 +19,8 @@ def random_weights(rows: int, columns: int) -> Floats:
     return _draw(rows, columns)
 
 
-def upstream_gradients(size: int) -> Floats:
-    """Return two gradients for the outputs, such that each output meets both signs."""
+def both_signs(size: int) -> Floats:
+    """Return two vectors of random weights, in which each element has both signs."""
     first, second = random_weights(2, size)
     return np.array([first, np.copysign(second, -first)])
 

@@ -1,0 +1,97 @@
+"""Finds the torch inputs that a function reads through a closure, bypassing their stand-ins."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from ..._types import Array, Leaves
+from ..leaves import describe_input, is_float
+from .base import Forward, widened
+
+CLOSURE_REMEDY = (
+    "pass the module itself as an input, as in check_gradients(lambda m, x: m(x), model, x), "
+    "or hand it its parameters with torch.func.functional_call"
+)
+
+
+def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array]) -> Leaves:
+    """Return the inputs whose gradients would go unchecked if only their stand-ins varied.
+
+    An input that `f` uses as an argument, and besides as a constant, is not among them.
+
+    Raises:
+        ValueError: If an input reaches the result only through tensors computed beforehand.
+    """
+    results = f(stand_ins)
+    graph = _edges(results.values())
+    unused, in_graph = set(), set()
+    for (path, leaf), stand_in in zip(inputs.items(), stand_ins, strict=True):
+        if _edge(stand_in) not in graph:
+            unused.add(path)
+        if leaf.requires_grad and _edge(leaf) in graph:
+            in_graph.add(path)
+
+    found = {path: leaf for path, leaf in inputs.items() if path in unused | in_graph}
+    found = {path: leaf for path, leaf in found.items() if _can_hold_nan(leaf)}
+    if not (found and _depends_on(found.values(), f, stand_ins, results)):
+        found = {}
+    found = {p: leaf for p, leaf in found.items() if _depends_on([leaf], f, stand_ins, results)}
+    for path in inputs:
+        if path in unused and path in in_graph and path not in found:
+            raise ValueError(
+                f"f ignores its argument for {describe_input(path)}, and reads a tensor that was "
+                "computed from it beforehand; compute that tensor inside f"
+            )
+    return found
+
+
+@contextmanager
+def restored(tensor: Array) -> Iterator[None]:
+    """Let a tensor take other data, and require a gradient, until the block ends."""
+    data, requires_grad = tensor.data, tensor.requires_grad
+    try:
+        yield
+    finally:
+        tensor.data = data
+        if not requires_grad:
+            tensor.requires_grad_(False)
+
+
+def _depends_on(
+    originals: Iterable[Array], f: Forward, stand_ins: Sequence[Array], results: Leaves
+) -> bool:
+    """Fill the originals with NaN, which shows even through a factor of zero, and call again."""
+    before = [widened(result) for result in results.values()]
+    with ExitStack() as stack:
+        for tensor in originals:
+            stack.enter_context(restored(tensor))
+            tensor.data = tensor.data.new_full(tensor.shape, np.nan)
+        try:
+            after = [widened(result) for result in f(stand_ins).values()]
+            pairs = zip(before, after, strict=True)
+            return not all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
+        except Exception:
+            return True
+
+
+def _can_hold_nan(tensor: Array) -> bool:
+    return is_float(tensor) and not tensor.is_inference()  # whose data cannot be replaced
+
+
+def _edge(tensor: Array) -> tuple[object, int]:
+    edge = sys.modules["torch"].autograd.graph.get_gradient_edge(tensor)
+    return edge.node, edge.output_nr
+
+
+def _edges(outputs: Iterable[Array]) -> set[tuple[object, int]]:
+    """Return every edge of the autograd graph that leads to these tensors."""
+    pending: list[Array] = [_edge(y) for y in outputs if getattr(y, "requires_grad", False)]
+    edges = set()
+    while pending:
+        node, number = pending.pop()
+        if node is not None and (node, number) not in edges:
+            edges.add((node, number))
+            pending.extend(node.next_functions)
+    return edges

@@ -1,0 +1,94 @@
+"""The check against finite differences: in float64, or for JAX in the function's own precision."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from . import reporting
+from .adapters.base import BackwardPassError
+from .engine.fault_search import FaultSearch
+from .engine.faults import Tolerance
+from .engine.hidden_rounding import HiddenRoundingError
+from .flat_function import FlatFunction
+from .leaves import FLOAT32_EPSILON
+from .problem import Options, Pose, Problem
+from .report import GradientReport
+from .second_order import backward_pass
+
+DEFAULT = Tolerance(rtol=1e-4, atol=1e-5)
+_REMEDY = "compare it with a trusted function instead: check_gradients(f, ..., reference=fn)"
+
+
+def check_against_differences(pose: Pose, is_jax: bool, options: Options) -> GradientReport:
+    """Check the function that `pose` sets up.
+
+    Raises:
+        TypeError: If it is too coarse for finite differences.
+    """
+    try:
+        if is_jax:
+            return _in_either_precision(pose, options)
+        with pose(False) as problem:
+            return _check(problem, options)
+    except HiddenRoundingError:
+        raise TypeError(
+            "f rounds inside, as a cast to float16 or bfloat16 does, so finite differences would "
+            f"take zero for its gradient; {_REMEDY}"
+        ) from None
+
+
+def _in_either_precision(pose: Pose, options: Options) -> GradientReport:
+    try:
+        with pose(False) as problem:
+            return _check(problem, options)
+    except HiddenRoundingError:
+        raise
+    except Exception as error:  # one that is not about float64 will be raised again
+        cause = f"{type(error).__name__}: {error}".splitlines()[0][:80]
+    with pose(True) as problem:
+        if problem.vjp is None:  # each input element will cost several calls
+            problem = problem._replace(f=problem.adapter.compiled(problem.f, problem.inputs))
+        report = _check(problem, options)
+    note = f"checked in its own precision, float32, since f does not run in float64 ({cause})"
+    return replace(report, notes=(note, *report.notes))
+
+
+def _check(problem: Problem, options: Options) -> GradientReport:
+    function = FlatFunction(problem)
+    report = _check_one_order(function, options)
+    if report and options.order == 2:
+        second = _check_one_order(FlatFunction(backward_pass(function)), options)
+        if not second:
+            return second
+        return replace(report, order=2)
+    return report
+
+
+def _check_one_order(function: FlatFunction, options: Options) -> GradientReport:
+    if function.precision > FLOAT32_EPSILON:
+        raise TypeError(
+            "f returned 8-bit or 16-bit floats, too coarse for finite differences; keep the dtype "
+            f"of its float64 arguments, or {_REMEDY}"
+        )
+    if function.input_precision > FLOAT32_EPSILON:
+        raise TypeError(
+            "f does not run in float64, and its 8-bit or 16-bit inputs are too coarse for finite "
+            f"differences; {_REMEDY}"
+        )
+    tolerance = options.tolerance(DEFAULT)
+    search = FaultSearch(function, tolerance, options.exhaustive)
+    try:
+        fault = search.reverse_mode()
+        if fault is None and options.forward:
+            fault = search.forward_mode()
+    except BackwardPassError as error:
+        return reporting.broke_contract(error, function.problem.order)
+    if fault:
+        return reporting.failed(function, fault)
+    notes = reporting.negligible_gradients(function, np.array(search.gradients), tolerance.atol)
+    if search.loose:
+        notes.append(
+            f"kinks or rounding left more than 1 % of doubt in {len(search.loose)} of the "
+            "Jacobian's entries"
+        )
+    return reporting.passed(function, notes)

@@ -1,0 +1,154 @@
+"""Notices a function that rounds to half precision inside, and returns a wider dtype.
+
+Such a function is a staircase. Short steps stay on one tread, so they would confirm a gradient of
+zero and reject the right one. `floor` and `round` are staircases too, and zero is their gradient.
+A framework can tell which is meant. Failing that, their treads are all equally wide, while those
+of floating-point numbers grow with the number.
+"""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._types import Floats
+from ..flat_function import FlatFunction
+from ..leaves import FLOAT32_EPSILON
+from .random_weights import random_weights
+
+_SHORT = 1 / 64  # of each input: several treads of bfloat16, and little curvature
+_LONG = 1 / 4
+_NARROWEST_HALF_TREAD = 2.0**-14  # of the input; finite differences cope with narrower ones
+_FAR = 5001  # treads: more than float16 has from any number to twice its negative
+
+
+class HiddenRoundingError(Exception):
+    """Finite differences cannot judge this function."""
+
+
+def refuse_if_excused_by_rounding(
+    function: FlatFunction, upstream: Floats, gradient: Floats
+) -> None:
+    """After a pass: raise if the gradient is the slope of one tread, and not that of the stairs."""
+    moves = [_towards_zero(function, _SHORT)]
+    if not gradient.all():
+        moves.append(np.where(gradient == 0, _towards_zero(function, _LONG), 0))
+    for move in moves:
+        line = _Line(function, upstream, function.point, function.value, move)
+        predicted = gradient @ move
+        size = max(abs(predicted), float(np.linalg.norm(gradient * move)))
+        if abs(line(1) - predicted) <= size / 10 + line.noise:
+            continue
+        if abs(line.slope() - predicted) <= size / 100 + line.noise:
+            _refuse_staircase(function, line, narrowest=0)
+
+
+def refuse_if_blamed_on_rounding(function: FlatFunction, upstream: Floats, column: int) -> None:
+    """After a fault in a column: raise if the right gradient would have failed as well."""
+    alone = np.zeros_like(function.point)
+    alone[column] = _towards_zero(function, _LONG)[column]
+    for move in alone, _towards_zero(function, _SHORT):
+        line = _Line(function, upstream, function.point, function.value, move)
+        _refuse_staircase(function, line, _NARROWEST_HALF_TREAD)
+
+
+def _towards_zero(function: FlatFunction, fraction: float) -> Floats:
+    """Shrinking keeps most inputs in their domain: positive, or a probability."""
+    sizes = np.abs(random_weights(1, len(function.point))[0]) * fraction
+    return sizes * np.where(function.point == 0, 1, -function.point)
+
+
+class _Jump(NamedTuple):
+    """Two places on a line, all but equal, between which the outputs differ."""
+
+    before: float
+    after: float
+
+
+class _Line:
+    """The change of a weighted sum of the outputs from `start` to `start + t * move`."""
+
+    def __init__(
+        self, function: FlatFunction, weights: Floats, start: Floats, value: Floats, move: Floats
+    ) -> None:
+        self._function, self._weights, self._value = function, weights, value
+        self.start, self.move = start, move
+        self.noise = 100 * function.precision * float(np.linalg.norm(weights * value))
+        self._slope: float | None = None
+
+    def __call__(self, t: float) -> float:
+        change = self._function.attempt(self.at(t)) - self._value
+        return float(self._weights @ np.where(np.isfinite(change), change, 0))
+
+    def at(self, t: float) -> Floats:
+        return self.start + t * self.move
+
+    def slope(self) -> float:
+        """Return the slope at the start, over a step that stays on its tread."""
+        if self._slope is None:
+            self._slope = self(1e-7) / 1e-7
+        return self._slope
+
+    def rise(self, t: float) -> float:
+        """Return the change that the slope at the start does not explain."""
+        return self(t) - t * self.slope()
+
+    def find_jump(self, low: float, high: float) -> _Jump | None:
+        """Keep the half that rises more. Only at a jump does the rise not dwindle."""
+        at_low, at_high = self.rise(low), self.rise(high)
+        negligible = max(self.noise, 1e-8 * abs(at_high - at_low))
+        for _ in range(36):
+            if not abs(at_high - at_low) > negligible:
+                return None
+            middle = (low + high) / 2
+            at_middle = self.rise(middle)
+            if abs(at_middle - at_low) >= abs(at_high - at_middle):
+                high, at_high = middle, at_middle
+            else:
+                low, at_low = middle, at_middle
+        return _Jump(low, high)
+
+
+def _refuse_staircase(function: FlatFunction, line: _Line, narrowest: float) -> None:
+    jump = line.find_jump(0, 1)
+    if jump is None:
+        return
+    rounding = function.rounding()
+    if rounding.epsilon > FLOAT32_EPSILON:
+        raise HiddenRoundingError
+    if not rounding.deliberate and _has_growing_treads(function, line, jump, narrowest):
+        raise HiddenRoundingError
+
+
+def _has_growing_treads(function: FlatFunction, line: _Line, jump: _Jump, narrowest: float) -> bool:
+    """Follow one output along one input: is the jump a step of fine stairs, unlike those far off?"""
+    before, after = line.at(jump.before), line.at(jump.after)
+    low, high = function.attempt(before.copy()), function.attempt(after.copy())
+    heights = np.nan_to_num(np.abs(high - low), posinf=0)
+    row = int(heights.argmax())
+    if not heights[row] > 1000 * function.precision * abs(low[row]):
+        return False  # the rounding of the output's own dtype, which finite differences allow for
+
+    def has_jumped(last_moved: int) -> bool:
+        point = np.concatenate([after[: last_moved + 1], before[last_moved + 1 :]])
+        return bool(abs(function.attempt(point)[row] - low[row]) > heights[row] / 2)
+
+    column = bisect_left(range(len(before) - 1), True, key=has_jumped)
+    size = max(abs(after[column]), 1)
+    weights, move = np.zeros_like(high), np.zeros_like(after)
+    weights[row], move[column] = 1, np.copysign(size / 16, line.move[column])
+    stairs = _Line(function, weights, after, np.nan_to_num(high), move)
+
+    reaches = (t for t in 2.0 ** np.arange(-20, 1) if abs(stairs.rise(t)) > heights[row] / 4)
+    reach = next(reaches, None)
+    if reach is None:
+        return False
+    next_jump = stairs.find_jump(reach / 2, reach)
+    if next_jump is None or next_jump.after * size / 16 < narrowest * abs(after[column]):
+        return False
+    tread = next_jump.after
+    for count in _FAR, _FAR + 1:
+        left, right, beyond = (stairs(tread * (offset - count)) for offset in (-0.02, 0.02, 0.06))
+        if not abs(right - left) > 2 * abs(beyond - right) + stairs.noise:
+            return True
+    return False

@@ -1,0 +1,162 @@
+"""Compares values and derivatives with those of a trusted function."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._types import Floats
+from ..flat_function import FlatFunction
+from ..layout import Layout
+from ..leaves import FLOAT32_EPSILON
+from .faults import Fault, Tolerance
+from .random_weights import both_signs
+from .step_sizes import EPSILON, central_steps
+
+
+class Probes(NamedTuple):
+    """What both functions are differentiated with, one a row."""
+
+    upstream: Floats
+    tangents: Floats
+
+
+class Results(NamedTuple):
+    """What one function made of the probes, one a row."""
+
+    values: Floats
+    gradients: Floats
+    tangents: Floats
+
+
+def make_probes(function: FlatFunction, forward: bool, exhaustive: bool) -> Probes:
+    """Return two random vectors for each mode, and if `exhaustive` every unit vector too."""
+    # In 8 bits, or fewer for float8, so that every dtype holds the same numbers.
+    unit = max(2.0**-7, function.precision, function.input_precision)
+
+    def vectors(size: int, constants: Sequence[int]) -> Floats:
+        rows = np.round(both_signs(size) / unit) * unit
+        if exhaustive:
+            rows = np.concatenate([np.eye(size), rows])
+        rows[:, constants] = 0
+        return rows
+
+    tangents = np.zeros((0, len(function.point)))
+    if forward:
+        tangents = vectors(len(function.point), function.constant_inputs.tolist())
+    return Probes(vectors(len(function.value), function.constant_outputs.tolist()), tangents)
+
+
+def differentiate(function: FlatFunction, probes: Probes) -> Results:
+    """Return the value of a function, and its products with the probes."""
+    gradients = [function.backward(upstream) for upstream in probes.upstream]
+    tangents = [function.forward(tangent) for tangent in probes.tangents]
+    shape = len(tangents), len(function.value)
+    return Results(function.raw_value[None], np.array(gradients), np.reshape(tangents, shape))
+
+
+def differentiate_numerically(function: FlatFunction, probes: Probes) -> list[Results]:
+    """Do the same for a function with no backward pass: from the left, and from the right."""
+    rounding = function.precision * np.abs(function.value).max(initial=1)
+    steps = central_steps(np.abs(function.point), function.precision, rounding)
+    sides = []
+    for sign in -1, 1:
+        gradients = np.zeros((len(probes.upstream), len(function.point)))
+        tangents = np.zeros((len(probes.tangents), len(function.value)))
+        for column, step in enumerate(sign * steps):
+            point = function.point.copy()
+            point[column] += step
+            slopes = (function.attempt(point) - function.value) / step
+            gradients[:, column] = probes.upstream @ slopes
+            tangents += np.outer(probes.tangents[:, column], slopes)
+        sides.append(Results(function.raw_value[None], gradients, tangents))
+    return sides
+
+
+def default_rtol(epsilon: float) -> float:
+    """Return the relative tolerance for a function whose narrowest dtype has this epsilon."""
+    if epsilon > FLOAT32_EPSILON:
+        return 4 * epsilon
+    if epsilon > EPSILON:
+        return 1e-4
+    return 1e-7
+
+
+def compare(
+    function: FlatFunction,
+    ours: Results,
+    trusted: Sequence[Results],
+    rtol: float,
+    atol: float | None,
+) -> Fault | None:
+    """Return the first value or derivative that lies outside what the trusted results span.
+
+    Args:
+        function: What gave `ours`.
+        ours: Its results.
+        trusted: Those of the reference, once or twice: in two dtypes, or from two sides.
+        rtol: The relative tolerance.
+        atol: The absolute one. With None each array gets its own, from its size.
+    """
+    subjects = [
+        ("the value of f", function.outputs, ours.values, [r.values for r in trusted]),
+        ("the backward pass", function.inputs, ours.gradients, [r.gradients for r in trusted]),
+        ("forward mode", function.outputs, ours.tangents, [r.tangents for r in trusted]),
+    ]
+    for subject, layout, found, expected in subjects:
+        miss = _worst_miss(found, np.array(expected), layout, rtol, atol)
+        if miss is None:
+            continue
+        probe, position, nearest = miss
+        reason = f"{subject} disagrees with the reference, beyond rtol={rtol:.2g}"
+        fault = Fault(reason, analytic=float(found[probe, position]), numerical=nearest)
+        unit_vector = None
+        if probe < len(found) - 2:
+            unit_vector = probe
+        if layout is function.inputs:
+            return fault._replace(column=position, row=unit_vector)
+        return fault._replace(column=unit_vector, row=position)
+    return None
+
+
+def _worst_miss(
+    found: Floats, trusted: Floats, layout: Layout, rtol: float, atol: float | None
+) -> tuple[int, int, float] | None:
+    """Return the row and the position of an element that is off, and the nearest trusted value."""
+    same_infinity = (np.isinf(found) & (found == trusted)).any(axis=0)
+    finite = np.where(np.isfinite(trusted), trusted, np.nan)
+    low, high = np.fmin.reduce(finite), np.fmax.reduce(finite)
+    nearest = np.where(same_infinity, 0, np.clip(np.nan_to_num(found), low, high))
+    errors = np.where(same_infinity, 0, found - nearest)
+    sizes, spread = np.nan_to_num(np.abs(nearest)), np.nan_to_num(high - low)
+
+    for part in layout.slices:
+        if not errors[:, part].size:
+            continue
+        margin = atol
+        if margin is None:
+            margin = _margin(sizes[:, part], spread[:, part], sizes.max(), rtol)
+        excess = np.abs(errors[:, part]) - Tolerance(rtol, margin).around(sizes[:, part])
+        # Rounding errors have both signs. One that all elements share stands out sooner.
+        length = np.linalg.norm(sizes[:, part])
+        shared = abs(np.vdot(errors[:, part], nearest[:, part]))
+        biased = atol is None and shared > length * (length * rtol / 2 + margin)
+        if biased or not (excess <= 0).all():
+            probe, offset = np.unravel_index(excess.argmax(), excess.shape)  # NaN comes first
+            position = part.start + int(offset)
+            expected = nearest[probe, position]
+            if np.isnan(expected):
+                expected = trusted[-1, probe, position]
+            return int(probe), position, float(expected)
+    return None
+
+
+def _margin(sizes: Floats, spread: Floats, largest: float, rtol: float) -> float:
+    """Return the absolute error that cancellation may leave in an array of these sizes."""
+    typical = 0.0
+    if sizes.any():
+        # A few huge elements, such as masked logits, must not excuse the rest.
+        typical = min(np.sqrt(np.mean(sizes**2)), 8 * np.median(sizes[sizes > 0]))
+    # What the reference itself loses in the narrow dtype, up to what rounding can explain.
+    lost = min((spread - rtol * sizes).max(initial=0), rtol * largest)
+    return float(rtol * typical + 2 * lost + 1000 * EPSILON * largest)
