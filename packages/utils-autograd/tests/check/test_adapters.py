@@ -51,14 +51,6 @@ def test_torch_models(torch, name):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_torch_parameters_read_from_the_model_do_not_pass_unchecked(torch):
-    layer = torch.nn.Linear(3, 2)
-    with pytest.raises(ValueError, match="functional_call"):
-        gradient_check(lambda _: layer(torch.ones(3)), layer.weight)
-    with pytest.raises(ValueError, match="functional_call"):
-        numerical_grad(lambda _: layer(torch.ones(3)), layer.weight)
-
-
 def test_torch_errors_in_the_backward_pass_come_through(torch):
     with pytest.raises(RuntimeError, match="inplace"):
         gradient_check(lambda t: t.exp().add_(1), torch.ones(2))
@@ -82,6 +74,80 @@ def test_torch_on_a_gpu(torch):
     assert gradient_check(lambda t: torch.nn.functional.dropout(t @ x.double().T), x)
     assert torch.equal(torch.cuda.get_rng_state(), state)
     np.testing.assert_allclose(numerical_grad(torch.mul, x, x), X, rtol=1e-6)
+
+
+@pytest.mark.gpu("torch")
+def test_torch_dropout_on_a_gpu_that_is_not_the_current_one(torch):
+    last = torch.cuda.device_count() - 1
+    if last == 0:
+        pytest.skip("needs two GPUs")
+    x = torch.tensor(X, device=f"cuda:{last}")
+    state = torch.cuda.get_rng_state(last)
+    assert check_gradients(torch.nn.functional.dropout, x)
+    assert torch.equal(torch.cuda.get_rng_state(last), state)
+
+
+@pytest.mark.gpu("torch")
+def test_torch_half_precision_module_with_strided_input_on_a_gpu(torch):
+    model = torch.nn.Linear(2, 3).to("cuda", torch.float16)
+    x = torch.tensor(X, dtype=torch.float16, device="cuda").T
+    assert check_gradients(lambda m, x: m(x), model, x, reference=lambda m, x: m(x))
+    assert check_gradients(lambda m, x: m(x), model, x, forward=True)
+
+
+def test_torch_generators_of_all_gpus_are_rewound(torch, monkeypatch):
+    gpus = [torch.Generator().manual_seed(seed) for seed in range(2)]
+    state = gpus[1].get_state()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_rng_state_all", lambda: [g.get_state() for g in gpus])
+    monkeypatch.setattr(
+        torch.cuda, "set_rng_state_all", lambda s: list(map(torch.Generator.set_state, gpus, s))
+    )
+
+    def noisy(x):
+        return x * torch.rand(x.shape, generator=gpus[1])
+
+    assert check_gradients(noisy, torch.tensor(X))
+    assert (numerical_grad(noisy, torch.tensor(X)) < 1).all()
+    assert torch.equal(gpus[1].get_state(), state)
+
+
+def test_torch_layer_norm_returns_statistics_without_a_gradient(torch):
+    report = check_gradients(
+        lambda x: torch.native_layer_norm(x, [3], None, None, 0), torch.tensor(X)
+    )
+    assert report and "output [1], [2]" in str(report)
+
+
+def test_torch_masks_labels_and_class_weights_need_no_closure(torch):
+    inputs = torch.tensor(X).float(), torch.tensor([2, 0]), torch.tensor([1.0, 2, 3])
+    assert check_gradients(torch.nn.functional.cross_entropy, *inputs, wrt=[0], forward=True)
+
+
+def test_jax_code_that_cannot_run_in_float64_is_checked_in_float32(jax):
+    jnp = jax.numpy
+
+    def rnn(w, xs, leak=0.0):
+        w = (1 - leak) * w + leak * jax.lax.stop_gradient(w)
+        return jax.lax.scan(lambda h, x: (jnp.tanh(w * h + x), h), jnp.zeros(3, "float32"), xs)
+
+    w, xs = jnp.array([0.5, -0.7, 0.9]), jnp.asarray(X)
+    report = check_gradients(rnn, w, xs)
+    assert report and "own precision, float32" in str(report)
+    report = check_gradients(lambda w, xs: rnn(w, xs, 0.002), w, xs)
+    assert report.input == 0 and "own precision" in str(report)
+
+
+def test_jax_own_precision_without_jit_and_in_half_precision(jax):
+    def f(x, scale):
+        assert scale > 0  # which cannot be traced
+        return jax.lax.mul(x, jax.numpy.ones(2, dtype)).astype("float32") * scale
+
+    dtype = "float32"
+    assert gradient_check(lambda x: f(x, x[0]), jax.numpy.array([1, 2]))
+    dtype = "bfloat16"
+    with pytest.raises(TypeError, match="reference="):
+        gradient_check(f, jax.numpy.ones(2, dtype), 2.0)
 
 
 def test_jax_x64_is_on_only_during_the_check(jax):

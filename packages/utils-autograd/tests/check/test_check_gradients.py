@@ -82,7 +82,7 @@ def test_arguments_are_passed_on(kind):
 def test_second_order(kind):
     x = kind.tensor(X)
     report = check_gradients(lambda a, b: a * a * b["w"], x, {"w": kind.tensor(X + 1)}, order=2)
-    assert str(report) == "Second-order gradient check passed"
+    assert str(report).startswith("Second-order gradient check passed\n")
 
     def square(a):  # right value and first derivative, but no curvature
         fixed = kind.detach(a)
@@ -169,13 +169,6 @@ def test_errors_of_vjp_recall_its_convention(vjp, error):
     assert "vjp(*inputs, upstream), here with 2 arguments" in caught.value.__notes__[0]
 
 
-def test_vjp_draws_the_same_random_numbers_as_f():
-    def dropout(x):
-        return x * np.random.rand(*x.shape)
-
-    assert check_gradients(dropout, X, vjp=lambda x, gy: dropout(gy))
-
-
 def test_f_and_vjp_may_overwrite_their_arguments():
     def triple(x):
         x *= 3
@@ -207,8 +200,12 @@ def test_dropout_is_checked_and_the_generators_are_put_back():
         (np.sin, [X], {"order": 2}, ValueError, "order=2 needs a framework"),
         (np.sin, [X], {"rtol": -1}, ValueError, "tolerances"),
         (np.sin, [np.arange(3)], {}, ValueError, "floats among the inputs"),
-        (np.sin, [X * 1j], {}, TypeError, "real numbers"),
-        (lambda x: x * 1j, [X], {}, TypeError, "real numbers"),
+        (np.sin, [X], {"forward": True}, ValueError, "takes no vjp"),
+        (np.sin, [X], {"wrt": 0}, TypeError, r"such as \[0\], found 0"),
+        (np.add, [X, X], {"wrt": [True, False]}, TypeError, "list of positions"),
+        (np.add, [X, X], {"wrt": [2]}, ValueError, "positions of the 2 inputs"),
+        (np.add, [X, X], {"wrt": []}, ValueError, "positions of the 2 inputs"),
+        (np.add, [X, 1], {"wrt": [0, 1]}, ValueError, "in input 1, which wrt names"),
         (lambda x: None, [X], {}, ValueError, "floats in the result"),
         (lambda x: x.astype(np.float16), [X], {}, TypeError, "16-bit"),
         (lambda x: x[x > 0], [np.arange(2.0)], {}, ValueError, "at a point nearby"),
@@ -255,6 +252,74 @@ def test_report_in_words():
         "  numerical: 2",
     ]
     assert str(GradientReport()) == "Gradient check passed"
+
+
+def test_a_passing_report_says_what_was_checked_and_what_was_not(kind):
+    params = {"w": kind.tensor(X), "unused": kind.tensor(X[0]), "scale": 2.0}
+    masked = kind.tensor(np.array([-np.inf, 1, 2]))
+    report = check_gradients(lambda p, n, x: (p["w"] * p["w"], x), params, 3, masked)
+    assert report.checked == ((0, "w", 6), (0, "unused", 3), (2, "<root>", 2))
+    assert str(report).splitlines() == [
+        "Gradient check passed",
+        "  input 0:   9 numbers in w, unused",
+        "  input 2:   2 numbers",
+        "  in all:    11 numbers",
+        "  note:      the gradient is zero, or below atol=1e-05, for unused of input 0",
+        "  note:      held constant: scale of input 0",
+    ]
+    assert report == GradientReport()
+
+
+def test_a_report_lists_only_thirty_names():
+    report = check_gradients(sum, [1.0] * 32, vjp=lambda xs, gy: [gy] * 32)
+    assert str(report).endswith("[28], [29] and 2 more")
+
+
+def test_a_report_says_where_finite_differences_were_in_doubt():
+    report = check_gradients(np.abs, np.arange(3.0), vjp=lambda x, gy: np.sign(x + 0.5) * gy)
+    assert report and "1 % of doubt in 1 of" in report.notes[0]
+    report = check_gradients(lambda x: x + 1e17, np.ones(2), vjp=lambda x, gy: -gy)
+    assert "1 % of doubt in 2 of" in str(report)
+
+
+def test_wrt_holds_the_other_inputs_constant(kind):
+    def f(x, weights):
+        return x * x * kind.detach(weights)
+
+    x, weights = kind.tensor(X), kind.tensor(X.astype(np.float32))
+    assert check_gradients(f, x, weights).input == 1
+    assert check_gradients(f, x, weights, wrt=[0]).checked == ((0, "<root>", 6),)
+    assert check_gradients(f, x, weights, wrt=[0], order=2)
+    assert check_gradients(f, x, weights, wrt=[-1]).input == 1
+    assert getattr(weights, "grad", None) is None
+
+
+@pytest.mark.parametrize(
+    "wrt, vjp",
+    [
+        ([1], lambda a, b, c, gy: (None, a * c * gy, None)),
+        ([1], lambda a, b, c, gy: a * c * gy),
+        ([1], lambda a, b, c, gy: (a * c * gy,)),
+        ([2, 0], lambda a, b, c, gy: (a * b * gy, b * c * gy)),
+        ([2, 0], lambda a, b, c, gy: (b * c * gy, "anything", a * b * gy)),
+    ],
+)
+def test_vjp_may_return_all_gradients_or_just_those_of_wrt(wrt, vjp):
+    def f(a, b, c):
+        c *= a  # on a copy, also of a constant
+        return b * c
+
+    assert check_gradients(f, X, X + 1, X + 2, vjp=vjp, wrt=wrt)
+    assert not check_gradients(lambda *xs: 2 * f(*xs), X, X + 1, X + 2, vjp=vjp, wrt=wrt)
+
+
+def test_an_output_that_is_not_differentiable_is_skipped_beside_others(kind):
+    x = kind.tensor(X)
+    for options in {}, {"order": 2}, {"reference": lambda t: (t * t, kind.detach(t))}:
+        report = check_gradients(lambda t: (t * t, kind.detach(t)), x, **options)
+        assert report and "skipped as not differentiable: output [1]" in report.notes
+    assert not check_gradients(lambda t: (t * kind.detach(t), kind.detach(t)), x)
+    assert not check_gradients(lambda t: (kind.detach(t), kind.detach(t)), x)
 
 
 def test_reports_pickle_under_their_public_name():

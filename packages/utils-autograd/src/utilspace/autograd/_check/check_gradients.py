@@ -32,8 +32,8 @@ def check_gradients(
     order: int = 1,
     forward: bool = False,
     exhaustive: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: float = 1e-4,
+    atol: float = 1e-5,
 ) -> GradientReport:
     """Check the backward pass of `f(*inputs)` against finite differences, and locate any fault.
 
@@ -63,9 +63,8 @@ def check_gradients(
         forward: Also check forward mode, in torch or JAX.
         exhaustive: Compare every entry by itself instead of screening at random. That takes two
             calls for each input element and at least one backward pass for each output element.
-        rtol: The relative tolerance: by default 1e-4, and with `reference` one for the dtype.
-        atol: The absolute tolerance: by default 1e-5, and with `reference` one for each array,
-            from the size of its elements.
+        rtol: The relative tolerance. Left out beside `reference`, it suits the narrowest dtype.
+        atol: The absolute tolerance. Left out beside `reference`, it suits each array's size.
 
     Returns:
         The verdict, to use as a `bool`: with what was checked, or the first fault found.
@@ -90,7 +89,7 @@ def check_gradients(
           input 1:   6 numbers
           in all:    15 numbers
     """
-    options = Options(rtol, atol, order, forward, exhaustive)
+    options = Options(_if_given("rtol", rtol), _if_given("atol", atol), order, forward, exhaustive)
     _validate(options, vjp)
     trees = InputTrees(inputs, wrt)
     if forward and trees.kind not in ("torch", "jax"):
@@ -164,6 +163,14 @@ def gradient_check(
     if not report:
         print(report)
     return bool(report)
+
+
+def _if_given(name: str, value: float) -> float | None:
+    """Tell by identity: a 1e-4 that the caller wrote must not be widened to suit a dtype."""
+    defaults = check_gradients.__kwdefaults__ or {}
+    if value is defaults[name]:
+        return None
+    return value
 
 
 def _validate(options: Options, vjp: Function | None) -> None:

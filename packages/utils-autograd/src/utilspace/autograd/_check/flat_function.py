@@ -69,7 +69,7 @@ class FlatFunction:
         self.value[self.constant_outputs] = 0
 
     def __call__(self, point: Floats) -> Floats:
-        """Return the outputs at another point, which `f` may overwrite."""
+        """Return the outputs at another point."""
         value = self.raw(point)
         value[self.constant_outputs] = 0
         return value
@@ -133,7 +133,7 @@ class FlatFunction:
 
     def tensors(self) -> list[Array]:
         """Return the stand-ins for the inputs, with the inputs' own values."""
-        return self._substitute(self._original.copy())
+        return self._substitute(self._original)
 
     def rounding(self) -> Rounding:
         """Return what the framework can tell of rounding inside `f`."""

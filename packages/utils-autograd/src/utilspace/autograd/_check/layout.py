@@ -57,9 +57,9 @@ class Layout:
         return np.concatenate(pieces)
 
     def split(self, vector: Floats) -> list[NDArray[Any]]:
-        """Return a view for each array."""
+        """Return new arrays. Views would be misaligned, on which torch's complex kernels crash."""
         return [
-            vector[part].view(dtype).reshape(shape)
+            vector[part].copy().view(dtype).reshape(shape)
             for part, dtype, shape in zip(self.slices, self._dtypes, self.shapes, strict=True)
         ]
 

@@ -1,6 +1,7 @@
 """The adapter for torch."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -132,7 +133,9 @@ class TorchAdapter(Adapter):
                 # A tangent gets the layout of its primal, which it cannot if elements share memory.
                 if torch_like(tangent, tensor).stride() != tensor.stride():
                     tensor = tensor.contiguous()
-                duals.append(forward_ad.make_dual(tensor, tangent))
+                with warnings.catch_warnings():  # torch warns of its own use of `jit.script`
+                    warnings.simplefilter("ignore", DeprecationWarning)
+                    duals.append(forward_ad.make_dual(tensor, tangent))
             try:
                 results = f(duals)
             except NotImplementedError as error:

@@ -51,7 +51,7 @@ class Columns:
         return None
 
     def search(self, upstream: Floats, gradient: Floats) -> Fault | None:
-        """Judge the entries that `gradient`, these columns' share of a backward pass, puts in doubt."""
+        """Judge the entries that these columns' share of a backward pass puts in doubt."""
         rows, which = slice(0, len(upstream)), np.arange(len(self._indices))
         return self._bisect(upstream, rows, which, gradient)
 

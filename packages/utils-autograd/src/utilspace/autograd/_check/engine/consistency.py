@@ -22,7 +22,7 @@ def not_finite(function: FlatFunction) -> Fault | None:
 
 def nondeterminism(function: FlatFunction) -> Fault | None:
     """Fail a function that differs from call to call, which would look like rounding and pass."""
-    change = np.abs(function(function.point.copy()) - function.value)
+    change = np.abs(function(function.point) - function.value)
     if change.max() <= 1000 * function.precision * np.abs(function.value).max():
         return None
     reason = "f gives different results for the same inputs; fix its seed or its state"
@@ -33,11 +33,11 @@ def other_primal(function: FlatFunction, tolerance: Tolerance) -> Fault | None:
     """Fail a `custom_vjp` or `custom_jvp` rule that returns another value than the function."""
     if not function.problem.adapter.has_forward_rules:
         return None
-    plain = function.raw(function.point.copy())
+    plain = function.raw(function.point)
     row = _first_difference(function.raw_value, plain, tolerance, function.precision)
     if row is None:
         return None
-    if _first_difference(function.raw(function.point.copy()), plain, tolerance, 0) is not None:
+    if _first_difference(function.raw(function.point), plain, tolerance, 0) is not None:
         return nondeterminism(function)
     reason = "f has another value when it is differentiated: a custom rule returns a wrong primal"
     return Fault(reason, None, row, float(function.raw_value[row]), float(plain[row]))

@@ -94,11 +94,11 @@ class _Line:
         return self(t) - t * self.slope()
 
     def find_jump(self, low: float, high: float) -> _Jump | None:
-        """Keep the half that rises more. Only at a jump does the rise not dwindle."""
+        """Keep the half that rises more. Only at a jump does the rise neither shrink nor grow."""
         at_low, at_high = self.rise(low), self.rise(high)
-        negligible = max(self.noise, 1e-8 * abs(at_high - at_low))
+        rises = [abs(at_high - at_low)]
         for _ in range(36):
-            if not abs(at_high - at_low) > negligible:
+            if not rises[-1] > max(self.noise, 1e-5 * rises[0]):
                 return None
             middle = (low + high) / 2
             at_middle = self.rise(middle)
@@ -106,6 +106,9 @@ class _Line:
                 high, at_high = middle, at_middle
             else:
                 low, at_low = middle, at_middle
+            rises.append(abs(at_high - at_low))
+        if rises[-1] > 4 * rises[-10]:  # a pole
+            return None
         return _Jump(low, high)
 
 
@@ -121,9 +124,9 @@ def _refuse_staircase(function: FlatFunction, line: _Line, narrowest: float) -> 
 
 
 def _has_growing_treads(function: FlatFunction, line: _Line, jump: _Jump, narrowest: float) -> bool:
-    """Follow one output along one input: is the jump a step of fine stairs, unlike those far off?"""
+    """Follow one output along one input: are there fine stairs, and other ones far off?"""
     before, after = line.at(jump.before), line.at(jump.after)
-    low, high = function.attempt(before.copy()), function.attempt(after.copy())
+    low, high = function.attempt(before), function.attempt(after)
     heights = np.nan_to_num(np.abs(high - low), posinf=0)
     row = int(heights.argmax())
     if not heights[row] > 1000 * function.precision * abs(low[row]):

@@ -75,10 +75,10 @@ class _Screen:
         # A gradient sums a column of the Jacobian under random signs: it gives a typical entry.
         sizes = np.abs(gradients[0])
         tolerances = atol + sizes * (rtol / 2 / math.sqrt(len(function.value)))
-        # A step that is lost in rounding would confirm nothing but a gradient of zero.
+        # A step that is lost in rounding, to float32 too, would confirm a gradient of zero.
         shortest = np.abs(function.point) * 1e-14
         if sizes.min() == 0:
-            shortest[sizes == 0] = 1e-6 + 1e6 * shortest[sizes == 0]
+            shortest[sizes == 0] = 1e-6 + 1e7 * shortest[sizes == 0]
         self._steps = np.maximum(5 * self._threshold / tolerances, shortest)
 
     def mismatch(self, group: slice, gain: float) -> float:

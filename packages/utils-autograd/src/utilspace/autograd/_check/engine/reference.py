@@ -142,8 +142,8 @@ def _worst_miss(
         shared = abs(np.vdot(errors[:, part], nearest[:, part]))
         biased = atol is None and shared > length * (length * rtol / 2 + margin)
         if biased or not (excess <= 0).all():
-            probe, offset = np.unravel_index(excess.argmax(), excess.shape)  # NaN comes first
-            position = part.start + int(offset)
+            probe = (excess <= 0).all(axis=1).argmin()
+            position = part.start + int(excess[probe].argmax())  # NaN comes first
             expected = nearest[probe, position]
             if np.isnan(expected):
                 expected = trusted[-1, probe, position]
