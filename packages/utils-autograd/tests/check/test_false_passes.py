@@ -104,9 +104,12 @@ def test_rounding_to_float32_does_not_excuse_a_zero_gradient(x):
     assert not check_gradients(lambda x: x.astype("f").astype("d"), x, vjp=lambda x, gy: 0 * gy)
 
 
-def test_poles_are_not_taken_for_rounding():
+def test_poles_and_remainders_are_not_taken_for_rounding():
+    assert check_gradients(lambda x: x * x % 0.05, X + 0.01, vjp=lambda x, gy: 2 * x * gy)
     x = np.linspace(-40, -30, 7) + 0.1
-    assert check_gradients(lambda x: np.tan(x * x), x, vjp=lambda x, gy: 2 * x * gy / np.cos(x * x) ** 2)
+    assert check_gradients(
+        lambda x: np.tan(x * x), x, vjp=lambda x, gy: 2 * x * gy / np.cos(x * x) ** 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,6 +121,8 @@ def test_poles_are_not_taken_for_rounding():
         lambda x: np.floor(256 * x) / 256,
         lambda x: np.floor(x + 300).sum(),
         lambda x: np.sin(np.round(100 * x)),
+        lambda x: np.clip(np.round(32 * x), -127, 127) / 32,
+        lambda x: np.digitize(x, np.tan(np.linspace(-1.3, 1.3, 100))) * 1.0,
         lambda x: (x > 0.25).mean(),
         lambda x: x.argmax(1) * 1.0,
     ],

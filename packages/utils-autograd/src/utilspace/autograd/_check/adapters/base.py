@@ -36,8 +36,8 @@ class Rounding(NamedTuple):
 
     epsilon: float = EPSILON
     """That of the narrowest dtype that was computed."""
-    deliberate: bool = False
-    """Whether `round`, `floor` or one of their kin was called."""
+    rules_out_half: bool = False
+    """Whether steps in its result have another cause: all its code was seen, or a `round`."""
 
 
 class BackwardPassError(Exception):

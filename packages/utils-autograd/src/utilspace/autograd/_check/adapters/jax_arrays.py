@@ -1,6 +1,5 @@
 """The adapter for JAX."""
 
-import re
 import sys
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from .base import Adapter, Forward, Linearization, Rounding, no_forward_mode, sh
 
 # As a printed jaxpr writes them.
 _NARROW_DTYPES = {"bf16": "bfloat16", "f16": "float16", "f8_e": "float8", "f32": "float32"}
-_ROUNDING_OPERATIONS = re.compile(r"= (round|floor|ceil)\b")
+_FOREIGN_CODE = ("callback", "ffi_call", "custom_call")
 
 
 class JaxAdapter(Adapter):
@@ -112,7 +111,7 @@ class JaxAdapter(Adapter):
             return Rounding()
         dtypes = [name for short, name in _NARROW_DTYPES.items() if f":{short}" in program]
         epsilon = max(map(epsilon_of, ["float64", *dtypes]))
-        return Rounding(epsilon, bool(_ROUNDING_OPERATIONS.search(program)))
+        return Rounding(epsilon, not any(name in program for name in _FOREIGN_CODE))
 
 
 def _ordered(f: Forward) -> Forward:

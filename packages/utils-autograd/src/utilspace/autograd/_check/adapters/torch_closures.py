@@ -25,7 +25,7 @@ def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array])
         ValueError: If an input reaches the result only through tensors computed beforehand.
     """
     results = f(stand_ins)
-    graph = _edges(results.values())
+    graph = graph_edges(results.values())
     unused, in_graph = set(), set()
     for (path, leaf), stand_in in zip(inputs.items(), stand_ins, strict=True):
         if _edge(stand_in) not in graph:
@@ -85,7 +85,7 @@ def _edge(tensor: Array) -> tuple[object, int]:
     return edge.node, edge.output_nr
 
 
-def _edges(outputs: Iterable[Array]) -> set[tuple[object, int]]:
+def graph_edges(outputs: Iterable[Array]) -> set[tuple[object, int]]:
     """Return every edge of the autograd graph that leads to these tensors."""
     pending: list[Array] = [_edge(y) for y in outputs if getattr(y, "requires_grad", False)]
     edges = set()

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
@@ -23,9 +23,10 @@ from .base import (
     widened,
 )
 from .strides import torch_like
-from .torch_closures import CLOSURE_REMEDY, read_through_closure, restored
+from .torch_closures import CLOSURE_REMEDY, graph_edges, read_through_closure, restored
 
-_ROUNDING_OPERATIONS = {"round", "floor", "ceil", "trunc", "floor_divide", "__floordiv__"}
+_ROUNDING_OPERATIONS = {"round", "floor", "ceil", "trunc"}
+_LEAVING_TORCH = {"numpy", "__array__", "tolist", "item", "data_ptr"}
 
 
 class TorchAdapter(Adapter):
@@ -160,9 +161,17 @@ class TorchAdapter(Adapter):
                 dtypes.add(dtype_name(result))
                 return result
 
-        with suppress(Exception), Watcher():  # compiled code may not run under it
-            f(tensors)
-        return Rounding(max(map(epsilon_of, dtypes)), bool(operations & _ROUNDING_OPERATIONS))
+        try:
+            with Watcher():
+                results = f(tensors)
+        except Exception:  # compiled code may not run under it
+            return Rounding()
+        custom = self._torch.autograd.function.BackwardCFunction
+        hides_code = bool(operations & _LEAVING_TORCH) or any(
+            isinstance(node, custom) for node, _ in graph_edges(results.values())
+        )
+        rounds = bool(operations & _ROUNDING_OPERATIONS)
+        return Rounding(max(map(epsilon_of, dtypes)), rounds or not hides_code)
 
     def _dtype(self, like: Array) -> Any:
         if self.own_dtype and is_float(like):

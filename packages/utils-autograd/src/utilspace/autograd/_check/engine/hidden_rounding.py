@@ -3,7 +3,7 @@
 Such a function is a staircase. Short steps stay on one tread, so they would confirm a gradient of
 zero and reject the right one. `floor` and `round` are staircases too, and zero is their gradient.
 A framework can tell which is meant. Failing that, their treads are all equally wide, while those
-of floating-point numbers grow with the number.
+of floating-point numbers depend on the size of the number.
 """
 
 from bisect import bisect_left
@@ -19,7 +19,8 @@ from .random_weights import random_weights
 _SHORT = 1 / 64  # of each input: several treads of bfloat16, and little curvature
 _LONG = 1 / 4
 _NARROWEST_HALF_TREAD = 2.0**-14  # of the input; finite differences cope with narrower ones
-_FAR = 5001  # treads: more than float16 has from any number to twice its negative
+# In treads. bfloat16 has up to 256 between a number and zero, and float16 up to 2048.
+_DISTANCES = (200, 1500, -200, -201, -1500, -1501)
 
 
 class HiddenRoundingError(Exception):
@@ -119,39 +120,55 @@ def _refuse_staircase(function: FlatFunction, line: _Line, narrowest: float) -> 
     rounding = function.rounding()
     if rounding.epsilon > FLOAT32_EPSILON:
         raise HiddenRoundingError
-    if not rounding.deliberate and _has_growing_treads(function, line, jump, narrowest):
+    if rounding.rules_out_half:
+        return
+    stairs = _stairs_at(function, line, jump)
+    if stairs is not None and stairs.tread >= narrowest * stairs.input_size and _uneven(stairs):
         raise HiddenRoundingError
 
 
-def _has_growing_treads(function: FlatFunction, line: _Line, jump: _Jump, narrowest: float) -> bool:
-    """Follow one output along one input: are there fine stairs, and other ones far off?"""
+class _Stairs(NamedTuple):
+    """One output as a function of one input, from just after a jump, in units of one tread."""
+
+    line: _Line
+    tread: float
+    input_size: float
+
+
+def _stairs_at(function: FlatFunction, line: _Line, jump: _Jump) -> _Stairs | None:
+    """Return the stairs that a jump is a step of, if they are fine and could be rounding."""
     before, after = line.at(jump.before), line.at(jump.after)
     low, high = function.attempt(before), function.attempt(after)
     heights = np.nan_to_num(np.abs(high - low), posinf=0)
     row = int(heights.argmax())
     if not heights[row] > 1000 * function.precision * abs(low[row]):
-        return False  # the rounding of the output's own dtype, which finite differences allow for
+        return None  # the rounding of the output's own dtype, which finite differences allow for
+    if heights[row] == 1 and low[row].is_integer():
+        return None  # a count or an index
 
     def has_jumped(last_moved: int) -> bool:
         point = np.concatenate([after[: last_moved + 1], before[last_moved + 1 :]])
         return bool(abs(function.attempt(point)[row] - low[row]) > heights[row] / 2)
 
     column = bisect_left(range(len(before) - 1), True, key=has_jumped)
-    size = max(abs(after[column]), 1)
     weights, move = np.zeros_like(high), np.zeros_like(after)
-    weights[row], move[column] = 1, np.copysign(size / 16, line.move[column])
-    stairs = _Line(function, weights, after, np.nan_to_num(high), move)
-
-    reaches = (t for t in 2.0 ** np.arange(-20, 1) if abs(stairs.rise(t)) > heights[row] / 4)
+    weights[row] = 1
+    move[column] = np.copysign(max(abs(after[column]), 1) / 16, line.move[column])
+    onward = _Line(function, weights, after, np.nan_to_num(high), move)
+    reaches = (t for t in 2.0 ** np.arange(-20, 1) if abs(onward.rise(t)) > heights[row] / 4)
     reach = next(reaches, None)
     if reach is None:
-        return False
-    next_jump = stairs.find_jump(reach / 2, reach)
-    if next_jump is None or next_jump.after * size / 16 < narrowest * abs(after[column]):
-        return False
-    tread = next_jump.after
-    for count in _FAR, _FAR + 1:
-        left, right, beyond = (stairs(tread * (offset - count)) for offset in (-0.02, 0.02, 0.06))
-        if not abs(right - left) > 2 * abs(beyond - right) + stairs.noise:
-            return True
-    return False
+        return None
+    next_jump = onward.find_jump(reach / 2, reach)
+    if next_jump is None:
+        return None
+    if abs(onward(next_jump.after)) < heights[row] / 100:
+        return None  # a sawtooth, such as a remainder, which climbs no further than it falls
+    tread = move * next_jump.after
+    stairs = _Line(function, weights, after, np.nan_to_num(high), tread)
+    return _Stairs(stairs, abs(tread[column]), abs(after[column]))
+
+
+def _uneven(stairs: _Stairs) -> bool:
+    """Look far off for a jump where even stairs would have the middle of a tread."""
+    return any(stairs.line.find_jump(count + 0.1, count + 0.9) for count in _DISTANCES)
