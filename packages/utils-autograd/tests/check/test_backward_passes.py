@@ -72,6 +72,7 @@ RIGHT = {
     "floor at its jumps": (np.arange(3.0), np.floor, lambda x, gy: 0 * gy),
     "edge of the domain": (np.arange(3.0), lambda x: x**1.5, lambda x, gy: 1.5 * x**0.5 * gy),
     "masked logits": (X, lambda x: np.where(X > 0, x, -np.inf), lambda x, gy: (X > 0) * gy),
+    "missing value": (np.array([np.nan, 1]), np.nansum, lambda x, gy: gy * ~np.isnan(x)),
     "infinite input": (np.array([-np.inf, 1]), np.exp, lambda x, gy: np.exp(x) * gy),
 }
 

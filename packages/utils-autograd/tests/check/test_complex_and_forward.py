@@ -45,6 +45,8 @@ def test_mixed_real_and_complex_in_every_mode(namespace, with_reference):
         return z * z.conj() * x * constant, z.imag * x
 
     inputs = xp.asarray(Z.astype("c8")), xp.asarray(X.astype("f")), xp.asarray(Z.astype("c8"))
+    if namespace == "jax.numpy":
+        f = pytest.importorskip("jax").jit(f)  # which compiles less than one operation at a time
     options = {"reference": f} if with_reference else {}
     report = check_gradients(f, *inputs, wrt=[0, 1], forward=True, order=2, **options)
     assert report and "forward mode was checked too" in report.notes

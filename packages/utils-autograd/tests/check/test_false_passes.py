@@ -1,5 +1,7 @@
 """Backward passes that are wrong in ways which plain finite differences would not show."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -54,7 +56,7 @@ def test_torch_input_may_also_serve_as_a_constant(torch):
 
 def test_torch_closures_that_cannot_be_followed_are_refused(torch):
     layer, x = torch.nn.Linear(3, 2), torch.ones(3)
-    with pytest.raises(ValueError, match="must be float64.* pass the module itself"):
+    with pytest.raises(ValueError, match=r"must be float64.* pass the module itself"):
         gradient_check(lambda _: layer(x), layer.weight)
     with pytest.raises(ValueError, match="functional_call"):
         numerical_grad(lambda _: layer(x), layer.weight)
@@ -63,6 +65,21 @@ def test_torch_closures_that_cannot_be_followed_are_refused(torch):
         check_gradients(lambda *_: w * w, w, w)
     with pytest.raises(ValueError, match="forward=True cannot reach"):
         check_gradients(lambda _: w * w, w, forward=True)
+
+
+def test_torch_aliases_of_parameters_in_a_closure_are_refused(torch):
+    layer, x = torch.nn.Linear(3, 2).double(), torch.tensor(X)
+    for aliases in layer.state_dict(), layer.weight.T:
+        with pytest.raises(ValueError, match="reads an alias"):
+            check_gradients(lambda _, x: layer(x), aliases, x)
+
+
+@pytest.mark.parametrize("options", [{}, {"reference": lambda w, x: 2 * x}])
+def test_jax_input_in_a_closure_is_refused(jax, options):
+    w, x = jax.numpy.full((2, 3), 2.0), jax.numpy.asarray(X)
+    with pytest.raises(ValueError, match="ignores its argument for input 0"):
+        check_gradients(jax.jit(lambda _, x: w * x), w, x, **options)
+    assert check_gradients(lambda v, x: (v > 0) * w * x, w, x, **options)
 
 
 # Rounding inside
@@ -89,7 +106,7 @@ def truncated_to_bfloat16(x):
     ],
 )
 def test_rounding_to_half_precision_does_not_excuse_a_zero_gradient(f, slope_of_a_tread):
-    with pytest.raises(TypeError, match="rounds inside.* reference=fn"):
+    with pytest.raises(TypeError, match=r"rounds inside.* reference=fn"):
         check_gradients(f, X, vjp=lambda x, gy: slope_of_a_tread * gy * np.ones_like(x))
 
 
@@ -139,6 +156,8 @@ def test_torch_tells_a_cast_from_deliberate_rounding(torch, dtype):
         for g in f, lambda t, f=f: f(t.detach()) + 0 * t.sum():
             with pytest.raises(TypeError, match="rounds inside"):
                 check_gradients(g, x)
+    with pytest.raises(TypeError, match="rounds inside"):
+        check_gradients(lambda t: t + 0.01 * t.detach().to(dtype), x)
     assert check_gradients(lambda t: (100 * t.tanh()).round().clamp(-50, 50), x)
     assert check_gradients(lambda t: t * t * torch.ones(1, dtype=dtype), x)
 
@@ -182,6 +201,21 @@ def test_torch_kernel_that_takes_its_input_for_contiguous(torch, layout, options
     assert check_gradients(torch_op(torch, forward, careless), torch.tensor(x.tolist()), **options)
     assert not check_gradients(torch_op(torch, forward, careless), x, **options)
     assert check_gradients(lambda t: t * t.flip(0).flip(0), x, forward=True, order=2, **options)
+
+
+def test_torch_kernel_that_overlooks_a_lazy_conjugation(torch):
+    def forward(ctx, z):
+        ctx.save_for_backward(z)
+        return z * z
+
+    def careless(ctx, g):
+        (z,) = ctx.saved_tensors
+        return 2 * g * torch.empty(0, dtype=z.dtype).set_(z.untyped_storage()).conj()
+
+    z = torch.tensor(X[0] + 1j)
+    assert check_gradients(torch_op(torch, forward, careless), z)
+    assert not check_gradients(torch_op(torch, forward, careless), z.conj())
+    assert check_gradients(torch.square, z.conj(), forward=True, order=2)
 
 
 def test_torch_constants_and_parameters_keep_their_strides(torch):
@@ -316,20 +350,27 @@ def test_unknown_tensors_are_refused_unless_wrt_leaves_them_out(leaf):
 
 
 def test_an_unknown_tensor_among_the_outputs_is_refused():
-    with pytest.raises(TypeError, match="f to return .* found .*Foreign"):
+    with pytest.raises(TypeError, match=r"f to return .* found .*Foreign"):
         check_gradients(lambda x: (x, Foreign()), X, vjp=lambda x, gy: gy[0])
+
+
+def test_an_object_that_is_no_tree_is_said_to_be_unchecked():
+    model = SimpleNamespace(w=X)
+    report = check_gradients(lambda m, x: m.w * x, model, X, vjp=lambda m, x, gy: (None, X * gy))
+    assert report.notes == ("not looked into: input 0, a SimpleNamespace",)
 
 
 def test_dtypes_and_namespaces_are_not_taken_for_tensors():
     others = [np, np.float32, np.dtype("f")]
-    assert check_gradients(lambda x, _: x, X, others, vjp=lambda x, _, gy: (gy, None))
+    report = check_gradients(lambda x, _: x, X, others, vjp=lambda x, _, gy: (gy, None))
+    assert report and not report.notes
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_torch_sparse_inputs_are_not_made_dense(torch):
     sparse, dense = torch.eye(2).to_sparse(), torch.tensor(X)
     for check in check_gradients, gradient_check:
-        with pytest.raises(TypeError, match="dense tensor as input 0.* pass its values"):
+        with pytest.raises(TypeError, match=r"dense tensor as input 0.* pass its values"):
             check(torch.sparse.mm, sparse, dense)
     assert check_gradients(torch.sparse.mm, sparse, dense, wrt=[1])
     embedding = torch.nn.Embedding(2, 3, sparse=True)  # whose gradient is sparse

@@ -165,6 +165,12 @@ def test_jax_kernel_in_bfloat16(jax):
     assert not check_gradients(jax.jit(lambda t: silu(t, 0.05)), x, reference=jax.nn.silu)
 
 
+def test_jax_kernel_in_float8(jax):
+    x = jax.numpy.asarray(X, "float8_e4m3fn")
+    assert check_gradients(lambda t: 2 * t, x, reference=lambda t: t + t)
+    assert not check_gradients(lambda t: t + jax.lax.stop_gradient(t), x, reference=lambda t: t + t)
+
+
 def test_outputs_are_matched_by_path(tiny):
     def f(t):
         return {"a": t * t, "b": t}

@@ -1,5 +1,6 @@
 """The check against finite differences: in float64, or for JAX in the function's own precision."""
 
+import textwrap
 from dataclasses import replace
 
 import numpy as np
@@ -44,7 +45,7 @@ def _in_either_precision(pose: Pose, options: Options) -> GradientReport:
     except HiddenRoundingError:
         raise
     except Exception as error:  # one that is not about float64 will be raised again
-        cause = f"{type(error).__name__}: {error}".splitlines()[0][:80]
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 100, placeholder=" ...")
     with pose(True) as problem:
         if problem.vjp is None:  # each input element will cost several calls
             problem = problem._replace(f=problem.adapter.compiled(problem.f, problem.inputs))

@@ -54,7 +54,7 @@ def _check_one_order(
         if order == 2:
             function = FlatFunction(backward_pass(first_order))
         probes = make_probes(function, options.forward, options.exhaustive)
-        inside = first_order.rounding().epsilon  # as under autocast
+        inside = first_order.rounding.epsilon  # as under autocast
         epsilon = max(function.precision, function.input_precision, inside)
         rtol = options.tolerance(Tolerance(default_rtol(epsilon), 0)).rtol
         try:
@@ -64,6 +64,7 @@ def _check_one_order(
             ours = differentiate(function, probes)
         except BackwardPassError as error:
             return reporting.broke_contract(error, order)
+        notes = reporting.negligible_gradients(function, ours.gradients, options.atol or 0)
 
     trusted = _run_reference(pose_reference, [first_order, function][:order], probes)
     if trusted.numerical and options.rtol is None:
@@ -71,9 +72,7 @@ def _check_one_order(
     fault = compare(function, ours, trusted.results, rtol, options.atol)
     if fault:
         return reporting.failed(function, fault)
-    notes = [f"compared with the reference, at rtol={rtol:.2g}"]
-    notes += reporting.negligible_gradients(function, ours.gradients, options.atol or 0)
-    return reporting.passed(function, notes)
+    return reporting.passed(function, [f"compared with the reference, at rtol={rtol:.2g}", *notes])
 
 
 def _inconsistency(function: FlatFunction, probes: Probes, tolerance: Tolerance) -> Fault | None:

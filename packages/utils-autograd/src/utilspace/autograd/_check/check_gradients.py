@@ -195,6 +195,8 @@ def _notes(f: Function, trees: InputTrees, options: Options) -> list[str]:
         notes.append("forward mode was checked too")
     if trees.unchecked:
         notes.append(f"held constant: {list_names(list(map(describe_input, trees.unchecked)))}")
+    for path, leaf in trees.opaque.items():
+        notes.append(f"not looked into: {describe_input(path)}, a {type(leaf).__name__}")
     if is_module(f):
         notes.append("the parameters of f were not checked; pass the module as an input for that")
     return notes

@@ -1,6 +1,7 @@
 """A function of trees of tensors, seen as a function of one float64 vector."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -25,8 +26,8 @@ class FlatFunction:
         point: The inputs at which gradients are taken.
         value: The outputs there.
         raw_value: The same, with the constants as they are.
-        constant_inputs: The positions of the infinite inputs.
-        constant_outputs: Those of the infinite and the skipped outputs.
+        constant_inputs: The positions of the inputs that are infinite or NaN.
+        constant_outputs: Those of the infinite outputs and the skipped ones.
         skipped: The outputs that are marked as not differentiable, beside others that are.
         differentiable: Whether any output is.
         repeatable: Whether the backward pass may run twice after one forward pass.
@@ -40,7 +41,7 @@ class FlatFunction:
         arrays = [self._adapter.read(leaf) for leaf in self._leaves]
         self.inputs = Layout(list(problem.inputs), arrays)
         self._original = self.inputs.join(arrays)
-        self.constant_inputs = np.flatnonzero(np.isinf(self._original))
+        self.constant_inputs = np.flatnonzero(~np.isfinite(self._original))
         self.point = self._original.copy()
         self.point[self.constant_inputs] = 0
 
@@ -135,8 +136,9 @@ class FlatFunction:
         """Return the stand-ins for the inputs, with the inputs' own values."""
         return self._substitute(self._original)
 
+    @cached_property
     def rounding(self) -> Rounding:
-        """Return what the framework can tell of rounding inside `f`."""
+        """What the framework can tell of rounding inside `f`."""
         return self._adapter.rounding(self._evaluate, self.tensors())
 
     def _substitute(self, point: Floats) -> list[Array]:

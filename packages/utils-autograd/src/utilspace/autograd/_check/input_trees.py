@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from types import FunctionType, ModuleType
 
 from utilspace.core.backend import array_kind, leaves_with_paths, map_leaves
 
@@ -25,6 +27,7 @@ class InputTrees:
         slots: Which of them each path stands for. Tied parameters share one.
         constants: The other floats.
         unchecked: The paths of those floats that `wrt` does not exclude.
+        opaque: The objects that may hold floats, but are no trees.
     """
 
     def __init__(self, trees: tuple[Tree, ...], wrt: Iterable[int] | None) -> None:
@@ -32,10 +35,13 @@ class InputTrees:
         self.modules: list[Tree] = []
         self.expanded = map_leaves(self._expand, trees, is_leaf=is_module)
         self.wrt = _positions(wrt, len(trees))
+        self.opaque: Leaves = {}
         floats = {}
         for path, leaf in leaves_with_paths(self.expanded):
             if path[0] in self.wrt:
                 require_checkable(leaf, path)
+                if _is_opaque(leaf):
+                    self.opaque[path] = leaf
             if is_float(leaf):
                 floats[path] = leaf
         self.kind = _framework(floats, self.wrt)
@@ -168,6 +174,12 @@ class TreeCaller:
 
         for module in self._modules:
             module.reset(replace)
+
+
+def _is_opaque(leaf: object) -> bool:
+    if array_kind(leaf) or isinstance(leaf, type | ModuleType | FunctionType | Enum):
+        return False
+    return hasattr(leaf, "__dict__") and not hasattr(leaf, "__wrapped__")
 
 
 def _is_parameter(path: Keys) -> bool:

@@ -1,6 +1,5 @@
 """Where the elements of several arrays lie in one float64 vector."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -36,15 +35,18 @@ class Layout:
         self.paths = paths
         self.shapes = [array.shape for array in arrays]
         self.complex = [array.dtype.kind == "c" for array in arrays]
-        sizes = [
-            math.prod(shape) * (1 + c) for shape, c in zip(self.shapes, self.complex, strict=True)
-        ]
+        self._dtypes: list[type] = []
+        sizes = []
+        for array, is_complex in zip(arrays, self.complex, strict=True):
+            if is_complex:
+                self._dtypes.append(np.complex128)
+                sizes.append(2 * array.size)
+            else:
+                self._dtypes.append(np.float64)
+                sizes.append(array.size)
         self._starts = [0, *accumulate(sizes)]
         self.size = self._starts[-1]
         self.slices = [slice(start, stop) for start, stop in pairwise(self._starts)]
-        self._dtypes = [np.dtype(np.float64)] * len(arrays)
-        for i in np.flatnonzero(self.complex):
-            self._dtypes[i] = np.dtype(np.complex128)
 
     def join(self, arrays: Sequence[NDArray[Any]]) -> Floats:
         """Return a new vector of the arrays' elements."""

@@ -51,17 +51,25 @@ def broke_contract(error: BackwardPassError, order: int) -> GradientReport:
 
 
 def negligible_gradients(function: FlatFunction, gradients: Floats, atol: float) -> list[str]:
-    """Return a note on the inputs for which any backward pass that gives about zero would do."""
+    """Return a note on the inputs for which any backward pass that gives about zero would do.
+
+    Raises:
+        ValueError: If that is because `f` ignores them, and reads the originals.
+    """
     largest = np.abs(gradients).max(axis=0, initial=0)
-    layout, names = function.inputs, []
+    layout, paths = function.inputs, []
     for path, part in zip(layout.paths, layout.slices, strict=True):
         if part.stop > part.start and largest[part].max() <= atol:
-            names.append(describe_input(path))
-    if not names:
+            paths.append(path)
+    if not paths:
         return []
+    problem = function.problem
+    if problem.order == 1:
+        problem.adapter.refuse_ignored(problem.f, problem.inputs, paths)
+    names = list_names([describe_input(path) for path in paths])
     if atol == 0:
-        return [f"the gradient is zero for {list_names(names)}"]
-    return [f"the gradient is zero, or below atol={atol:g}, for {list_names(names)}"]
+        return [f"the gradient is zero for {names}"]
+    return [f"the gradient is zero, or below atol={atol:g}, for {names}"]
 
 
 def _input_fields(path: Keys) -> dict[str, Any]:

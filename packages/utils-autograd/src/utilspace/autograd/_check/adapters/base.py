@@ -72,6 +72,9 @@ class Adapter:
     def prepare(self, f: Forward, inputs: Leaves) -> None:
         """Look at how a function uses its inputs, before it is checked."""
 
+    def refuse_ignored(self, f: Forward, inputs: Leaves, paths: Collection[Keys]) -> None:
+        """Raise if `f` reads the originals of these inputs, whose gradients came out as zero."""
+
     def compiled(self, f: Forward, inputs: Leaves) -> Forward:
         """Return a function that gives the same results, and is cheap to call many times."""
         return f

@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,11 +11,17 @@ from numpy.typing import NDArray
 from utilspace.core.backend import array_kind
 
 from ..._types import Array, Keys, Leaves
-from ..leaves import epsilon_of, is_complex, is_float
+from ..leaves import describe_input, epsilon_of, is_complex, is_float
 from .base import Adapter, Forward, Linearization, Rounding, no_forward_mode, shape_errors, widened
 
 # As a printed jaxpr writes them.
-_NARROW_DTYPES = {"bf16": "bfloat16", "f16": "float16", "f8_e": "float8", "f32": "float32"}
+_NARROW_DTYPES = {
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "f8_e4m3": "e4m3",
+    "f8_e5": "float8",
+    "f32": "float32",
+}
 _FOREIGN_CODE = ("callback", "ffi_call", "custom_call")
 
 
@@ -112,6 +118,22 @@ class JaxAdapter(Adapter):
         dtypes = [name for short, name in _NARROW_DTYPES.items() if f":{short}" in program]
         epsilon = max(map(epsilon_of, ["float64", *dtypes]))
         return Rounding(epsilon, not any(name in program for name in _FOREIGN_CODE))
+
+    def refuse_ignored(self, f: Forward, inputs: Leaves, paths: Collection[Keys]) -> None:
+        tensors = [self.substitute(widened(leaf), leaf) for leaf in inputs.values()]
+        try:
+            with self._jax.disable_jit():  # or the constants would hide in inner programs
+                program = self._jax.make_jaxpr(_ordered(f))(tensors)
+        except Exception:  # f needs concrete values
+            return
+        used = {id(variable) for equation in program.eqns for variable in equation.invars}
+        for (path, leaf), variable in zip(inputs.items(), program.jaxpr.invars, strict=True):
+            closed_over = any(constant is leaf for constant in program.consts)
+            if path in paths and closed_over and id(variable) not in used:
+                raise ValueError(
+                    f"f ignores its argument for {describe_input(path)} and reads the original "
+                    "array through a closure, so there is nothing to check; use the argument"
+                )
 
 
 def _ordered(f: Forward) -> Forward:

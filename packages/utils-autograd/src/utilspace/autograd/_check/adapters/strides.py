@@ -32,7 +32,9 @@ def numpy_like(values: NDArray[Any], like: object) -> NDArray[Any]:
 
 
 def torch_like(values: Array, like: Array) -> Array:
-    """Do as `numpy_like` for torch tensors, which also have an offset into their storage."""
+    """Do as `numpy_like` for torch tensors, which also have an offset and a lazy conjugation."""
+    if like.is_conj():
+        return torch_like(values.conj().resolve_conj(), like.conj()).conj()
     offset = min(like.storage_offset(), _LONGEST_OFFSET)
     if (values.stride(), values.storage_offset()) == (like.stride(), offset) or not like.numel():
         return values

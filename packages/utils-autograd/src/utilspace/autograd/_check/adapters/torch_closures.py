@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
 from ..._types import Array, Leaves
-from ..leaves import describe_input, is_float
+from ..leaves import describe_input, is_dense, is_float
 from .base import Forward, widened
 
 CLOSURE_REMEDY = (
@@ -22,7 +23,8 @@ def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array])
     An input that `f` uses as an argument, and besides as a constant, is not among them.
 
     Raises:
-        ValueError: If an input reaches the result only through tensors computed beforehand.
+        ValueError: If an input reaches the result only through an alias, or through tensors
+            computed beforehand.
     """
     results = f(stand_ins)
     graph = graph_edges(results.values())
@@ -38,11 +40,15 @@ def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array])
     if not (found and _depends_on(found.values(), f, stand_ins, results)):
         found = {}
     found = {p: leaf for p, leaf in found.items() if _depends_on([leaf], f, stand_ins, results)}
-    for path in inputs:
-        if path in unused and path in in_graph and path not in found:
+    # `state_dict()` and views give other tensors than the parameters, in the same memory.
+    parameters = {_memory(node.variable) for node, _ in graph if hasattr(node, "variable")}
+    for path, leaf in inputs.items():
+        if path not in unused or path in found:
+            continue
+        if path in in_graph or (leaf.numel() and _memory(leaf) in parameters):
             raise ValueError(
-                f"f ignores its argument for {describe_input(path)}, and reads a tensor that was "
-                "computed from it beforehand; compute that tensor inside f"
+                f"f ignores its argument for {describe_input(path)}, and reads an alias of it or "
+                f"a tensor computed from it beforehand; {CLOSURE_REMEDY}"
             )
     return found
 
@@ -76,6 +82,12 @@ def _depends_on(
             return True
 
 
+def _memory(tensor: Array) -> int | None:
+    if type(tensor.data) is not sys.modules["torch"].Tensor or not is_dense(tensor):
+        return None
+    return int(tensor.untyped_storage().data_ptr())
+
+
 def _can_hold_nan(tensor: Array) -> bool:
     return is_float(tensor) and not tensor.is_inference()  # whose data cannot be replaced
 
@@ -85,7 +97,7 @@ def _edge(tensor: Array) -> tuple[object, int]:
     return edge.node, edge.output_nr
 
 
-def graph_edges(outputs: Iterable[Array]) -> set[tuple[object, int]]:
+def graph_edges(outputs: Iterable[Array]) -> set[tuple[Any, int]]:
     """Return every edge of the autograd graph that leads to these tensors."""
     pending: list[Array] = [_edge(y) for y in outputs if getattr(y, "requires_grad", False)]
     edges = set()

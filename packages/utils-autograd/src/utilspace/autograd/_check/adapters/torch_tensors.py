@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from numpy.typing import NDArray
@@ -75,8 +75,8 @@ class TorchAdapter(Adapter):
 
     def argument(self, tensor: Array) -> Array:
         copy = tensor.clone()  # a leaf refuses in-place changes
-        if (copy.stride(), 0) != (tensor.stride(), tensor.storage_offset()):
-            copy.data = torch_like(copy.data, tensor)  # `clone` closes the gaps in memory
+        if copy.stride() != tensor.stride() or tensor.storage_offset() or tensor.is_conj():
+            copy.data = torch_like(copy.data, tensor)  # `clone` keeps none of these
         return copy
 
     def constant(self, leaf: Array) -> Array:
@@ -162,7 +162,7 @@ class TorchAdapter(Adapter):
                 return result
 
         try:
-            with Watcher():
+            with self._uncompiled(), Watcher():
                 results = f(tensors)
         except Exception:  # compiled code may not run under it
             return Rounding()
@@ -172,6 +172,13 @@ class TorchAdapter(Adapter):
         )
         rounds = bool(operations & _ROUNDING_OPERATIONS)
         return Rounding(max(map(epsilon_of, dtypes)), rounds or not hides_code)
+
+    def _uncompiled(self) -> AbstractContextManager[object]:
+        """Keep `torch.compile` from compiling anew for a watcher. torch 2.6 added the switch."""
+        if "torch._dynamo" in sys.modules and hasattr(self._torch.compiler, "set_stance"):
+            switch: AbstractContextManager[object] = self._torch.compiler.set_stance("force_eager")
+            return switch
+        return nullcontext()
 
     def _dtype(self, like: Array) -> Any:
         if self.own_dtype and is_float(like):

@@ -58,7 +58,7 @@ class FaultSearch:
 
         fault = self._search_columns()
         if fault is None:
-            refuse_if_excused_by_rounding(function, first, gradient)
+            refuse_if_excused_by_rounding(function, self._upstream, self.gradients)
         elif fault.column is not None:
             refuse_if_blamed_on_rounding(function, first, fault.column)
         return fault

@@ -28,20 +28,24 @@ class HiddenRoundingError(Exception):
 
 
 def refuse_if_excused_by_rounding(
-    function: FlatFunction, upstream: Floats, gradient: Floats
+    function: FlatFunction, upstream: Floats, gradients: list[Floats]
 ) -> None:
-    """After a pass: raise if the gradient is the slope of one tread, and not that of the stairs."""
+    """After a pass: raise if the gradients are the slope of one tread, and not of the stairs."""
     moves = [_towards_zero(function, _SHORT)]
-    if not gradient.all():
-        moves.append(np.where(gradient == 0, _towards_zero(function, _LONG), 0))
+    if not gradients[0].all():
+        moves.append(np.where(gradients[0] == 0, _towards_zero(function, _LONG), 0))
     for move in moves:
-        line = _Line(function, upstream, function.point, function.value, move)
-        predicted = gradient @ move
-        size = max(abs(predicted), float(np.linalg.norm(gradient * move)))
-        if abs(line(1) - predicted) <= size / 10 + line.noise:
-            continue
-        if abs(line.slope() - predicted) <= size / 100 + line.noise:
-            _refuse_staircase(function, line, narrowest=0)
+        change = _finite(function.attempt(function.point + move) - function.value)
+        for weights, gradient in zip(upstream, gradients, strict=True):
+            line = _Line(function, weights, function.point, function.value, move)
+            predicted = float(gradient @ move)
+            size = max(abs(predicted), float(np.linalg.norm(gradient * move)))
+            followed = abs(weights @ change - predicted) <= size / 10 + line.noise
+            if followed and function.rounding.epsilon <= FLOAT32_EPSILON:
+                continue
+            if abs(line.slope() - predicted) <= size / 100 + line.noise:
+                _refuse_staircase(function, line, narrowest=0)
+            break
 
 
 def refuse_if_blamed_on_rounding(function: FlatFunction, upstream: Floats, column: int) -> None:
@@ -56,7 +60,13 @@ def refuse_if_blamed_on_rounding(function: FlatFunction, upstream: Floats, colum
 def _towards_zero(function: FlatFunction, fraction: float) -> Floats:
     """Shrinking keeps most inputs in their domain: positive, or a probability."""
     sizes = np.abs(random_weights(1, len(function.point))[0]) * fraction
-    return sizes * np.where(function.point == 0, 1, -function.point)
+    move: Floats = sizes * np.where(function.point == 0, 1, -function.point)
+    return move
+
+
+def _finite(change: Floats) -> Floats:
+    """An output that has left its domain tells nothing."""
+    return np.where(np.isfinite(change), change, 0)
 
 
 class _Jump(NamedTuple):
@@ -78,8 +88,7 @@ class _Line:
         self._slope: float | None = None
 
     def __call__(self, t: float) -> float:
-        change = self._function.attempt(self.at(t)) - self._value
-        return float(self._weights @ np.where(np.isfinite(change), change, 0))
+        return float(self._weights @ _finite(self._function.attempt(self.at(t)) - self._value))
 
     def at(self, t: float) -> Floats:
         return self.start + t * self.move
@@ -117,10 +126,9 @@ def _refuse_staircase(function: FlatFunction, line: _Line, narrowest: float) -> 
     jump = line.find_jump(0, 1)
     if jump is None:
         return
-    rounding = function.rounding()
-    if rounding.epsilon > FLOAT32_EPSILON:
+    if function.rounding.epsilon > FLOAT32_EPSILON:
         raise HiddenRoundingError
-    if rounding.rules_out_half:
+    if function.rounding.rules_out_half:
         return
     stairs = _stairs_at(function, line, jump)
     if stairs is not None and stairs.tread >= narrowest * stairs.input_size and _uneven(stairs):
@@ -128,7 +136,7 @@ def _refuse_staircase(function: FlatFunction, line: _Line, narrowest: float) -> 
 
 
 class _Stairs(NamedTuple):
-    """One output as a function of one input, from just after a jump, in units of one tread."""
+    """One output as a function of one input, from just after a jump. `line` counts in treads."""
 
     line: _Line
     tread: float
@@ -155,7 +163,7 @@ def _stairs_at(function: FlatFunction, line: _Line, jump: _Jump) -> _Stairs | No
     weights[row] = 1
     move[column] = np.copysign(max(abs(after[column]), 1) / 16, line.move[column])
     onward = _Line(function, weights, after, np.nan_to_num(high), move)
-    reaches = (t for t in 2.0 ** np.arange(-20, 1) if abs(onward.rise(t)) > heights[row] / 4)
+    reaches = (t for t in 2.0 ** np.arange(-20, 1) if abs(onward.rise(t)) > heights[row] / 32)
     reach = next(reaches, None)
     if reach is None:
         return None

@@ -75,6 +75,8 @@ def differentiate_numerically(function: FlatFunction, probes: Probes) -> list[Re
 
 def default_rtol(epsilon: float) -> float:
     """Return the relative tolerance for a function whose narrowest dtype has this epsilon."""
+    if epsilon > 2.0**-7:  # float8, with which only the last step of a kernel is rounded
+        return epsilon
     if epsilon > FLOAT32_EPSILON:
         return 4 * epsilon
     if epsilon > EPSILON:
