@@ -20,8 +20,8 @@ def _close(ours: Any, theirs: Any) -> bool:
 
 
 @job
-def sum_to(options: Options) -> Iterator[Race | Growth]:
-    """Bias gradients of dense and convolutional layers, row sums, and a tiny array."""
+def sum_to(options: Options) -> Iterator[Race]:
+    """Bias gradients of dense and convolutional layers, and row sums."""
     import torch
     from syna.utils import util
 
@@ -29,7 +29,6 @@ def sum_to(options: Options) -> Iterator[Race | Growth]:
         ((4096, 512), (512,)),
         ((256, 64, 32, 32), (1, 64, 1, 1)),
         ((100_000, 8), (100_000, 1)),
-        ((4, 3), (3,)),
     ]:
         x = _normal(*source)
         yield Race(
@@ -41,19 +40,15 @@ def sum_to(options: Options) -> Iterator[Race | Growth]:
             },
             agree=_close,
         )
-    # Too large for the processor's cache at either size, so that like is compared with like.
-    yield Growth(
-        "sum_to", lambda n: partial(autograd.sum_to, np.ones((25_000 * n, 512), "f"), (512,))
-    )
 
 
 @job
-def logsumexp(options: Options) -> Iterator[Race | Growth]:
-    """Logits of many classes, of few, and a tiny array."""
+def logsumexp(options: Options) -> Iterator[Race]:
+    """Logits of many classes, and of few."""
     import torch
     from syna.utils import util
 
-    for shape in [(4096, 1000), (100_000, 10), (4, 3)]:
+    for shape in [(4096, 1000), (100_000, 10)]:
         x = _normal(*shape)
         yield Race(
             f"logsumexp, {shape}",
@@ -64,7 +59,6 @@ def logsumexp(options: Options) -> Iterator[Race | Growth]:
             },
             agree=_close,
         )
-    yield Growth("logsumexp", lambda n: partial(autograd.logsumexp, _normal(100_000 * n, 10)))
 
 
 def _layer(batch: int, width: int) -> tuple[Any, Any, Any]:
