@@ -12,6 +12,7 @@ from ._trees.walk import (
     split_branch as split_branch,
 )
 from ._trees.moving import move_objects as move_objects
+from ._trees.pairs import ABSENT as ABSENT, pair_up as pair_up
 
 # Arrays of any backend
 from ._arrays.conversion import array_kind as array_kind, as_numpy as as_numpy
