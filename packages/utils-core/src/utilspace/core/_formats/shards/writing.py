@@ -62,8 +62,9 @@ def remove_unused(folder: str) -> None:
         unused = set(files.markers.values())
     _delete(folder, [name for name, token in files.data.items() if token in unused])
     _delete(folder, [*files.temporaries, *files.markers])
-    with suppress(OSError):  # the folder is in use, holds other people's files, or is gone
-        os.rmdir(folder)
+    if not files.has_index:
+        with suppress(OSError):  # it holds other people's files, or is gone
+            os.rmdir(folder)
 
 
 def remove_step(folder: str) -> None:
