@@ -111,6 +111,10 @@ def layouts():
                     assert np.array_equal(ours.data, theirs.data)
             assert np.array_equal(core.load_tree(run.path(step), select="w"), values)
 
+        total = PerRank(place(values, None, "devices"))  # each process has all of it
+        run.save(8, total)
+        assert np.array_equal(run.load().value, values)
+
         run.save(9, [place(np.ones(250_000, "f4")), place(np.ones(250_000, "f4"))])
         sizes = [path.stat().st_size for path in run.path(9).glob("*.data")]
         assert len(sizes) == 2 and all(1e6 < size < 1.1e6 for size in sizes), sizes

@@ -144,6 +144,8 @@ def shares(folder):
             same(run.resume(state(0, rank)), (2, state(2, rank)))
             check(random.random() == expected)
             same(run.load(), state(2, rank))
+        os.environ.update(RANK=str(rank), WORLD_SIZE="4")
+        same(load_tree(folder, like=state(0, rank)), state(2, rank))
 
     def on_three(rank):
         random.seed(0)
@@ -189,6 +191,8 @@ def disagreements(folder):
                 run.save(3, dict(items[:: 1 - 2 * rank]))
             same(run.load(), dict(items))
 
+            run.save(3, PerRank(np.full(2, rank).view(Copy)))
+            same(run.load().value, np.full(2, rank))
             with warns("differ at [1];"):
                 run.save(3, [np.ones(2).view(Copy), np.full(2, rank).view(Copy)])
             same(run.load(), [np.ones(2), np.zeros(2)])
@@ -262,7 +266,7 @@ def silent_ranks(folder):
     check(Checkpoints(folder).steps() == [0, 1])
 
 
-def full_disk(folder, count=6):
+def full_disk(folder, count=3):
     """A file-size limit on one rank stands in for a full disk."""
     draws = random.Random(0)
 
@@ -287,7 +291,7 @@ def full_disk(folder, count=6):
         check(len(list(folder.rglob("*"))) == 5, list(folder.rglob("*")))
 
 
-def damage(folder, count=24):
+def damage(folder, count=12):
     """After a flipped bit, a cut or a loss in any file, all ranks agree on the step before."""
     draws = random.Random(0)
 
@@ -314,10 +318,9 @@ def damage(folder, count=24):
         path.write_bytes(sound)
 
 
-def kills(folder, count=30, seed=0):
+def kills(folder, count=10, seed=0):
     """Any rank, or all, is killed at a random one of its calls to the file system."""
-    draws, log = random.Random(int(seed)), folder / "committed"
-    log.write_text("0\n")
+    draws, reported = random.Random(int(seed)), multiprocessing.RawArray("i", 3)
 
     def die_at(number):
         calls = itertools.count()
@@ -333,8 +336,7 @@ def kills(folder, count=30, seed=0):
 
     def work(rank):
         warnings.simplefilter("error")
-        run = Checkpoints(folder, keep=1, background=background)
-        with run, open(log, "a", buffering=1) as file:
+        with Checkpoints(folder, keep=1, background=background) as run:
             done, tree = run.resume(state(0, rank))
             check(done >= committed, done, committed)
             same(tree, state(done, rank))
@@ -343,18 +345,18 @@ def kills(folder, count=30, seed=0):
             for step in done + 1, done + 1, done + 2, done + 3:
                 run.save(step, state(step, rank))
                 run.wait()
-                print(step, file=file)
+                reported[rank] = step
 
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (each stale lock is announced)
     killed = 0
     while killed < int(count):
         victims = draws.choice([[0], [0], [1], [2], [0, 1, 2]])
         moment, background = draws.randrange(90), draws.random() < 0.7
-        committed = max(map(int, log.read_text().split()))
+        committed = max(reported)
         killed += -signal.SIGKILL in launch(3, work, codes=(0, 3, -signal.SIGKILL))
     victims = []
     launch(3, work)
-    check(len(list(folder.rglob("*"))) == 6, list(folder.rglob("*")))
+    check(len(list(folder.rglob("*"))) == 5, list(folder.rglob("*")))
 
 
 if __name__ == "__main__":

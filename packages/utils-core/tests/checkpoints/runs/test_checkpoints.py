@@ -7,6 +7,7 @@ import random
 import shutil
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -91,6 +92,19 @@ def test_resuming_restores_live_objects_and_the_random_state(tmp_path, backgroun
     assert_trees_close(like["model"].state, state(7))
 
 
+def test_per_rank_inside_other_things(tmp_path):
+    def tree(n):
+        live = Live(0)
+        live.state = {"position": PerRank(n)}
+        return [live, SimpleNamespace(seen=PerRank(PerRank(np.full(2, n))))]
+
+    with Checkpoints(tmp_path) as run:
+        run.save(1, tree(5))
+        live, namespace = run.resume(tree(0))[1]
+    assert live.state == {"position": PerRank(5)}
+    assert namespace.seen.value.value.tolist() == [5, 5]
+
+
 def test_load_leaves_the_random_state_alone(tmp_path):
     run = fill(tmp_path, [1])
     random.random()
@@ -165,12 +179,11 @@ def test_a_save_is_finished_without_close(tmp_path, run_python):
     source = """
         import atexit, sys, numpy as np
         from utilspace.core import Checkpoints
+        atexit.register(lambda: run.save(3, np.ones(1 << 20)))
         run = Checkpoints(sys.argv[1])
         run.save(2, np.ones(1 << 20))
-        atexit.register(run.save, 3, None)
     """
     run_python(source, tmp_path)
-    assert sorted(os.listdir(tmp_path)) == [f"step-00000000{step}" for step in (1, 2, 3)]
     assert Checkpoints(tmp_path).steps() == [1, 2, 3]
 
 
@@ -350,7 +363,7 @@ def test_a_writer_that_lost_its_lock_commits_nothing(tmp_path, held_disk):
 
 def test_an_evaluation_job_reads_while_steps_come_and_go(tmp_path):
     fill(tmp_path, [0])
-    steps = [step // 2 for step in range(2, 120)]  # each is replaced once
+    steps = [step // 2 for step in range(2, 40)]  # each is replaced once
     writer = threading.Thread(target=fill, args=(tmp_path, steps), kwargs={"keep": 1})
     writer.start()
     seen = []

@@ -143,9 +143,9 @@ class RunFolder:
         self._locked = True
 
 
-def open_step(run: str, step: int, rank: int = 0, world_size: int = 1) -> StepReader:
+def open_step(run: str, step: int, ranks: tuple[int, int] | None = None) -> StepReader:
     """Open one step of a run."""
-    reader = StepReader(step_folder(run, step), rank, world_size)
+    reader = StepReader(step_folder(run, step), ranks)
     if reader.head.step != step:
         reader.close()
         raise DamagedFileError(f"cannot load {reader.name}: it holds step {reader.head.step}")

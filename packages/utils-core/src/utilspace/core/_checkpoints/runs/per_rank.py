@@ -6,9 +6,11 @@ from typing import Any, Generic, TypeVar
 
 from ..._formats.reader import Reader
 from ..._formats.shards.reading import StepReader
+from ..._ranks.lookup import get_rank, get_world_size
 from ..._trees.aliases import KeyPath, Tree
+from ..._trees.branches import split_container
 from ..._trees.live import is_live
-from ..._trees.walk import format_path, split_branch
+from ..._trees.walk import format_path
 
 T = TypeVar("T")
 
@@ -22,7 +24,7 @@ class PerRank(Generic[T]):
     a list of all the saved ones.
 
     Attributes:
-        value: Any tree or live object that is not sharded.
+        value: Any tree or live object that is not sharded over ranks.
 
     Examples:
         >>> from utilspace.core import Checkpoints
@@ -51,52 +53,57 @@ def resolve_per_rank(stored: Tree, like: Tree, reader: Reader) -> Tree:
     """
     if not isinstance(reader, StepReader) or not reader.has_values_by_rank:
         return stored
-    return _resolve(stored, like, (), reader)
+    if reader.ranks is not None:
+        rank, size = reader.ranks
+    elif like is None:
+        rank, size = 0, 1
+    else:
+        rank, size = get_rank(), get_world_size()
+    return _Resolver(reader.name, rank, size).resolve(stored, like, ())
 
 
-def _resolve(stored: Tree, like: Tree, path: KeyPath, reader: StepReader) -> Tree:
-    if isinstance(stored, ByRank):
-        return _own_value(stored, like, path, reader)
-    branch = split_branch(stored)
-    if branch is None:
-        return stored
-    like_branch = None
-    if not is_live(like):
-        like_branch = split_branch(like)
-    partners = {}
-    if like_branch is not None:
-        partners = dict(zip(like_branch.keys, like_branch.children, strict=True))
-    children, left_out = [], []
-    for key, child in zip(branch.keys, branch.children, strict=True):
-        if like_branch is None:  # no `like`, or a live object that takes all that is below
-            partner = like
+@dataclass(frozen=True)
+class _Resolver:
+    name: str
+    rank: int
+    size: int
+
+    def resolve(self, stored: Tree, like: Tree, path: KeyPath) -> Tree:
+        if isinstance(stored, ByRank):
+            return self._own_value(stored, like, path)
+        branch = split_container(stored)
+        if branch is None:
+            return stored
+        like_branch = split_container(like)
+        if like_branch is None or is_live(like):  # a live object takes all that is below
+            partners = dict.fromkeys(branch.keys, like)
         else:
-            partner = partners.get(key)
-            if key not in partners and _is_orphan(child, reader) and isinstance(stored, dict):
-                left_out.append(key)
-        children.append(_resolve(child, partner, (*path, key), reader))
-    resolved = branch.rebuild(children)
-    for key in left_out:
-        message = f"{format_path((*path, key))} was saved per rank, and is not restored"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-        del resolved[key]
-    return resolved
+            partners = dict(zip(like_branch.keys, like_branch.children, strict=True))
+        children = dict(zip(branch.keys, branch.children, strict=True))
+        resolved = branch.rebuild(
+            [
+                self.resolve(child, partners.get(key), (*path, key))
+                for key, child in children.items()
+            ]
+        )
+        for key, child in children.items():
+            is_orphan = isinstance(child, ByRank) and len(child) != self.size
+            if is_orphan and key not in partners and isinstance(resolved, dict):
+                message = f"{format_path((*path, key))} was saved per rank, and is not restored"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+                del resolved[key]
+        return resolved
 
-
-def _own_value(values: ByRank, like: Tree, path: KeyPath, reader: StepReader) -> Tree:
-    if isinstance(like, list):  # all the values are wanted
-        return list(values)
-    if not _is_orphan(values, reader):
-        return PerRank(values[reader.rank])
-    if like is None:
-        return list(values)
-    where = format_path(path)
-    raise ValueError(
-        f"{reader.name} does not fit: {where} is a PerRank saved by {len(values)} ranks, and "
-        f"this job has {reader.world_size}. Resume on {len(values)} ranks, or leave {where} out "
-        "of `like`; `load(select=...)` gives the saved values as a list, to share out anew"
-    )
-
-
-def _is_orphan(node: object, reader: StepReader) -> bool:
-    return isinstance(node, ByRank) and len(node) != reader.world_size
+    def _own_value(self, values: ByRank, like: Tree, path: KeyPath) -> Tree:
+        if isinstance(like, list):  # all the values are wanted
+            return list(values)
+        if len(values) == self.size:
+            return PerRank(values[self.rank])
+        if like is None:
+            return list(values)
+        where = format_path(path)
+        raise ValueError(
+            f"{self.name} does not fit: {where} is a PerRank saved by {len(values)} ranks, and "
+            f"this job has {self.size}. Resume on {len(values)} ranks, or leave {where} out "
+            "of `like`; `load(select=...)` gives the saved values as a list, to share out anew"
+        )

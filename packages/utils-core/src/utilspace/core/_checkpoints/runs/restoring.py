@@ -94,7 +94,7 @@ class Restore:
         group = self.group
         # Nothing live is touched until every rank has found its part sound.
         with group.agreeing() as token:
-            reader = stack.enter_context(open_step(self.run.path, step, group.rank, group.size))
+            reader = stack.enter_context(open_step(self.run.path, step, (group.rank, group.size)))
             token.mine = reader.head.token
             load = Load(reader, self.backend.converter, **self.options)
             if load.in_place:

@@ -89,13 +89,17 @@ class Save:
 
         thread = _SaveThread(target=work, name="utilspace-save")
         thread.awaited = self._awaited
-        try:
-            thread.start()
-        except RuntimeError:  # Python is exiting, or the system has no more threads
+        if threading.main_thread().is_alive():  # while Python exits, nothing waits for a thread
+            with suppress(RuntimeError):  # the system has no more threads
+                thread.start()
+                self._thread = thread
+        if self._thread is None:
             self._awaited.set()
             work()
-        else:
-            self._thread = thread
+
+    def is_running(self) -> bool:
+        """Tell whether a thread is still at work."""
+        return self._thread is not None and self._thread.is_alive()
 
     def finish(self, group: Group) -> None:
         """Wait for the commit, and raise on every rank what went wrong on any."""
@@ -227,7 +231,8 @@ class Save:
 
     def _make_index(self) -> tuple[Head, Contents]:
         reports = [self._reports[rank] for rank in range(self._size)]
-        entries, ties = self._entries, {}
+        entries = {key: Entry(spec, [*pieces]) for key, (spec, pieces) in self._entries.items()}
+        ties = {}
         for report in reports[1:]:
             for key, entry in decode_entries(report["arrays"]).items():
                 entries.setdefault(key, Entry(entry.spec, [])).pieces.extend(entry.pieces)

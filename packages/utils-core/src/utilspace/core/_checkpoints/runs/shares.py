@@ -1,5 +1,6 @@
 """A rank's share of a save: which boxes of which arrays it writes, and a snapshot of them."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -111,11 +112,13 @@ class Share:
     def _store_own(self, path: KeyPath, array: Array) -> str:
         key = self._new_key(f"{format_path(path)} of rank {self._rank}")
         shards = self._shards(key, array)
-        if shards is not None and self._size > 1:
-            raise ValueError(
-                f"cannot save {key}: expected this rank's own values in a PerRank, "
-                "found an array that is sharded or replicated over ranks"
-            )
+        if shards is not None:
+            if sum(math.prod(shard.data.shape) for shard in shards) != math.prod(array.shape):
+                raise ValueError(
+                    f"cannot save {key}: expected this rank's own values in a PerRank, "
+                    "found an array that is sharded over ranks"
+                )
+            shards = [shard._replace(holders=(self._rank,)) for shard in shards]
         if not self._is_tied(key, array, "own"):
             self._add(key, array, shards, [self._rank])
         return key

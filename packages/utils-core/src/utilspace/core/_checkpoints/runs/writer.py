@@ -66,9 +66,10 @@ class Writer:
         try:
             self._in_flight.finish(Group(self._backend))
         except Exception:
-            self._in_flight = None
+            if not self._in_flight.is_running():  # or a signal handler has only cut the wait short
+                self._in_flight = None
             raise
-        self._in_flight = None  # but not after Ctrl-C, since the thread still runs
+        self._in_flight = None
 
     def settle(self) -> None:
         """Wait until the folder shows the outcome of the save in flight, with no collective."""

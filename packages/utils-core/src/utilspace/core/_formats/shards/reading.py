@@ -31,18 +31,17 @@ class StepReader(Reader):
 
     Attributes:
         head: The first line of its index.
-        rank: The reading process's rank. It decides which value a `PerRank` gets.
-        world_size: The number of reading processes.
+        ranks: The reader's rank and the number of ranks, if they were given. They decide which
+            value a `PerRank` gets.
         has_values_by_rank: Whether the tree had a `PerRank`.
     """
 
-    def __init__(self, folder: str, rank: int = 0, world_size: int = 1) -> None:
+    def __init__(self, folder: str, ranks: tuple[int, int] | None = None) -> None:
         with naming_file(folder):
             index = Index(folder)
             contents = index.contents()
         self.head = index.head
-        self.rank = rank
-        self.world_size = world_size
+        self.ranks = ranks
         self.has_values_by_rank = contents.has_values_by_rank
         self._random_states = contents.random_states
         self._entries = contents.entries
