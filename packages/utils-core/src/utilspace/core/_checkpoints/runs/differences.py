@@ -65,8 +65,8 @@ class _Fingerprint:
             ValueError: If the ranks do not have the same arrays.
         """
         values = {}
-        for path, leaf in leaves_with_paths(decode(self._outline, json.dumps)):
-            values[format_path(path)] = crc32(ascii(leaf).encode())
+        for keys, leaf in leaves_with_paths(decode(self._outline, json.dumps)):
+            values[format_path(keys)] = crc32(ascii(leaf).encode())
         messages = group.gather([self._layout, values | self._values])
         (first_layout, first_values), *others = messages
         differing: dict[str, None] = {}

@@ -99,7 +99,8 @@ def _describe(error: Exception) -> Json:
 
 
 def _rebuild(message: Json, rank: int) -> Exception:
-    kind, text = _KINDS[message["kind"]], f"on rank {rank}: {message['error']}"
+    kind: type[Exception] = _KINDS[message["kind"]]
+    text = f"on rank {rank}: {message['error']}"
     if message["errno"] is None:
         return kind(text)
     return kind(message["errno"], text)

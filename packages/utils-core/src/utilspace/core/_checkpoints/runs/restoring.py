@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ..._formats.errors import DamagedFileError
 from ..._formats.reader import naming_file
@@ -19,6 +19,8 @@ from .backend import RunBackend
 from .folder import RunFolder, open_step, steps_of
 from .group import Group
 from .random_state import unpack
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,7 @@ def best_step(run: RunFolder) -> int:
     return best
 
 
-def _despite_the_writer(attempt: Callable[[], Tree]) -> Tree:
+def _despite_the_writer(attempt: Callable[[], T]) -> T:
     """Try again if another job deletes or replaces the step that is being read."""
     for _ in range(RETRIES):
         with suppress(StepGoneError):

@@ -18,10 +18,13 @@ class Retention:
 
     def best_step(self, intact: Mapping[int, Metrics]) -> int | None:
         """Return the step with the best metric, the earliest among equals."""
+        if self.best is None:
+            return None
         scores = {}
         for step in sorted(intact):
-            if self.best in intact[step] and not math.isnan(intact[step][self.best]):
-                scores[step] = intact[step][self.best]
+            score = intact[step].get(self.best, math.nan)
+            if not math.isnan(score):
+                scores[step] = score
         if self.mode == "min":
             return min(scores, key=scores.__getitem__, default=None)
         return max(scores, key=scores.__getitem__, default=None)

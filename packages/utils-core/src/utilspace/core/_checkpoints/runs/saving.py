@@ -232,7 +232,7 @@ class Save:
     def _make_index(self) -> tuple[Head, Contents]:
         reports = [self._reports[rank] for rank in range(self._size)]
         entries = {key: Entry(spec, [*pieces]) for key, (spec, pieces) in self._entries.items()}
-        ties = {}
+        ties: dict[str, str] = {}
         for report in reports[1:]:
             for key, entry in decode_entries(report["arrays"]).items():
                 entries.setdefault(key, Entry(entry.spec, [])).pieces.extend(entry.pieces)
