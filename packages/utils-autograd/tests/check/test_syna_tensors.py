@@ -92,6 +92,22 @@ def test_a_framework_whose_graph_is_hidden():
         check_gradients(f, Bare(X), weight, order=2)
 
 
+def test_a_framework_whose_creator_does_not_list_its_inputs(monkeypatch):
+    monkeypatch.setattr(Bare, "creator", "opaque", raising=False)
+    assert gradient_check(lambda x, w: x * w * w, Bare(X), Bare(X + 1))
+
+
+def test_a_framework_that_frees_its_graph(tiny, monkeypatch):
+    backward = tiny.tensor.backward
+
+    def freeing(self):
+        backward(self)
+        self.creator = None
+
+    monkeypatch.setattr(tiny.tensor, "backward", freeing)
+    assert gradient_check(lambda x: x * x * x, tiny.tensor(X))
+
+
 def test_a_syna_model(syna):
     functions = syna.functions
     np.random.seed(0)

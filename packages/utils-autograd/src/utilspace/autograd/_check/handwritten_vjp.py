@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from utilspace.core.backend import ABSENT, array_kind, format_path, pair_up
+from utilspace.core.backend import ABSENT, array_kind, pair_up
 
 from .._types import Keys, Leaves, Tree
 from .adapters.base import BackwardPassError
@@ -35,10 +35,11 @@ def gradients_by_path(
             raise BackwardPassError(reason, path[:-1])
         if gradient is None or path not in needed:
             continue
-        if gradient is ABSENT or path not in checked:
-            raise _missing(
-                next(leaf for leaf in checked if leaf[: len(path)] == path), path, gradient
-            )
+        if gradient is ABSENT:
+            raise _missing(path)
+        if path not in checked:  # a container of inputs has got a single gradient
+            below = next(leaf for leaf in checked if leaf[: len(path)] == path)
+            raise _missing(below[: len(path) + 1])
         if not (is_float(gradient) or array_kind(gradient) or isinstance(gradient, int)):
             reason = f"vjp must return an array, or None, not a {type(gradient).__name__}"
             raise BackwardPassError(reason, path)
@@ -61,11 +62,8 @@ def _for_each_input(gradients: Tree, inputs: tuple[Tree, ...], wrt: Sequence[int
     return gradients
 
 
-def _missing(leaf: Keys, path: Keys, gradient: Tree) -> BackwardPassError:
-    """Return the error for a leaf below `path`, where the gradients have no container."""
-    if gradient is not ABSENT:
-        path = leaf[: len(path) + 1]
-    where = format_path(path[1:])
+def _missing(path: Keys) -> BackwardPassError:
+    where = describe_path(path[1:])
     if len(path) == 1:
         where = "each input, in a tuple"
     return BackwardPassError(f"vjp must return a gradient, or None, for {where}", path)

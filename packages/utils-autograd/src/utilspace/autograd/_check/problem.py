@@ -109,7 +109,10 @@ def of_trees(
     own_dtype: bool,
     needs_backward: bool = True,
 ) -> Iterator[Problem]:
-    """Pose `f(*inputs)` as a function of the checked leaves. All inputs are put back on exit."""
+    """Pose `f(*inputs)` as a function of the checked leaves. All inputs are put back on exit.
+
+    Without `needs_backward`, as for a reference, plain arrays may stay plain.
+    """
     leaves = list(inputs.checked.values())
     adapter = framework_adapter(inputs.kind, own_dtype)
     if inputs.kind == "syna":

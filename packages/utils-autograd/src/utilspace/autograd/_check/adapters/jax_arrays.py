@@ -92,14 +92,17 @@ class JaxAdapter(Adapter):
         def pullback(upstream: Sequence[Array]) -> list[Array]:
             jnp = self._jax.numpy
             seeds = map(jnp.asarray, upstream, map(jnp.result_type, results.values()))
-            # In float64 the complaint may be about a dtype. It must reach the caller as it is,
-            # who then tries the function's own precision.
-            errors = shape_errors("Custom VJP bwd rule") if self.own_dtype else nullcontext()
-            with errors:
+            with self._shape_errors():
                 (gradients,) = backward(OrderedDict(zip(results, seeds, strict=True)))
             return list(gradients)
 
         return Linearization(results, pullback, detached)
+
+    def _shape_errors(self) -> AbstractContextManager[object]:
+        if self.own_dtype:
+            return shape_errors("Custom VJP bwd rule")
+        # JAX words a wrong dtype alike. As an exception, it leads to a check in f's own precision.
+        return nullcontext()
 
     def jvp(self, f: Forward, tensors: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
         try:

@@ -79,8 +79,7 @@ class SynaAdapter(Adapter):
             is_input = any(y is x for x in tensors)
             if not hasattr(y, "backward") or (getattr(y, "creator", True) is None and not is_input):
                 detached.append(path)
-        # Without `creator` the graph is hidden, and its gradients cannot be cleared for a rerun.
-        repeatable = all(hasattr(y, "creator") for y in results.values())
+        repeatable = all(map(_shows_its_graph, results.values()))
         return Linearization(results, pullback, detached, repeatable)
 
     def _backward(self, root: Array, seed: Array, nested: bool) -> None:
@@ -139,6 +138,13 @@ def _cleared_gradients(tensors: list[Array]) -> Iterator[None]:
     finally:
         for x, gradient in saved.values():
             x.grad = gradient
+
+
+def _shows_its_graph(tensor: Array) -> bool:
+    """The gradients in a hidden graph cannot be cleared, so its backward pass runs only once."""
+    if not hasattr(tensor, "creator"):
+        return not hasattr(tensor, "backward")
+    return tensor.creator is None or hasattr(tensor.creator, "inputs")
 
 
 def _takes(function: Callable[..., Any], parameter: str) -> bool:

@@ -35,11 +35,16 @@ def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array])
         if leaf.requires_grad and _edge(leaf) in graph:
             in_graph.add(path)
 
-    found = {path: leaf for path, leaf in inputs.items() if path in unused | in_graph}
-    found = {path: leaf for path, leaf in found.items() if _can_hold_nan(leaf)}
-    if not (found and _depends_on(found.values(), f, stand_ins, results)):
-        found = {}
-    found = {p: leaf for p, leaf in found.items() if _depends_on([leaf], f, stand_ins, results)}
+    suspects = {}
+    for path, leaf in inputs.items():
+        if (path in unused or path in in_graph) and _can_hold_nan(leaf):
+            suspects[path] = leaf
+    found = {}
+    if suspects and _depends_on(suspects.values(), f, stand_ins, results):  # one call clears all
+        for path, leaf in suspects.items():
+            if _depends_on([leaf], f, stand_ins, results):
+                found[path] = leaf
+
     # `state_dict()` and views give other tensors than the parameters, in the same memory.
     parameters = {_memory(node.variable) for node, _ in graph if hasattr(node, "variable")}
     for path, leaf in inputs.items():
