@@ -94,6 +94,7 @@ def test_state_is_the_same_for_every_call_and_put_back_after_an_error(torch):
     assert not hasattr(model, "cache") and model.weight.dtype == torch.float32
 
 
+@pytest.mark.filterwarnings("ignore:`torch.cpu.amp.autocast")  # torch 2.4, about itself
 def test_recurrent_and_checkpointed_modules(torch):
     from torch.utils.checkpoint import checkpoint
 
