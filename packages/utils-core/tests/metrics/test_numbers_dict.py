@@ -279,6 +279,7 @@ def test_a_mapping_counts_as_entries(mapping):
     assert state(NumbersDict.max([mapping({"a": 5}), 4])) == state(nd(a=5))
     assert total.any_compare(mapping({"b": 3}), op.gt)
     assert NumbersDict() != mapping({"a": 1})
+    assert NumbersDict() == mapping({})
 
 
 def test_update_and_merge_add():

@@ -159,3 +159,36 @@ def test_jax_with_x64_stays_in_jax():
         assert isinstance(total, jax.Array) and total == 2**31
     finally:
         jax.config.update("jax_enable_x64", False)
+
+
+def test_python_bools_and_numpy_sums_count_as_numbers(array):
+    most = array(255, "uint8")
+    assert int(apply(op.sub, most, True)) == 254
+    assert int(apply(op.sub, True, most)) == -254
+    count = np.uint8([200, 100]).sum(dtype=np.uint64)
+    assert int(apply(op.add, most, count)) == 555
+    assert int(apply(op.sub, most, count)) == -45
+
+
+def test_uint64_turns_signed_only_where_it_must_and_can():
+    assert apply(op.sub, np.uint64(1), np.uint64(3)) == -2
+    assert apply(op.add, np.uint64(1), -3) == -2
+    assert int(apply(op.add, np.uint64(2**60), np.int8(1))) == 2**60 + 1
+    assert apply(op.add, np.uint64(1), np.uint8(3)).dtype == np.uint64
+    assert int(apply(op.sub, np.uint64(2**64 - 1), np.uint64(1))) == 2**64 - 2
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("uint8", 5), ("int8", -128), ("float16", 2)])
+def test_negation_does_not_wrap(array, dtype, value):
+    assert int((-NumbersDict({"n": array(value, dtype)}))["n"]) == -value
+
+
+def test_a_total_that_left_jax_compares_with_one_that_did_not():
+    jnp = pytest.importorskip("jax.numpy")
+    large, small = NumbersDict({"n": np.int64(2**32 + 1)}), NumbersDict({"n": jnp.int32(5)})
+    assert int(NumbersDict.max([large, small])["n"]) == 2**32 + 1
+    assert int(NumbersDict.min([large, small])["n"]) == 5
+    assert not small.any_compare(large, op.gt)
+    assert large != NumbersDict({"n": jnp.int32(1)})
+    both = NumbersDict({"a": large["n"], "b": small["n"]})
+    assert (int(both.min_value()), int(both.max_value())) == (5, 2**32 + 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NoReturn, Protocol, Self, TypeAlias, TypeGuard
 
 from .versioning import checked_state
@@ -314,7 +314,7 @@ class NumbersDict:
         return self._assign(self._apply(operator.floordiv, other, zero=1))
 
     def __neg__(self) -> NumbersDict:
-        return self.unary_op(operator.neg)
+        return self.unary_op(_negate)
 
     def elem_eq(self, other: Operand, result_with_default: bool = True) -> NumbersDict:
         """Test each key for equality; the answer is None if a value is missing.
@@ -331,8 +331,10 @@ class NumbersDict:
         return result
 
     def __eq__(self, other: Value) -> bool:
-        if other is None or isinstance(other, Mapping):
+        if other is None:
             return False
+        if isinstance(other, Mapping):  # as released, entries never equal a mapping
+            return not other and not self.has_values()
         return all(self.elem_eq(other).values())
 
     def any_compare(self, other: NumbersDict | Mapping[Key, Value], cmp: Operator) -> bool:
@@ -346,11 +348,11 @@ class NumbersDict:
         """
         other = _with_entries(other)
         for key, value in self.dict.items():
-            if other.has_value_for(key) and cmp(value, other[key]):
+            if other.has_value_for(key) and _calculate(cmp, value, other[key]):
                 return True
         if self.value is None or other.value is None:
             return False
-        return bool(cmp(self.value, other.value))
+        return bool(_calculate(cmp, self.value, other.value))
 
     @classmethod
     def max(cls, items: Iterable[Operand]) -> NumbersDict:
@@ -374,11 +376,11 @@ class NumbersDict:
 
     def max_value(self) -> Value:
         """Return the greatest of `values()`, or raise ValueError if there are none."""
-        return max(self.values())
+        return self._extreme_value(_greater)
 
     def min_value(self) -> Value:
         """Return the least of `values()`, or raise ValueError if there are none."""
-        return min(self.values())
+        return self._extreme_value(_lesser)
 
     def __repr__(self) -> str:
         return self._describe(repr)
@@ -396,6 +398,11 @@ class NumbersDict:
             state = {**state, "version": 1}
             state.pop("max", None)  # it would hide the classmethod
         vars(self).update(checked_state(state, "NumbersDict", _VERSION, ("dict", "value")))
+
+    def _extreme_value(self, pick: Operator) -> Value:
+        if not self.has_values():
+            raise ValueError("expected at least one value, found an empty NumbersDict")
+        return reduce(pick, self.values())
 
     def _describe(self, show: Callable[[Value], str]) -> str:
         pairs = ", ".join(f"{key!r}: {show(value)}" for key, value in self.dict.items())
@@ -462,11 +469,20 @@ def _with_entries(operand: Value) -> Value:
 
 
 def _calculate(op: Operator, a: Value, b: Value) -> Value:
+    """Return `op(a, b)`; with arrays, widen a sum, and let JAX cut no integer to 32 bits."""
     if not (hasattr(a, "dtype") or hasattr(b, "dtype")):
         return op(a, b)
     from .widening import calculate  # only now, since it imports NumPy
 
     return calculate(op, a, b)
+
+
+def _negate(value: Value) -> Value:
+    if not hasattr(value, "dtype"):
+        return -value
+    from .widening import negate
+
+    return negate(value)
 
 
 def _format_value(value: Value, spec: str) -> str:
@@ -484,17 +500,17 @@ def _format_value(value: Value, spec: str) -> str:
 def _equal(a: Value, b: Value) -> Value:
     if a is None or b is None:
         return None
-    return a == b
+    return _calculate(operator.eq, a, b)
 
 
 def _greater(a: Value, b: Value) -> Value:
-    if a is None or (b is not None and b > a):
+    if a is None or (b is not None and _calculate(operator.gt, b, a)):
         return b
     return a
 
 
 def _lesser(a: Value, b: Value) -> Value:
-    if a is None or (b is not None and b < a):
+    if a is None or (b is not None and _calculate(operator.lt, b, a)):
         return b
     return a
 

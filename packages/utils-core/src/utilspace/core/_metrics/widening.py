@@ -22,13 +22,28 @@ def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
         b, a = _make_room(b, a)
     if op not in (operator.add, operator.sub):
         return op(a, b)
+    if isinstance(a, bool):  # torch would refuse it in a difference
+        a = int(a)
+    if isinstance(b, bool):
+        b = int(b)
     if not (_is_integer(a) and _is_integer(b)):
         return op(_widen_float(a), _widen_float(b))
     if "uint64" in (_dtype(a), _dtype(b)):
-        return op(a, b)  # an int64 beside it would make the result a float
+        if op is operator.add and _is_unsigned(a) and _is_unsigned(b):
+            return op(a, b)
+        if not (_fits_signed(a) and _fits_signed(b)):
+            return op(a, b)
+        a, b = _signed(a), _signed(b)
     if "jax" in (array_kind(a), array_kind(b)) and not _jax_has_64_bits():
         return _without_x64(op, a, b)
     return op(_widen_integer(a, "int64"), _widen_integer(b, "int64"))
+
+
+def negate(x: Array) -> Array:
+    """Return `-x`, for integers as a difference from 0, so that unsigned ones do not wrap."""
+    if _is_integer(x):
+        return calculate(operator.sub, 0, x)
+    return -x
 
 
 def _dtype(x: Array) -> str:
@@ -40,6 +55,37 @@ def _dtype(x: Array) -> str:
 
 def _is_integer(x: Array) -> bool:
     return isinstance(x, int) or _dtype(x).startswith(("bool", "int", "uint"))
+
+
+def _is_unsigned(x: Array) -> bool:
+    """Tell whether a uint64 plus these integers is a uint64."""
+    if isinstance(x, int):
+        return x >= 0
+    if array_kind(x) == "torch" or (array_kind(x) == "jax" and not _jax_has_64_bits()):
+        return False
+    return _dtype(x).startswith(("bool", "uint"))
+
+
+def _fits_signed(x: Array) -> bool:
+    """Tell whether these integers are known to leave room for a sum in int64."""
+    if isinstance(x, int):
+        return abs(x) < 2**62
+    if _dtype(x) != "uint64":
+        return True
+    if array_kind(x) not in ("numpy", "jax"):
+        return False
+    fits = (x < 2**62).all()
+    return not _is_traced(fits) and bool(fits)
+
+
+def _signed(x: Array) -> Array:
+    if _dtype(x) == "uint64":
+        return _convert(x, "int64")
+    return x
+
+
+def _is_traced(x: Array) -> bool:
+    return array_kind(x) == "jax" and isinstance(x, sys.modules["jax"].core.Tracer)
 
 
 def _convert(x: Array, dtype: str) -> Array:
@@ -70,7 +116,7 @@ def _without_x64(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
     """Add or subtract in JAX's 32 bits, and again in NumPy's 64 if that wrapped around."""
     jax = sys.modules["jax"]
     result = op(_widen_integer(a, "int32"), _widen_integer(b, "int32"))
-    if isinstance(result, jax.core.Tracer) or not jax.device_get(_wrap_check(op)(a, b, result)):
+    if _is_traced(result) or not jax.device_get(_wrap_check(op)(a, b, result)):
         return result
     return op(as_numpy(a).astype(np.int64), as_numpy(b).astype(np.int64))
 
