@@ -4,7 +4,7 @@ import copy
 import functools
 import operator
 import threading
-from collections import Counter, namedtuple
+from collections import Counter, defaultdict, deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
@@ -313,3 +313,52 @@ def test_a_forgotten_group_is_pointed_out_once(run_python):
             print(reduce_across_ranks(NumbersDict(7), None).value)
     """
     assert run_python(source).split() == ["7", "7", "WARNING", "7", "7"]
+
+
+Example = namedtuple("Example", "loss text")
+
+
+class Errors:
+    """Keeps its state as it gets it, and relies on the types of its containers."""
+
+    def __init__(self, *examples):
+        self.counts = defaultdict(lambda: defaultdict(int))
+        self.latest = deque(examples, maxlen=2)
+        for example in examples:
+            self.counts[example.text][example.loss] += 1
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+    def merge(self, other):
+        self.latest.extend(other.latest)
+        for text, counts in other.counts.items():
+            for loss, count in counts.items():
+                self.counts[text][loss] += count
+
+
+def test_a_state_arrives_in_the_containers_that_merge_needs():
+    for future in on_ranks(Errors(Example(1, "a")), Errors(Example(2, "a"), Example(3, "b"))):
+        errors = future.result()
+        assert errors.counts == {"a": {1: 1, 2: 1}, "b": {3: 1}}
+        assert [example.loss for example in errors.latest] == [2, 3]
+
+
+def test_a_numbers_dict_with_its_own_merge_is_not_summed():
+    class Peaks(NumbersDict):
+        def merge(self, other):
+            self.dict = NumbersDict.max([self, other]).dict
+
+    assert reduce(Peaks({"memory": 3}), Peaks({"memory": 5}))["memory"] == 5
+
+
+def test_masked_values_and_objects_in_a_state_are_refused():
+    with pytest.raises(ValueError, match="rank 1: cannot send hits: expected no masked values"):
+        reduce({"hits": np.ones(2)}, {"hits": np.ma.array([1, 2], mask=[0, 1])})
+    errors = Errors()
+    errors.lengths = Stats()
+    with pytest.raises(TypeError, match=r"lengths: .* found Stats; put its state there"):
+        reduce(errors, errors)

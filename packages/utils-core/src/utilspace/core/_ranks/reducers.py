@@ -2,7 +2,8 @@
 
 import copy
 import numbers
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -11,7 +12,8 @@ from .._metrics.numbers_dict import NumbersDict
 from .._metrics.stats import Stats
 from .._metrics.text.accumulator import Accumulator
 from .._trees.aliases import Tree
-from .._trees.walk import leaves_with_paths, map_leaves
+from .._trees.branches import split_container, split_resizable
+from .._trees.walk import leaves_with_paths
 from .sums import FromNumpy, add_up
 from .wire import Tensor
 
@@ -41,7 +43,7 @@ def is_accumulator(node: object) -> bool:
 
 def reducer_for(leaf: Any) -> Reducer:
     """Return the reducer of a leaf, or raise a TypeError that says what it lacks."""
-    if isinstance(leaf, NumbersDict):
+    if isinstance(leaf, NumbersDict) and type(leaf).merge is NumbersDict.merge:
         return _SumsByKey(leaf)
     if isinstance(leaf, Accumulator) and type(leaf).state_dict is Accumulator.state_dict:
         # `load_state_dict` refuses other settings, so each rank would blame another one.
@@ -138,17 +140,11 @@ class _Merge:
         return self._state
 
     def combine(self, states: list[Tree], from_numpy: FromNumpy) -> object:
-        def to_backend(leaf: object) -> object:
-            if isinstance(leaf, Tensor):
-                return from_numpy(leaf.array)
-            return leaf
-
         total = None
         for rank, state in enumerate(states):
             with naming(f"rank {rank}"):
                 part = _deep_copy(self._template, None)
-                state = map_leaves(to_backend, state, is_leaf=lambda x: isinstance(x, Tensor))
-                part = _call(part, self._load, state)
+                part = _call(part, self._load, _restore_types(state, self._state, from_numpy))
                 if total is None:
                     total = part
                 else:
@@ -157,6 +153,40 @@ class _Merge:
 
     def copy(self) -> object:
         return self._template
+
+
+def _restore_types(received: Tree, own: Tree, from_numpy: FromNumpy) -> Tree:
+    """Give a state the backend's arrays, and the containers of this rank's own state.
+
+    A defaultdict, a deque or a dataclass travels as a plain dict or list, but `merge` needs it.
+    """
+    if isinstance(received, Tensor):
+        return from_numpy(received.array)
+    theirs = split_container(received)
+    if theirs is None:
+        return received
+    ours = split_container(own)
+    examples = {}
+    if ours is not None:
+        examples = dict(zip(ours.keys, ours.children, strict=True))
+    children = [
+        _restore_types(child, _example(own, examples, key), from_numpy)
+        for key, child in zip(theirs.keys, theirs.children, strict=True)
+    ]
+    if ours is not None and list(ours.keys) == list(theirs.keys):
+        return ours.rebuild(children)
+    return (split_resizable(own, received) or theirs).rebuild(children)
+
+
+def _example(container: Tree, children: dict[Hashable, Tree], key: Hashable) -> Tree:
+    """Return what a container holds at `key`, or would hold there; None if that is unknown."""
+    if key in children:
+        return children[key]
+    if isinstance(container, defaultdict) and container.default_factory:
+        return container.default_factory()
+    if isinstance(container, list | deque) and container:
+        return container[0]
+    return None
 
 
 def _missing_methods(node: object) -> list[str]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .._arrays.conversion import array_kind, as_numbers, as_numpy
 from .._trees import plain
 from .._trees.aliases import KeyPath, Tree
+from .._trees.live import is_live
 from .._trees.walk import format_path
 
 
@@ -36,8 +37,18 @@ def decode(data: plain.Json) -> Tree:
 
 
 def _encode_special(path: KeyPath, value: object) -> plain.Json | None:
+    if is_live(value):
+        raise TypeError(
+            f"cannot send {format_path(path)}: expected plain values and arrays, found "
+            f"{type(value).__name__}; put its state there, and not the object itself"
+        )
     if isinstance(value, str) or not array_kind(value):  # NumPy's strings are arrays too
         return None
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ValueError(
+            f"cannot send {format_path(path)}: expected no masked values, which would be counted; "
+            "replace them with filled(0)"
+        )
     try:
         array = as_numpy(value)
     except ValueError as error:  # this rank does not have the values
