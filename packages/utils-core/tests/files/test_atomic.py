@@ -369,3 +369,17 @@ def test_a_file_system_without_fsync(path, monkeypatch):
     monkeypatch.setattr(os, "fsync", refuse(errno.EINVAL))
     write(path, "new")
     assert contents(path.parent) == {path.name: "new"}
+
+
+def test_ctrl_c_just_as_the_temporary_file_is_made(tmp_path, monkeypatch):
+    create = os.open
+
+    def interrupted(*arguments):
+        os.close(create(*arguments))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", interrupted)
+        with pytest.raises(KeyboardInterrupt), atomic_write(tmp_path / "a"):
+            pass
+    assert not os.listdir(tmp_path)

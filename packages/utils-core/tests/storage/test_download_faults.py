@@ -4,6 +4,7 @@ import errno
 import gzip
 import hashlib
 import http.server
+import io
 import re
 import socket
 import subprocess
@@ -383,3 +384,46 @@ def test_the_agent_names_the_library_after_a_redirect_too(server):
 def test_a_local_file(tmp_path):
     (tmp_path / "a b").write_bytes(BODY)
     assert fetch((tmp_path / "a b").as_uri()).read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        b"Content-Range: bytes 0-2/9\r\nContent-Length: 3",
+        b"Content-Range: bytes 6-8/9\r\nContent-Length: 3",
+        b"Malformed header: x\r\nContent-Length: 9",
+        b"Content-Length: +9",
+    ],
+)
+def test_a_part_is_known_by_any_header(server, files, headers):
+    server.replies = [[OK, headers, b"\r\n\r\nabc"]]
+    with pytest.raises(ContentTooShortError, match="3 of 9 bytes"):
+        get_file(server.url + "/a")
+    assert files() == []
+
+
+def test_a_range_may_be_the_whole_file(server):
+    server.replies = [[OK, b"Content-Range: bytes 0-2/3\r\n\r\nabc"]]
+    assert fetch(server.url + "/a").read_bytes() == b"abc"
+
+
+def test_an_archive_may_be_named_by_a_header_and_an_encoding_be_padded(server):
+    packed, encoded = gzip.compress(BODY), OK + b"Content-Encoding: gzip\r\n"
+    server.replies = [
+        [encoded, b'Content-Disposition: attachment; filename="a.tar.gz"\r\n\r\n', packed],
+        [encoded, b"\r\n", packed, bytes(100)],
+    ]
+    assert fetch(server.url + "/get?id=1").read_bytes() == packed
+    assert fetch(server.url + "/get?id=2").read_bytes() == BODY
+
+
+def test_a_name_that_the_log_cannot_encode(server, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert fetch(server.url + "/語.txt").name == "語.txt"
+    assert sys.stdout.buffer.getvalue().startswith(rb"Downloading: \u8a9e.txt")
+
+
+@pytest.mark.parametrize("url", ["http://[::1#part", "http://127.0.0.1/\udcff"])
+def test_a_url_that_gives_no_key_is_an_os_error(url):
+    with pytest.raises(OSError, match="cannot request"):
+        get_file(url)

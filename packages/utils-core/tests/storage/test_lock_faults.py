@@ -520,3 +520,28 @@ def test_unlock_where_files_are_uploaded_on_close(tmp_path, monkeypatch, success
         patch.setattr(os, "close", upload)
         lock.unlock()
     assert lock.is_locked() == successor
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
+def test_a_signal_after_any_call_of_lock_leaves_no_file(tmp_path, stop):
+    with LockFile(tmp_path):  # the heartbeat's thread is running from now on
+        pass
+    for step in itertools.count():
+        lock, calls = LockFile(tmp_path), itertools.count()
+
+        def profile(frame, what, function, step=step, calls=calls):
+            in_lock = frame.f_globals["__name__"].endswith(("claims", "breaking", "holder"))
+            if what == "c_return" and in_lock and next(calls) == step:
+                raise stop
+
+        sys.setprofile(profile)
+        try:
+            lock.try_lock()
+        except stop:
+            assert not os.listdir(tmp_path)
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+    lock.unlock()
+    assert step > 5

@@ -81,8 +81,8 @@ def _write(path: StrPath, mode: str) -> Iterator[IO[Any]]:
     directory, name = os.path.split(target)
     remove_leftovers(directory, name)  # first, since they may be what fills the disk
     temporary = os.path.join(directory, temporary_name(name))
-    descriptor = _create(temporary, path, old)
     try:
+        descriptor = _create(temporary, path, old)  # Ctrl-C may come just as the file is made
         try:
             if old:
                 inherit_permissions(descriptor, target, old)

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import re
+import sys
 import time
-from contextlib import suppress
 from urllib.parse import urldefrag, urlsplit
 
 from .._files.atomic import atomic_write
@@ -66,7 +66,7 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
         return path
 
     name = os.path.basename(path)
-    print(f"Downloading: {name}", flush=True)
+    print(f"Downloading: {_printable(name)}", flush=True)
     try:
         _download(url, path, sha256)
     except BaseException as error:
@@ -80,6 +80,12 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
     return path
 
 
+def _printable(name: str) -> str:
+    """Escape the letters that standard output cannot encode, as in a log on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return name.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def _cache_directory() -> str:
     home = os.environ.get("XDG_CACHE_HOME", "")
     if not os.path.isabs(home):  # the XDG specification says to ignore a relative path
@@ -88,11 +94,14 @@ def _cache_directory() -> str:
 
 
 def _key_from_url(url: str) -> str:
-    folder = hashlib.sha256(urldefrag(url).url.encode()).hexdigest()[:32]
-    # Percent escapes stay as they are, so none can turn into a separator.
-    name = ""
-    with suppress(ValueError):  # the request will fail, and say why
-        name = os.path.basename(urlsplit(url).path)
+    try:
+        folder = hashlib.sha256(urldefrag(url).url.encode()).hexdigest()[:32]
+        # Percent escapes stay as they are, so none can turn into a separator.
+        name = os.path.basename(urlsplit(url).path).replace("\0", "%00")
+    except ValueError as error:
+        from .transfer import DownloadError
+
+        raise DownloadError(f"cannot request {url!r}: {error}") from error
     name = name.encode()[-_MAX_NAME:].decode(errors="ignore")  # the end holds the extension
     if not name.strip("."):
         name = "download"

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPException, HTTPResponse, IncompleteRead
 from itertools import chain, islice, tee
 from urllib.error import ContentTooShortError, HTTPError, URLError
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from .._python.extras import core_version
 
@@ -50,7 +50,9 @@ def open_download(url: str, name: str, report: Report) -> Iterator[Iterator[byte
             if response.status not in (200, None):  # None for file: and ftp:
                 reason = f"{response.reason} (expected 200, for the whole file)"
                 raise HTTPError(response.url, response.status, reason, response.headers, None)
-            names = [name, urlsplit(url).path, urlsplit(response.url).path]
+            _require_whole_range(response)
+            paths = [unquote(urlsplit(address).path) for address in (url, response.url)]
+            names = [name, *paths, response.headers.get_filename("")]
             yield _decode(_read_body(response, report), response, names)
     except zlib.error as error:
         raise URLError(f"the server sent damaged compressed data ({error})") from error
@@ -91,8 +93,20 @@ def _punycode(label: str) -> str:
 
 def _header_items(response: HTTPResponse, name: str) -> list[str]:
     """Return the items of a header that may be repeated, or be a list with commas."""
-    text = ",".join(map(str, response.headers.get_all(name, [])))
-    return [item.strip().lower() for item in text.split(",") if item.strip()]
+    values = list(map(str, response.headers.get_all(name, [])))
+    # Python stops parsing at a malformed header, and keeps the remaining ones as the payload.
+    values += re.findall(rf"(?im)^{name} *:(.*)", str(response.headers.get_payload()))
+    return [item.strip().lower() for item in ",".join(values).split(",") if item.strip()]
+
+
+def _require_whole_range(response: HTTPResponse) -> None:
+    """Refuse a Content-Range that leaves bytes out, which some servers send with a 200."""
+    match = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", response.headers.get("Content-Range", ""))
+    if match is None:
+        return
+    first, last, length = map(int, match.groups())
+    if first > 0 or last + 1 < length:
+        raise _cut_off(response, f"{last + 1 - first} of {length} bytes")
 
 
 def _announced_length(response: HTTPResponse) -> int:
@@ -103,7 +117,7 @@ def _announced_length(response: HTTPResponse) -> int:
     if set(codings) - {"identity"}:  # the framing would end up in the file
         raise URLError(f"expected the Transfer-Encoding chunked or none, found {codings}")
     items = _header_items(response, "Content-Length")
-    lengths = {int(item) for item in items if re.fullmatch(r"[0-9]{1,30}", item)}
+    lengths = {int(item) for item in items if re.fullmatch(r"\+?[0-9]{1,30}", item)}
     if len(lengths) > 1:
         raise URLError(f"expected one Content-Length, found {sorted(lengths)}")
     return max(lengths, default=-1)
@@ -177,7 +191,10 @@ def _inflate(blocks: Iterator[bytes], coding: str) -> Iterator[bytes]:
     inflater = zlib.decompressobj(wbits)
     for data in chain([first], blocks):
         while data:
-            if inflater.eof:  # gzip data may have several members
+            if inflater.eof:  # gzip data may have several members, and padding after them
+                data = data.lstrip(b"\0")
+                if not data:
+                    break
                 inflater = zlib.decompressobj(wbits)
             block = inflater.decompress(data, _BLOCK_SIZE)
             data = inflater.unused_data or inflater.unconsumed_tail

@@ -22,12 +22,18 @@ def claim_if_free(path: str, max_age: float) -> Claim | None:
         return None
     started = time.monotonic()
     claim = Claim.create(path, max_age)
-    if claim and time.monotonic() - started > max_age / 2:
-        # We were held up before the heartbeat began, so the file may have looked abandoned.
-        claim.touch()
-        if _is_being_broken(path, max_age) or not claim.is_ours():
-            claim.abandon()
-            return None
+    if claim is None:
+        return None
+    try:
+        if time.monotonic() - started > max_age / 2:
+            # We were held up before the heartbeat began, so the file may have looked abandoned.
+            claim.touch()
+            if _is_being_broken(path, max_age) or not claim.is_ours():
+                claim.abandon()
+                return None
+    except BaseException:  # after Ctrl-C, nobody would have the claim to release it
+        claim.release()
+        raise
     return claim
 
 

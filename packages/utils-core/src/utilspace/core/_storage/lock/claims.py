@@ -31,18 +31,22 @@ class Claim:
     @classmethod
     def create(cls, path: str, max_age: float) -> "Claim | None":
         """Create the file, and its directory if need be; return None if it exists."""
-        descriptor = _create_exclusively(path)
-        if descriptor is None:
-            return None
-        claim = cls(path, descriptor)
+        opened: list[int] = []
+        claim = None
         try:
+            _create_exclusively(path, opened)
+            if not opened:
+                return None
+            descriptor = opened[0]
+            claim = cls(path, descriptor)
             with suppress(OSError):  # on a full disk, the lock is held all the same
                 os.write(descriptor, claim._record)
                 os.close(os.dup(descriptor))  # NFS and object stores publish the data on a close
             interval = max(_MIN_INTERVAL, min(max_age / 4, _MAX_INTERVAL))
             claim._heartbeat.add(claim.touch, interval)
-        except BaseException:
-            claim.release()
+        except BaseException:  # after Ctrl-C, a file that names nobody would be waited out
+            if opened:
+                (claim or cls(path, opened[0])).release()
             raise
         return claim
 
@@ -138,17 +142,21 @@ def _read(path: str) -> tuple[os.stat_result, bytes]:
         return _retry_on_windows(lambda: os.lstat(path)), b""
 
 
-def _create_exclusively(path: str, retries: int = 10) -> int | None:
+def _create_exclusively(path: str, opened: list[int], retries: int = 10) -> None:
+    """Create the file unless it exists, and append its descriptor to `opened`."""
     try:
-        return _retry_on_windows(lambda: os.open(path, _CREATE, 0o666))
+        # Signal handlers run as soon as a call returns to Python, and one that raises would lose
+        # the descriptor. With `map`, it is stored before that.
+        _retry_on_windows(lambda: opened.extend(map(os.open, [path], [_CREATE], [0o666])))
+        return
     except FileExistsError:
-        return None
+        return
     except FileNotFoundError:
         if not retries:
             raise
     with suppress(FileExistsError, FileNotFoundError):  # a cleaner may remove it as we make it
         os.makedirs(os.path.dirname(path))
-    return _create_exclusively(path, retries - 1)
+    _create_exclusively(path, opened, retries - 1)
 
 
 def _retry_on_windows(step: Callable[[], T]) -> T:

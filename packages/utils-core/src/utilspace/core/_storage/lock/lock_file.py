@@ -116,7 +116,7 @@ class LockFile:
         try:
             del self._claims[pid]
             was_ours = claim.release()
-        except KeyboardInterrupt:  # it may have come before `release` could see to that
+        except BaseException:  # a signal may have come before `release` could see to that
             claim.release()
             raise
         if not was_ours:
