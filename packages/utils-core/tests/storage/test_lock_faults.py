@@ -158,6 +158,18 @@ def test_a_killed_holder_is_replaced_at_the_next_attempt(holder, tmp_path, capsy
     assert not os.listdir(tmp_path)
 
 
+def test_a_lock_of_returnns_file_cache_is_waited_out(holder, tmp_path):
+    process = holder()
+    process.kill()
+    process.wait()
+    lock = LockFile(tmp_path, "corpus.returnn-lock", lock_timeout=20)
+    os.rename(tmp_path / "lock_file", lock.lockfile)
+    assert lock.is_locked() and not lock.try_lock()
+    os.utime(lock.lockfile, (time.time() - 21,) * 2)
+    assert lock.try_lock()
+    lock.unlock()
+
+
 def test_a_reused_pid_does_not_keep_the_lock(tmp_path):
     with LockFile(tmp_path) as lock:
         fields = Path(lock.lockfile).read_text().split(" ")

@@ -103,13 +103,18 @@ class Claim:
 class LockState(NamedTuple):
     """A lock file at one moment."""
 
+    path: str
     status: os.stat_result
     holder: Holder | None
     is_old: bool
 
     def is_stale(self) -> bool:
         """Return whether the file may be removed."""
-        return self.is_old or (self.holder is not None and self.holder.process.is_dead())
+        if self.is_old:
+            return True
+        if self.path.endswith(".returnn-lock"):
+            return False  # RETURNN's file cache asserts that a killed holder's files are old
+        return self.holder is not None and self.holder.process.is_dead()
 
 
 def read_state(path: str, max_age: float) -> LockState | None:
@@ -121,7 +126,7 @@ def read_state(path: str, max_age: float) -> LockState | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     is_old = not earliest <= status.st_mtime <= time.time() + max_age
-    return LockState(status, parse_record(content), is_old)
+    return LockState(path, status, parse_record(content), is_old)
 
 
 def delete(path: str) -> None:
