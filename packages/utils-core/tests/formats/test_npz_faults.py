@@ -399,7 +399,7 @@ def test_members_that_share_their_bytes_are_refused(path):
     [
         ({"x.npy": npy(), "x": npy()}, "holds 'x' twice"),
         ({"x.npy": b"text"}, "does not start as an npy array"),
-        ({"x.npy": b"\x93NUMPY\4\0"}, "npy version 1, 2 or 3, found 4.0"),
+        ({"x.npy": b"\x93NUMPY\4\0\0\0"}, "npy version 1, 2 or 3, found 4.0"),
         ({"x.npy": b"\x93NUMPY\1"}, "ends too early"),
         ({"x.npy": npy((-1, -1))}, "header is damaged"),
         ({"x.npy": npy((0, 2**70), data=b"")}, "header is damaged"),

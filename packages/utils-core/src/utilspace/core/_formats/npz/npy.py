@@ -14,6 +14,7 @@ from .zip_reading import MemberStream
 
 # For each version: the bytes that state the header's length, and the header's encoding.
 _VERSIONS = {b"\1\0": (2, "latin-1"), b"\2\0": (4, "latin-1"), b"\3\0": (4, "utf-8")}
+_SHORTEST_START = 10  # magic, version and the header's length, in version 1
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?""")
 _OUTSIDE_STRINGS = re.compile(r"(?:[\d\s.,:(){}\[\]Lubej]|[-+]\d|True|False|None)*+")
 _MAX_BRACKETS = 100
@@ -50,13 +51,18 @@ def make_header(spec: ArraySpec, fortran_order: bool) -> bytes:
 
 def read_header(stream: MemberStream) -> Header | None:
     """Read and check a member's header; None if the member does not start as an array does."""
-    if stream.read(min(stream.left, len(MAGIC_PREFIX))) != MAGIC_PREFIX:
+    start = stream.read(min(stream.left, _SHORTEST_START))
+    if not start.startswith(MAGIC_PREFIX):
         return None
-    version = stream.read(2)
+    if len(start) < _SHORTEST_START:
+        raise DamagedFileError("it ends too early")
+    version, length_bytes = start[6:8], start[8:]
     if version not in _VERSIONS:
         raise DamagedFileError(f"expected npy version 1, 2 or 3, found {version[0]}.{version[1]}")
     width, encoding = _VERSIONS[version]
-    length = int.from_bytes(stream.read(width), "little")
+    if width > len(length_bytes):
+        length_bytes += stream.read(width - len(length_bytes))
+    length = int.from_bytes(length_bytes, "little")
     check_limit("the size of its header", length, limits.MAX_HEADER_BYTES, DamagedFileError)
     header = _parse_header(stream.read(length), encoding)
     spec = header.spec
