@@ -29,7 +29,10 @@ class Reader(ABC):
         outline: The tree that the arrays belong in; a flat dict if the file does not say.
         version: The format version of the outline.
         ties: For an array that shared its memory with an earlier one, the key of that one.
+        is_mapped: Whether its arrays are mapped, apart from any that are misaligned.
     """
+
+    is_mapped = False
 
     def __init__(
         self,
@@ -77,7 +80,13 @@ class Reader(ABC):
         sizes = [(key, self.stored_size(key)) for key in keys]
         buffers = into or {}
         jobs = ((size, self._named_job(key, buffers.get(key))) for key, size in sizes)
-        with closing(in_order(jobs, sum(size for _, size in sizes))) as arrays:
+        total = sum(size for _, size in sizes)
+        if self.is_mapped:
+            # Mapping costs no memory, and each checksum empties the CPU's caches: do all at once.
+            mapped = list(in_order(list(jobs), total))
+            yield from zip([key for key, _ in sizes], mapped, strict=True)
+            return
+        with closing(in_order(jobs, total)) as arrays:
             for key, _ in sizes:
                 yield key, next(arrays)
 

@@ -47,6 +47,7 @@ class NpzReader(Reader):
         except BaseException:
             self._file.close()
             raise
+        self.is_mapped = mmap and not any(member.deflated for member in self._members.values())
         record = self._record
         specs = LazySpecs(self._members, self._read_spec)
         super().__init__(self._file.name, specs, record.outline, record.version, record.ties)

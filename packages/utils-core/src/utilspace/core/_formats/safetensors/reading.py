@@ -21,7 +21,7 @@ class SafetensorsReader(Reader):
 
     def __init__(self, name: str, mmap: bool = False) -> None:
         self._file = SharedFile(name)
-        self._mmap = mmap
+        self.is_mapped = mmap
         try:
             with naming_file(name):
                 size = os.fstat(self._file.stream.fileno()).st_size
@@ -48,7 +48,7 @@ class SafetensorsReader(Reader):
         spec = self.specs[key]
         offset = self._header.data_start + self._header.entries[key].start
         mapped = None
-        if self._mmap and into is None:
+        if self.is_mapped and into is None:
             mapped = self._file.map(spec, offset)
         if mapped is not None:
             array = spec.view(mapped)
