@@ -49,6 +49,9 @@ class _TreeReader(Reader):
     def close(self) -> None:
         self._sources = {}
 
+    def verify(self, regions: object) -> None:
+        """Do nothing: the whole file was verified when it was opened."""
+
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         source = self._sources[key]
         target = target_array(source.spec, into)

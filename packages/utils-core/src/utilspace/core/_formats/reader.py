@@ -62,6 +62,16 @@ class Reader(ABC):
     def close(self) -> None:
         """Release the file. The arrays that were read stay valid."""
 
+    def start_mapping(self, key: str) -> ReadJob | None:
+        """Map an array, and return the job that verifies it; or None if it cannot be mapped."""
+        return None
+
+    def verify(self, regions: Iterable[tuple[str, tuple[slice, ...] | None]]) -> None:
+        """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
+        with closing(self.read_many(dict(regions))) as arrays:
+            for _ in arrays:
+                pass
+
     def read(self, key: str, into: NDArray[Any] | None = None) -> StoredArray:
         """Read and verify one array.
 
@@ -109,6 +119,11 @@ class Reader(ABC):
         """Put this file's name, and the key at fault if any, into a refusal."""
         return naming_file(self.name, key)
 
+    def run(self, key: str, job: ReadJob) -> StoredArray:
+        """Run a job, putting this file's name and the key into a refusal."""
+        with self.naming(key):
+            return job()
+
     def __enter__(self) -> Self:
         return self
 
@@ -117,11 +132,7 @@ class Reader(ABC):
 
     def _named_job(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         with self.naming(key):
-            return partial(self._run, key, self.start_reading(key, into))
-
-    def _run(self, key: str, job: ReadJob) -> StoredArray:
-        with self.naming(key):
-            return job()
+            return partial(self.run, key, self.start_reading(key, into))
 
 
 class LazySpecs(Mapping[str, ArraySpec]):

@@ -62,12 +62,12 @@ class NpzReader(Reader):
 
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Check an array's header, and return the job that reads its data."""
-        member, extra_dtype = self._members[key], self._record.dtypes.get(key)
-        stream, header = self._open_member(member, extra_dtype)
-        if self._mmap and into is None and not member.deflated:
-            mapped = self._file.map(header.spec, stream.offset)
-            if mapped is not None:
-                return partial(_verify_mapped, stream, mapped, header)
+        if self._mmap and into is None:
+            verify = self.start_mapping(key)
+            if verify is not None:
+                return verify
+        extra_dtype = self._record.dtypes.get(key)
+        stream, header = self._open_member(self._members[key], extra_dtype)
         if into is None or header.fortran_order:
             memory = _allocate(stream)
         else:
@@ -83,6 +83,16 @@ class NpzReader(Reader):
             return StoredArray(array, extra_dtype)
 
         return job
+
+    def start_mapping(self, key: str) -> ReadJob | None:
+        """Map an array that is stored uncompressed and aligned."""
+        if self._members[key].deflated:
+            return None
+        stream, header = self._open_member(self._members[key], self._record.dtypes.get(key))
+        mapped = self._file.map(header.spec, stream.offset)
+        if mapped is None:
+            return None
+        return partial(_verify_mapped, stream, mapped, header)
 
     def _read_spec(self, key: str) -> ArraySpec:
         with self.naming(key):

@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
 from numpy.typing import NDArray
 
-from ..._arrays.extra_dtypes import StoredArray
 from ..errors import DamagedFileError, UnreadableFileError, check_limit, parse_or_refuse
 from ..reader import LazySpecs, Reader, ReadJob, naming_file
 
@@ -72,13 +72,16 @@ class IndexReader(Reader):
         """Return the shard's job, whose errors name the shard."""
         shard = self._shard_of[key]
         with shard.naming(key):
-            read = shard.start_reading(key, into)
+            return partial(shard.run, key, shard.start_reading(key, into))
 
-        def job() -> StoredArray:
-            with shard.naming(key):
-                return read()
-
-        return job
+    def start_mapping(self, key: str) -> ReadJob | None:
+        """Return the shard's job, if it can map the tensor."""
+        shard = self._shard_of[key]
+        with shard.naming(key):
+            verify = shard.start_mapping(key)
+        if verify is None:
+            return None
+        return partial(shard.run, key, verify)
 
 
 def _read_weight_map(name: str) -> dict[str, str]:

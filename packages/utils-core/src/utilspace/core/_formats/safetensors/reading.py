@@ -45,25 +45,35 @@ class SafetensorsReader(Reader):
 
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Map or allocate a tensor, and return the job that reads and verifies it."""
-        spec = self.specs[key]
-        offset = self._header.data_start + self._header.entries[key].start
-        mapped = None
         if self.is_mapped and into is None:
-            mapped = self._file.map(spec, offset)
-        if mapped is not None:
-            array = spec.view(mapped)
-        else:
-            array = target_array(spec, into)
+            verify = self.start_mapping(key)
+            if verify is not None:
+                return verify
+        spec = self.specs[key]
+        array = target_array(spec, into)
 
         def job() -> StoredArray:
-            data = as_bytes(array).data
-            if mapped is None:
-                self._verify(key, self._file.fill(data, offset))
-            elif key in self._checksums:  # else no page is read until it is used
-                self._verify(key, crc32(data))
+            self._verify(key, self._file.fill(as_bytes(array).data, self._offset(key)))
             return StoredArray(array, spec.extra_dtype)
 
         return job
+
+    def start_mapping(self, key: str) -> ReadJob | None:
+        """Map a tensor that is aligned."""
+        spec = self.specs[key]
+        mapped = self._file.map(spec, self._offset(key))
+        if mapped is None:
+            return None
+
+        def job() -> StoredArray:
+            if key in self._checksums:  # else no page is read until it is used
+                self._verify(key, crc32(mapped.data))
+            return StoredArray(spec.view(mapped), spec.extra_dtype)
+
+        return job
+
+    def _offset(self, key: str) -> int:
+        return self._header.data_start + self._header.entries[key].start
 
     def _verify(self, key: str, found: int) -> None:
         if key in self._checksums and found != self._checksums[key]:
