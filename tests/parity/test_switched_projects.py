@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -15,15 +16,8 @@ import pytest
 from utilspace import core
 
 TRAININGS = Path(__file__).parent / "trainings"
-REPLACEMENTS = {
-    "returnn/util/basic.py": (
-        "from utilspace.core import *\n"
-        "from returnn.util.native_code_compiler import NativeCodeCompiler\n"
-    ),
-    "olmo_core/utils.py": "from utilspace.torch import *\n",
-    "nerva_jax/utilities.py": "from utilspace.jax import *\n",
-    "syna/utils/util.py": "from utilspace.autograd import *\n",
-}
+MANUAL = (Path(__file__).parents[2] / "docs/migrating.md").read_text("utf-8")
+REPLACEMENTS = dict(re.findall(r"content of `(\S+)` with:\s+```py\n(.*?)```", MANUAL, re.DOTALL))
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +57,49 @@ def assert_equal_training(folder, first, last, rtol=0):
     assert any((ours[name] != before[name]).any() for name in ours)
 
 
-def test_the_switch_is_the_one_in_the_manual(repository, run):
-    manual = (repository / "docs/migrating.md").read_text("utf-8")
-    assert all(source in manual for source in REPLACEMENTS.values())
+def test_the_switch_is_the_one_in_the_manual(run):
+    assert len(REPLACEMENTS) == 4
     source = "from returnn.util.basic import hms; print(hms.__module__)"
     assert run("ours", "-c", source) == "utilspace.core\n"
     assert run("original", "-c", source) == "returnn.util.basic\n"
+
+
+def test_a_star_import_from_returnn_loses_and_hides_nothing(run):
+    source = """
+        from returnn.config import get_global_config, set_global_config
+        from returnn.util.basic import *
+        print(get_global_config.__module__, set_global_config.__module__)
+        print(os.path.isfile(returnn_root_dir + "/returnn/config.py"))
+        print(*sorted(globals()), sep="\\n")
+    """
+    theirs = run("original", "-c", textwrap.dedent(source)).splitlines()
+    ours = run("ours", "-c", textwrap.dedent(source)).splitlines()
+    assert ours[:2] == theirs[:2] == ["returnn.config returnn.config", "True"]
+    not_offered = {"TheanoFlags", "fwd_compatibility_rng", "start_time"}
+    assert set(theirs) - set(ours) == {*not_offered, "K", "T", "V", "annotations"}
+
+
+def test_returnns_file_cache_recovers_from_a_killed_copy(run, tmp_path):
+    (tmp_path / "corpus").write_text("whole")
+    source = """
+        import os, pathlib
+        from returnn.util import file_cache
+
+        def die(source, target):
+            pathlib.Path(target).write_text("wh")
+            os.kill(os.getpid(), 9)
+
+        def fetch():
+            cache = file_cache.FileCache(cache_directory=os.path.abspath("cache"))
+            return pathlib.Path(cache.get_file(os.path.abspath("../corpus"))).read_text()
+
+        file_cache.FileCache._lock_timeout = 0.5
+        if os.fork() == 0:
+            file_cache._copy_with_prealloc = die
+            fetch()
+        print("signal", os.WTERMSIG(os.wait()[1]), fetch())
+    """
+    assert run("ours", "-c", textwrap.dedent(source)).endswith("signal 9 whole\n")
 
 
 @pytest.mark.parametrize("backend", ["torch", "jax"])

@@ -92,6 +92,7 @@ def test_find_ranges_takes_floats_that_are_whole():
 def test_capped_powers_of_2():
     assert core.capped_powers_of_2(np.uint32(37), 8) == [8, 8, 8, 8, 4, 1]
     assert core.capped_powers_of_2(2**70 + 3, 2**80) == [2**70, 2, 1]
+    assert core.capped_powers_of_2(13, float("inf")) == [8, 4, 1]
     assert (core.capped_powers_of_2(0, 4), core.capped_powers_of_2(7, 6)) == ([], [4, 2, 1])
     for x, cap in (8, 6), (5, 0), (5, -2), (-3, 4):
         with pytest.raises(ValueError, match=r"expected a (cap|length).*, found (6|0|-2|-3)$"):

@@ -72,6 +72,7 @@ def test_its_frontend_is_set_up_when_asked_for(returnn):
 def test_reports_and_warnings_go_to_its_log(returnn, monkeypatch, capsys):
     warned = []
     log = SimpleNamespace(
+        v1=io.StringIO(),
         v3=io.StringIO(),
         v4=io.StringIO(),
         print_warning=warned.append,
@@ -86,6 +87,19 @@ def test_reports_and_warnings_go_to_its_log(returnn, monkeypatch, capsys):
     assert log.v3.getvalue() == "New sys.path entry: /recipes\n"
     assert warned == ["old habit", "behavior_version 1000 is above the latest known one, 38"]
     assert capsys.readouterr().out == ""
+
+
+def test_warnings_stay_pythons_while_it_is_only_imported(returnn):
+    warned = []
+    log = SimpleNamespace(print_deprecation_warning=lambda text, **_: warned.append(text))
+    returnn("log", log=log)
+    with pytest.warns(DeprecationWarning, match="old habit"):
+        core.BehaviorVersion.require(False, "old habit", 5)
+    with pytest.warns(UserWarning, match="above the latest"):
+        core.BehaviorVersion.set(1000)
+    returnn("util", BehaviorVersion=core.BehaviorVersion)  # switched, with its log not yet open
+    core.BehaviorVersion.require(False, "older habit", 1001)
+    assert warned == ["older habit"]
 
 
 def test_its_own_behavior_version_counts(returnn):
@@ -107,6 +121,8 @@ def test_its_file_cache_stands_in_for_cf(returnn, scripts, tmp_path, monkeypatch
     monkeypatch.delenv("DEBUG", raising=False)
     monkeypatch.setattr(cache_manager, "_cache", None)
     returnn("util.file_cache", get_instance=lambda: SimpleNamespace(get_file=get_file))
+    assert core.cf("early") == "early"  # RETURNN is only imported
+    returnn("config", get_global_config=lambda raise_exception: Config())
     assert core.cf("corpus") == f"cache{tmp_path / 'corpus'}"
     assert core.cf("absent") == "absent"
     assert "no such corpus" in capsys.readouterr().out

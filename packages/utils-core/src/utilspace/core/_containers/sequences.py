@@ -103,7 +103,7 @@ def capped_powers_of_2(x: int, cap: int) -> list[int]:
         >>> capped_powers_of_2(13, 16), capped_powers_of_2(13, 4)
         ([8, 4, 1], [4, 4, 4, 1])
     """
-    x, cap = operator.index(x), operator.index(cap)
+    x = operator.index(x)
     if x < 0:
         raise ValueError(f"expected a length of 0 or more, found {x}")
     pieces = []
@@ -111,8 +111,8 @@ def capped_powers_of_2(x: int, cap: int) -> list[int]:
         power = 2 ** (x.bit_length() - 1)
         if power <= cap:
             pieces.append(power)
-        elif cap > 0 and power % cap == 0:
-            pieces += [cap] * (power // cap)
+        elif cap >= 1 and power % cap == 0:
+            pieces += [int(cap)] * (power // int(cap))
         else:
             raise ValueError(f"expected a cap that is a power of two, found {cap}")
         x -= power

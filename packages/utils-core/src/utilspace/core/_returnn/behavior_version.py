@@ -69,8 +69,9 @@ class BehaviorVersion:
                 f"behavior_version {version} is above the latest known one, "
                 f"{cls._latest_behavior_version}"
             )
-            if bridge.log():
-                bridge.log().print_warning(text)
+            log = bridge.log()
+            if log:
+                log.print_warning(text)
             else:
                 warnings.warn(text, stacklevel=2)
         cls._behavior_version = version
@@ -84,7 +85,7 @@ class BehaviorVersion:
         """
         if cls._behavior_version is not None:
             return cls._behavior_version
-        return max(cls._min_behavior_version, bridge.behavior_version(BehaviorVersion) or 0)
+        return max(cls._min_behavior_version, bridge.behavior_version() or 0)
 
     @classmethod
     def get_if_set(cls) -> int | None:
@@ -121,7 +122,7 @@ class BehaviorVersion:
     def require(cls, condition: object, message: str, version: int) -> None:
         """Insist on a condition from `version` on; before it, warn once for each message.
 
-        The warning is a `DeprecationWarning`.
+        Outside RETURNN, the warning is a `DeprecationWarning`.
 
         Raises:
             RequirementNotSatisfied: The condition is false and `get()` is at least `version`.
@@ -131,8 +132,9 @@ class BehaviorVersion:
         text = f"{message} (required since behavior_version >= {version})"
         if cls.get() >= version:
             raise cls.RequirementNotSatisfied(text)
-        if bridge.log():
-            bridge.log().print_deprecation_warning(message, behavior_version=version)
+        log = bridge.log()
+        if log:
+            log.print_deprecation_warning(message, behavior_version=version)
         elif message not in _warned:
             warnings.warn(text, DeprecationWarning, stacklevel=2)
             _warned.add(message)

@@ -13,6 +13,18 @@ def _find(module: str, name: str) -> Any:
     return getattr(sys.modules.get(module), name, None)
 
 
+def _has_switched(name: str) -> bool:
+    """Tell whether RETURNN uses our class of this name in place of its own."""
+    return getattr(_find("returnn.util", name), "__module__", None) == "utilspace.core"
+
+
+def _is_in_use() -> bool:
+    """Tell whether RETURNN is more than imported: it has switched, or has a log or a config."""
+    if _has_switched("BehaviorVersion") or log_stream(1) is not None:
+        return True
+    return config() is not None
+
+
 def version() -> str | None:
     """Return RETURNN's version, with its git commit."""
     found: str | None = _find("returnn", "__long_version__")
@@ -38,31 +50,33 @@ def is_config_namespace(namespace: dict[str, Any]) -> bool:
 
 
 def log() -> Any:
-    """Return RETURNN's `Log`."""
+    """Return RETURNN's `Log`, which prints to stdout until it opens."""
+    if not _is_in_use():
+        return None
     return _find("returnn.log", "log")
 
 
 def log_stream(verbosity: int) -> TextIO | None:
     """Return the `file` for printing to RETURNN's log. None, which means stdout, until it opens."""
-    return getattr(log(), f"v{verbosity}", None)
+    return getattr(_find("returnn.log", "log"), f"v{verbosity}", None)
 
 
-def behavior_version(ours: type) -> int | None:
+def behavior_version() -> int | None:
     """Return the version in RETURNN's own `BehaviorVersion`, if it has not switched to ours."""
     theirs = _find("returnn.util", "BehaviorVersion")
-    if theirs is None or theirs is ours:
+    if theirs is None or _has_switched("BehaviorVersion"):
         return None
     return int(theirs.get())
 
 
-def select_frontend(name: str, ours: type) -> None:
+def select_frontend(name: str) -> None:
     """Set up the frontend, if the program uses it or RETURNN leaves that to our `BackendEngine`."""
-    if "returnn.frontend" in sys.modules or _find("returnn.util", "BackendEngine") is ours:
+    if "returnn.frontend" in sys.modules or _has_switched("BackendEngine"):
         import_module("returnn.frontend").select_backend(name)
 
 
 def file_cache() -> Any:
     """Return a new `FileCache`, which keeps its copies from being deleted while it lives."""
-    if version() is None:
+    if not _is_in_use():
         return None
     return import_module("returnn.util.file_cache").get_instance()

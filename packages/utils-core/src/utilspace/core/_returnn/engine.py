@@ -66,7 +66,7 @@ class BackendEngine:
             raise ValueError(f"expected a constant such as BackendEngine.Torch, found {engine!r}")
         cls.selected_engine = engine
         if _select_rf_backend:
-            bridge.select_frontend(_FRONTENDS[engine], BackendEngine)
+            bridge.select_frontend(_FRONTENDS[engine])
 
     @classmethod
     def get_selected_engine(cls) -> int:
