@@ -87,6 +87,7 @@ def test_returnns_file_cache_recovers_from_a_killed_copy(run, tmp_path):
 
         def die(source, target):
             pathlib.Path(target).write_text("wh")
+            os.utime(target.removesuffix(".copy") + ".returnn-lock")  # as its thread keeps doing
             os.kill(os.getpid(), 9)
 
         def fetch():
