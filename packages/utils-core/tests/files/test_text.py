@@ -64,10 +64,3 @@ def test_a_line_end_at_the_edge_of_a_block(length):
 def test_a_descriptor_is_not_taken_for_a_path():
     with pytest.raises(TypeError):
         read_text(0)
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("count", [1, 10_000])
-def test_unmarked_utf_16_that_is_valid_utf_8_is_refused(encoding, count):
-    with pytest.raises(ValueError, match=r"^in\.txt: found NUL bytes.*UTF-16"):
-        read_lines(("Привет мир\n" * count).encode(encoding), "in.txt")

@@ -26,19 +26,7 @@ def read_line_blocks(stream: io.BufferedReader, name: str) -> Iterator[list[str]
     with _decoded(stream, name) as text:
         while block := text.read(_BLOCK_SIZE):
             block += text.readline()
-            if "\0" in block:
-                _refuse_nuls_at_line_ends(block, name)
             yield block.replace("\r\n", "\n").removesuffix("\n").split("\n")
-
-
-def _refuse_nuls_at_line_ends(block: str, name: str) -> None:
-    """UTF-16 in Cyrillic, say, is valid UTF-8 too, but has a NUL beside every line end."""
-    with_nul = max(block.count("\n\0"), block.count("\0\n"))
-    if with_nul and with_nul >= block.count("\n") - 1:  # the last NUL may be in the next block
-        raise ValueError(
-            f"{name}: found NUL bytes. The file may be in UTF-16 without a byte order mark, or "
-            "not text; save it as UTF-8"
-        )
 
 
 @contextmanager
