@@ -12,23 +12,13 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ..._formats.errors import DamagedFileError
 from ..._formats.shards import writing
-from ..._formats.shards.index import (
-    Contents,
-    Entry,
-    Head,
-    decode_entries,
-    encode_entries,
-    parse_line,
-    seal,
-    unseal,
-)
+from ..._formats.shards.index import Head
 from ..._formats.shards.names import data_name, marker_name, step_folder
 from ..._system.threads import ProtectedThread
-from ..._trees.plain import Json
 from .folder import RunFolder
 from .group import Group
+from .reports import Draft, Report, receive_reports, send_report
 from .shares import Share
 
 PATIENCE = 20.0  # seconds in which no file changes, after which a silent rank counts as dead
@@ -43,13 +33,8 @@ class Save:
         self._rank, self._size = group.rank, group.size
         self._head = head
         self._folder = step_folder(run.path, head.step)
-        # Only plain data is taken from the share: its arrays may be freed or donated.
-        self._outline, self._marked, self._ties = share.outline, share.marked, share.ties
-        self._entries = {key: Entry(spec, []) for key, spec in share.specs.items()}
-        self._common = frozenset(share.common)
-        self._random_key = share.random_key
-
-        self._reports: dict[int, Json] = {}
+        self._draft = Draft(share)
+        self._reports: dict[int, Report] = {}
         self._thread: threading.Thread | None = None
         self._written = threading.Event()
         self._awaited = threading.Event()  # a caller waits, so the wait for reports must end
@@ -64,16 +49,14 @@ class Save:
         token = self._head.token
         try:
             pieces, size = writing.write_data(self._folder, token, self._rank, boxes)
-            for key, piece in pieces:
-                self._entries[key].pieces.append(piece)
-            self._reports[self._rank] = report = self._report(size)
+            self._reports[self._rank] = report = self._draft.report(pieces, size)
             if self._rank != 0:
-                writing.write_marker(self._folder, token, self._rank, seal(report))
+                send_report(self._folder, token, self._rank, report)
         except BaseException as error:
             self._write_error = error
             with suppress(OSError):  # make room, and spare rank 0 the wait
                 os.unlink(os.path.join(self._folder, data_name(token, self._rank)))
-                writing.write_marker(self._folder, token, self._rank, seal(None))
+                send_report(self._folder, token, self._rank, None)
             if not isinstance(error, Exception):
                 raise
         finally:
@@ -115,8 +98,8 @@ class Save:
             if not self._committed:
                 self._run.remove_leftovers()
             raise
-        warning = group.from_first(self._await_commit)
         self._join()
+        warning = group.from_first(self._conclude)
         if warning is not None:
             warnings.warn(warning, RuntimeWarning, stacklevel=4)
 
@@ -126,7 +109,7 @@ class Save:
         if self._write_error is not None:
             self._run.remove_leftovers()
         self._await_write()
-        self._await_commit()
+        self._conclude()
 
     def settle(self) -> None:
         """Wait, with no collective and no error, until the folder shows the outcome."""
@@ -147,8 +130,8 @@ class Save:
         if self._write_error is not None:
             raise RuntimeError(f"the save of step {self._head.step} was interrupted")
 
-    def _await_commit(self) -> str | None:
-        self._join()
+    def _conclude(self) -> str | None:
+        """Once the thread has ended, raise the commit's error, or return its warning if any."""
         if isinstance(self._commit_error, TimeoutError):
             self._cancelled = True  # one more look, in case the silent rank was only slow
             self._commit()
@@ -164,28 +147,16 @@ class Save:
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join()
 
-    def _report(self, size: int) -> Json:
-        def is_news(key: str) -> bool:
-            return self._rank == 0 or key not in self._common
-
-        entries = {key: x for key, x in self._entries.items() if x.pieces or is_news(key)}
-        return {
-            "size": size,
-            "arrays": encode_entries(entries),
-            "ties": {key: first for key, first in self._ties.items() if is_news(key)},
-            "marked": {path: marked.outline for path, marked in self._marked.items()},
-            "random": self._random_key,
-        }
-
     def _commit(self) -> None:
         """On rank 0, commit once all have reported. An error is kept for `finish`."""
         if self._rank != 0 or self._write_error is not None or self._committed:
             return
         self._commit_error = None
         try:
-            self._collect_reports()
+            reports = self._collect_reports()
+            head = self._head._replace(sizes=[report.size for report in reports])
             self._run.check_lock()
-            writing.commit(self._folder, *self._make_index())
+            writing.commit(self._folder, head, self._draft.contents(reports))
         except Exception as error:
             self._commit_error = error
             return
@@ -198,13 +169,14 @@ class Save:
         except OSError as error:
             self._warning = f"step {self._head.step} is saved, but older files remain: {error}"
 
-    def _collect_reports(self) -> None:
+    def _collect_reports(self) -> list[Report]:
         watch = _Watch(self._folder)
         while True:
             is_last_look = self._cancelled
-            missing = self._read_reports()
+            self._reports |= receive_reports(self._folder, self._head.token, self._missing())
+            missing = self._missing()
             if not missing:
-                return
+                return [self._reports[rank] for rank in range(self._size)]
             is_awaited = self._awaited.is_set() or not threading.main_thread().is_alive()
             if is_last_look or (is_awaited and watch.is_quiet()):
                 raise TimeoutError(
@@ -213,36 +185,8 @@ class Save:
                 )
             watch.pause()
 
-    def _read_reports(self) -> list[int]:
-        """Read the reports that have come in, and return the ranks that have sent none."""
-        names = set(os.listdir(self._folder))  # NFS would cache the failed lookup of a name
-        for rank in range(self._size):
-            name = marker_name(self._head.token, rank)
-            if rank in self._reports or name not in names:
-                continue
-            # It may be empty or half written, and an object store may refuse to open it then.
-            with suppress(OSError, DamagedFileError):
-                with open(os.path.join(self._folder, name), "rb") as file:
-                    report = parse_line(unseal(file.read())[0])
-                if report is None:
-                    raise RuntimeError(f"step {self._head.step} is not saved: rank {rank} failed")
-                self._reports[rank] = report
+    def _missing(self) -> list[int]:
         return [rank for rank in range(self._size) if rank not in self._reports]
-
-    def _make_index(self) -> tuple[Head, Contents]:
-        reports = [self._reports[rank] for rank in range(self._size)]
-        entries = {key: Entry(spec, [*pieces]) for key, (spec, pieces) in self._entries.items()}
-        ties: dict[str, str] = {}
-        for report in reports[1:]:
-            for key, entry in decode_entries(report["arrays"]).items():
-                entries.setdefault(key, Entry(entry.spec, [])).pieces.extend(entry.pieces)
-        for report in reports:
-            ties |= report["ties"]
-        for path, marked in self._marked.items():
-            marked.place[:] = [report["marked"][path] for report in reports]
-        random_keys = [report["random"] for report in reports]
-        head = self._head._replace(sizes=[report["size"] for report in reports])
-        return head, Contents(self._outline, entries, ties, random_keys, bool(self._marked))
 
 
 class _SaveThread(ProtectedThread):

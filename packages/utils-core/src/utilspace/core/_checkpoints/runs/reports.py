@@ -1,0 +1,92 @@
+"""What each rank tells rank 0 about its data file, and the index that follows from that."""
+
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..._formats.errors import DamagedFileError
+from ..._formats.shards.index import (
+    Contents,
+    Entry,
+    decode_entries,
+    encode_entries,
+    parse_line,
+    seal,
+    unseal,
+)
+from ..._formats.shards.names import marker_name
+from ..._formats.shards.tiles import Piece
+from ..._formats.shards.writing import write_marker
+from ..._trees.plain import Json
+from .shares import Share
+
+
+class Report(NamedTuple):
+    """A rank's part of the index."""
+
+    size: int
+    entries: dict[str, Entry]
+    ties: dict[str, str]
+    marked: dict[str, Json]
+    """The outline in each `PerRank`, by path."""
+    random_key: str
+
+
+class Draft:
+    """What a share says about the index. It keeps no array, so those may be freed or donated."""
+
+    def __init__(self, share: Share) -> None:
+        self._outline = share.outline
+        self._specs = share.specs
+        self._ties = share.ties
+        self._marked = share.marked
+        self._common = share.common
+        self._random_key = share.random_key
+
+    def report(self, pieces: list[tuple[str, Piece]], size: int) -> Report:
+        """Return this rank's report. Of the common arrays, it has only those that it wrote."""
+        common = set(self._common)
+        entries = {key: Entry(spec, []) for key, spec in self._specs.items() if key not in common}
+        for key, piece in pieces:
+            entries.setdefault(key, Entry(self._specs[key], [])).pieces.append(piece)
+        ties = {key: first for key, first in self._ties.items() if key not in common}
+        marked = {path: place.outline for path, place in self._marked.items()}
+        return Report(size, entries, ties, marked, self._random_key)
+
+    def contents(self, reports: list[Report]) -> Contents:
+        """Complete rank 0's draft with the reports of all ranks."""
+        entries = {key: Entry(spec, []) for key, spec in self._specs.items()}
+        ties = dict(self._ties)
+        for report in reports:
+            ties |= report.ties
+            for key, (spec, pieces) in report.entries.items():
+                entries.setdefault(key, Entry(spec, [])).pieces.extend(pieces)
+        for path, marked in self._marked.items():
+            marked.place[:] = [report.marked[path] for report in reports]
+        random_keys = [report.random_key for report in reports]
+        return Contents(self._outline, entries, ties, random_keys, bool(self._marked))
+
+
+def send_report(folder: str, token: str, rank: int, report: Report | None) -> None:
+    """Write a report into the rank's marker. None says that the rank has failed."""
+    data = None
+    if report is not None:
+        data = report._asdict() | {"entries": encode_entries(report.entries)}
+    write_marker(folder, token, rank, seal(data))
+
+
+def receive_reports(folder: str, token: str, ranks: list[int]) -> dict[int, Report]:
+    """Return the reports that have come in from some ranks, or raise if one has failed."""
+    names = set(os.listdir(folder))  # NFS would cache the failed lookup of a name
+    reports = {}
+    for rank in ranks:
+        name = marker_name(token, rank)
+        if name not in names:
+            continue
+        # It may be empty or half written, and an object store may refuse to open it then.
+        with suppress(OSError, DamagedFileError), open(os.path.join(folder, name), "rb") as file:
+            data = parse_line(unseal(file.read())[0])
+            if data is None:
+                raise RuntimeError(f"rank {rank} could not write its file in {folder}")
+            reports[rank] = Report(**data | {"entries": decode_entries(data["entries"])})
+    return reports
