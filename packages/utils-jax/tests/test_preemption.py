@@ -12,7 +12,7 @@ import pytest
 from utilspace.jax import Preemption
 
 WORKER = """
-import json, signal, sys
+import contextlib, json, signal, sys
 import jax, jax.numpy as jnp, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from utilspace.core import threaded_generator
@@ -38,7 +38,8 @@ else:
     jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
     with Preemption() as preemption:
         train(preemption, signal.SIGTERM)
-with Preemption() as preemption:
+set_mesh = getattr(jax, "set_mesh", contextlib.nullcontext)
+with set_mesh(Mesh(np.array(jax.devices()[::-1]), ("model",))), Preemption() as preemption:
     train(preemption, signal.SIGUSR1)
 
 mesh = Mesh(np.array(jax.devices()), ("d",))

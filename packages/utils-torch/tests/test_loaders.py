@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from utilspace.torch import (
     assert_trees_close,
@@ -34,6 +34,10 @@ class Augmented:
 
 def mix_up(examples):
     return torch.stack(examples), torch.rand(())
+
+
+def seeds(examples):
+    return random.getrandbits(32), int(np.random.get_state()[1][0]), torch.initial_seed()
 
 
 def first(count, loader):
@@ -86,13 +90,51 @@ def test_worker_init_fn_and_batched_reads_reach_the_dataset():
 
     loader = step_loader(Table(), 2, num_workers=2, worker_init_fn=open_table, **FORK)
     assert [batch.tolist() for batch in first(2, loader)] == [[0, 0], [1, 1]]
-    assert len(loader.dataset) == 10
 
 
-def test_spawn_replaces_the_fork_server(monkeypatch):
+def test_the_loader_shows_the_callers_dataset_and_order():
+    dataset = Augmented()
+    loader = step_loader(dataset, 4, start=2, shuffle=False, collate_fn=mix_up)
+    assert loader and loader.dataset is dataset and loader.collate_fn is mix_up
+    assert first(1, loader.batch_sampler) == [[8, 9, 0, 1]]
+    with pytest.raises(TypeError, match="no end"):
+        len(loader)
+
+
+def test_the_seeds_never_change():
+    """Stored runs resume on them."""
+    loader = step_loader(range(4), 2, seed=1, start=5, rank=1, world_size=2, collate_fn=seeds)
+    assert first(1, loader) == [(1833016632, 2765770782, 2246638483)]
+
+
+def test_replicas_of_one_data_rank_augment_alike(monkeypatch):
+    alone = load(2)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert_trees_close(load(2, world_size=1), alone, rtol=0, atol=0)
+
+
+def test_a_stop_iteration_does_not_end_the_training():
+    with pytest.raises(RuntimeError, match="raised StopIteration"):
+        first(1, step_loader(range(4), 2, collate_fn=lambda _: next(iter([]))))
+
+
+def test_the_default_device_does_not_matter():
+    with torch.device("meta"):
+        assert first(1, step_loader(range(4), 2, shuffle=False, collate_fn=list)) == [[0, 1]]
+
+
+def test_borrowing_the_generators_in_a_thread_is_warned_of():
+    with pytest.warns(RuntimeWarning, match="prefetch with num_workers"):
+        list(threaded_generator(itertools.islice(step_loader(range(4), 2), 1)))
+
+
+@pytest.mark.parametrize("context", [None, "forkserver"])
+def test_spawn_replaces_the_fork_server(monkeypatch, context):
     monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none: "forkserver")
-    loader = step_loader(range(4), 2, num_workers=1)
-    assert loader.multiprocessing_context.get_start_method() == "spawn"
+    monkeypatch.setattr(DataLoader, "__iter__", lambda inner: iter([inner.multiprocessing_context]))
+    [used] = first(1, step_loader(range(4), 2, num_workers=1, multiprocessing_context=context))
+    assert used.get_start_method() == "spawn"
 
 
 @pytest.mark.parametrize(

@@ -146,14 +146,21 @@ def test_records_from_a_later_factory_are_still_filtered_and_shown(run):
     assert messages(run(source, RANK="1")) == ["shown"]
 
 
-def test_a_malformed_rank_changes_nothing(run):
+def test_no_rank_variable_breaks_logging(run):
     source = """
-        try:
-            setup_logging()
-        except ValueError as error:
-            print(error, logging_configured())
+        import random
+        os.environ["RANK"] = os.environ["LOCAL_RANK"] = "x"
+        setup_logging()
+        log.info("shown")
+        names = '''RANK LOCAL_RANK NODE_RANK WORLD_SIZE LOCAL_WORLD_SIZE PMI_RANK MPI_LOCALRANKID
+            OMPI_COMM_WORLD_RANK SLURM_PROCID SLURM_LOCALID SLURM_NTASKS SLURM_PTY_PORT'''.split()
+        random.seed(0)
+        for _ in range(500):
+            for name in names:
+                os.environ[name] = random.choice(["", "", "x", "-1", "0", "1", "3", "9" * 15])
+            log.warning("shown")
     """
-    assert run(source, LOCAL_RANK="x") == ["expected an integer in LOCAL_RANK, found 'x' False"]
+    assert messages(run(source)) == ["shown"] * 501
 
 
 @pytest.mark.parametrize("name", ["args", "msg"])

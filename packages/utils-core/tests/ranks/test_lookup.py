@@ -33,6 +33,10 @@ def environment(monkeypatch):
         ("RANK=2 WORLD_SIZE=4", (2, 4)),
         ("RANK=0", (0, 1)),
         ("WORLD_SIZE=4", (0, 1)),
+        ("WORLD_SIZE=auto LOCAL_RANK=x PMI_RANK=x NODE_RANK=x", (0, 1)),
+        ("WORLD_SIZE=1 LOCAL_RANK=3", (0, 1)),
+        ("WORLD_SIZE=1 LOCAL_RANK=0 NODE_RANK=1", (0, 1)),
+        ("WORLD_SIZE=auto SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2", (1, 2)),
         ("RANK=-1 WORLD_SIZE=-1", (0, 1)),
         ("RANK= SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2", (1, 2)),
         pytest.param("SLURM_PROCID=0 SLURM_NTASKS=8", (0, 1), id="batch script"),
@@ -121,10 +125,21 @@ def test_a_size_that_does_not_hold_the_rank_is_refused(environment, variables, f
         get_world_size()
 
 
-def test_a_malformed_variable_is_named(environment):
-    environment("RANK=first")
-    with pytest.raises(ValueError, match="an integer in RANK, found 'first'"):
-        get_rank()
+@pytest.mark.parametrize(
+    ("name", "lookup"),
+    [
+        ("RANK", get_rank),
+        ("SLURM_PROCID", get_rank),
+        ("WORLD_SIZE", get_world_size),
+        ("LOCAL_RANK", get_local_rank),
+    ],
+)
+def test_a_malformed_variable_is_named(environment, name, lookup):
+    if name == "WORLD_SIZE":
+        environment("RANK=0")
+    environment(f"{name}=first")
+    with pytest.raises(ValueError, match=f"an integer in {name}, found 'first'"):
+        lookup()
 
 
 @pytest.mark.parametrize(("initialised", "expected"), [(True, (5, 6)), (False, (1, 2))])

@@ -1,15 +1,18 @@
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
 import types
+import warnings
 
 import pytest
 
 from utilspace.core import Preemption, wait_for
 from utilspace.core._ranks import preemption as module
 from utilspace.core._system.threads import ProtectedThread
+from utilspace.core.backend import requested_on_any_rank
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
@@ -42,6 +45,24 @@ def test_blocks_nest_and_restore_after_an_error():
     assert signal.getsignal(signal.SIGUSR2) == before
 
 
+def test_an_inner_block_hears_of_an_earlier_signal():
+    with Preemption():
+        signal.raise_signal(signal.SIGTERM)
+        with Preemption() as inner, Preemption(signal.SIGUSR2) as deaf:
+            assert (inner.requested(), deaf.requested()) == (True, False)
+
+
+def test_a_backend_is_asked_until_the_ranks_agree():
+    def any_rank(flag):
+        flags.append(flag)
+        return len(flags) == 2
+
+    flags = []
+    with Preemption() as preemption:
+        answers = [requested_on_any_rank(preemption, any_rank) for _ in range(3)]
+    assert (answers, flags) == ([False, True, True], [False, False])
+
+
 def test_the_last_save_is_safe_from_a_repeated_signal():
     def save():
         time.sleep(0.05)
@@ -63,10 +84,17 @@ def test_misuse():
         Preemption(["TERM"])
     with Preemption() as preemption, pytest.raises(RuntimeError, match="already in use"):
         preemption.__enter__()
-    before = signal.getsignal(signal.SIGHUP)
-    with pytest.raises(OSError), Preemption([signal.SIGHUP, signal.SIGKILL]):
-        pass
-    assert signal.getsignal(signal.SIGHUP) == before
+    with pytest.raises(ValueError, match="can be caught, found SIGKILL"):
+        Preemption([signal.SIGHUP, signal.SIGKILL])
+
+
+def test_a_failed_entry_gives_the_signals_back(set_job, fake_program):
+    fake_program("squeue", "exit 1")
+    set_job(SLURM_JOB_ID=1, RANK="odd")
+    before = signal.getsignal(signal.SIGTERM)
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="squeue"):
+        Preemption(margin=60).__enter__()
+    assert signal.getsignal(signal.SIGTERM) == before
 
 
 def test_another_thread_may_ask():
@@ -83,7 +111,7 @@ def test_a_group_that_it_cannot_reach_is_warned_of(monkeypatch):
         is_initialized=lambda: True, get_rank=lambda: 0, get_world_size=lambda: 2
     )
     monkeypatch.setitem(sys.modules, "torch.distributed", group)
-    with Preemption() as preemption, pytest.warns(RuntimeWarning, match="only this process"):
+    with Preemption() as preemption, pytest.warns(RuntimeWarning, match="only its own process"):
         preemption.requested()
 
 
@@ -119,52 +147,65 @@ def test_slurm_is_asked_again(set_job, fake_program, monkeypatch):
         wait_for(preemption.requested, "waiting for the new limit")
 
 
-def test_forked_children(run_python):
-    """A loader's worker survives the job's signal, and all children can still be terminated."""
-    source = """
-        import multiprocessing, os, signal, sys, time, types
-        from utilspace.core import Preemption
-        from utilspace.core.backend import worker_shield
+CHILDREN = """
+import multiprocessing, os, signal, sys, time, types
+from utilspace.core import Preemption
+from utilspace.core.backend import worker_shield
 
-        def echo(connection, set_up):
-            set_up()
-            while True:
-                connection.send(connection.recv())
+# What a DataLoader does: start workers from its own package, and reset SIGTERM in each.
+handling = types.ModuleType("torch.utils.data._utils.signal_handling")
+handling._set_worker_signal_handlers = lambda: signal.signal(15, signal.SIG_DFL)
+sys.modules[handling.__name__] = handling
+loader = {"__name__": "torch.utils.data.dataloader"}
+exec("def __init__(start): return start()", loader)
 
-        def start(set_up):
-            ours, theirs = multiprocessing.Pipe()
-            fork = multiprocessing.get_context("fork")
-            child = fork.Process(target=echo, args=(theirs, set_up), daemon=True)
-            child.start()
-            theirs.close()
-            ours.send(1), ours.recv()
-            return child, ours
+def work(connection, set_up):
+    handling._set_worker_signal_handlers()
+    set_up()
+    while True:
+        connection.send(connection.recv())
 
-        # What a DataLoader does: fork from its own package, and reset SIGTERM in the worker.
-        handling = types.ModuleType("torch.utils.data._utils.signal_handling")
-        handling._set_worker_signal_handlers = lambda: signal.signal(15, signal.SIG_DFL)
-        sys.modules[handling.__name__] = handling
-        loader = {"__name__": "torch.utils.data.dataloader", "start": start}
-        exec("def __init__(set_up): return start(set_up)", loader)
+def start(set_up=int):
+    ours, theirs = multiprocessing.Pipe()
+    child = context.Process(target=work, args=(theirs, set_up), daemon=True)
+    child.start()
+    theirs.close()
+    return child, ours
 
-        early = start(worker_shield())
-        with Preemption():
-            plain, _ = start(int)
-            plain.terminate()
-            plain.join()
-            late = loader["__init__"](lambda: handling._set_worker_signal_handlers())
-            for number in signal.SIGTERM, signal.SIGUSR1:
-                os.killpg(0, number)
-            for child, connection in early, late:
-                connection.send("alive")
-                print(connection.recv())
-        for child, _ in early, late:
-            child.terminate()
-            child.join()
-        print(plain.exitcode, early[0].exitcode, late[0].exitcode)
+def echo(connection):
+    connection.send("alive")
+    return connection.recv()
 
-        Preemption().__enter__()
-        start(worker_shield())  # the exit must not wait for this one
-    """
-    output = run_python(source, start_new_session=True, timeout=60)
+if __name__ == "__main__":
+    method = sys.argv[1]
+    context = multiprocessing.get_context(method.replace("forkserver", "spawn"))
+    with worker_shield(context.get_start_method()) as shield:
+        early = start(shield)
+    context = multiprocessing.get_context(method)
+    with Preemption():
+        os.killpg(0, signal.SIGTERM)  # while that worker is starting up
+        late = loader["__init__"](start)
+        echo(late[1])
+        plain = context.Process(target=time.sleep, args=(20,))
+        plain.start()
+        plain.terminate()
+        plain.join()
+        for number in signal.SIGTERM, signal.SIGUSR1:
+            os.killpg(0, number)
+        print(echo(early[1]), echo(late[1]))
+    for child, _ in early, late:
+        child.terminate()
+        child.join()
+    print(plain.exitcode, early[0].exitcode, late[0].exitcode)
+
+    Preemption().__enter__()
+    echo(loader["__init__"](start)[1])  # the exit must not wait for this one
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_survive_the_jobs_signal_and_all_children_can_be_terminated(tmp_path, method):
+    (tmp_path / "job.py").write_text(CHILDREN)
+    command = [sys.executable, tmp_path / "job.py", method]
+    output = subprocess.check_output(command, text=True, start_new_session=True, timeout=60)
     assert output.split() == ["alive", "alive", "-15", "0", "0"]

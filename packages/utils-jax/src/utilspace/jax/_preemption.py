@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from utilspace import core
+from utilspace.core.backend import requested_on_any_rank
 
 from ._runtime import process_count
 
@@ -31,10 +33,11 @@ class Preemption(core.Preemption):
 
     __module__ = "utilspace.jax"
 
-    def _any_rank(self, flag: bool) -> bool:
+    def requested(self) -> bool:
+        """Tell whether any process must save and stop. Each must call it equally often."""
         if process_count() == 1:
-            return super()._any_rank(flag)
-        return _any_process()(flag)
+            return super().requested()
+        return requested_on_any_rank(self, _any_process())
 
 
 @functools.cache
@@ -51,6 +54,15 @@ def _any_process() -> Callable[[bool], bool]:
     inputs = {False: local_flags(False), True: local_flags(True)}
 
     def any_process(flag: bool) -> bool:
-        return bool(reduce(inputs[flag]).addressable_data(0))
+        with _use_mesh(mesh):
+            answer = reduce(inputs[flag])
+        return bool(answer.addressable_data(0))
 
     return any_process
+
+
+def _use_mesh(mesh: Mesh) -> AbstractContextManager[object]:
+    """Replace the caller's mesh, under which `jit` would refuse arrays on another."""
+    use_mesh = getattr(jax.sharding, "use_mesh", nullcontext)  # its name before JAX 0.7
+    context: AbstractContextManager[object] = getattr(jax, "set_mesh", use_mesh)(mesh)
+    return context

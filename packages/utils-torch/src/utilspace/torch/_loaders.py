@@ -3,13 +3,17 @@
 import functools
 import multiprocessing
 import random
+import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from utilspace.core import batch_indices, get_rank
 from utilspace.core.backend import worker_shield
@@ -58,51 +62,90 @@ def step_loader(
     if not options.get("in_order", True):
         raise ValueError("step_loader needs in_order=True: each batch belongs to one step")
     options.pop("drop_last", None)  # every batch is full
-    order = {key: options.pop(key) for key in ("shuffle", "rank", "world_size") if key in options}
-    steps = _Steps(len(dataset), batch_size, seed=seed, start=start, **order)
-    batches = _Batches(dataset, options.pop("collate_fn", None) or default_collate)
-    if options.get("num_workers"):
-        options["worker_init_fn"] = functools.partial(
-            _init_worker, worker_shield(), dataset, options.get("worker_init_fn")
-        )
-        if options.get("multiprocessing_context") is None and _start_method() == "forkserver":
-            # The fork server would die of a signal to the whole job, and take the workers along.
-            options["multiprocessing_context"] = "spawn"
-    # Without a generator of its own, each `iter` would draw from the global one.
-    generator = torch.Generator().manual_seed(steps.seeds(0)[0])
-    return DataLoader(
-        batches, batch_size=None, sampler=steps, collate_fn=_as_is, generator=generator, **options
+    steps = _Steps(
+        len(dataset),
+        batch_size,
+        seed=seed,
+        start=start,
+        shuffle=options.pop("shuffle", True),
+        rank=options.pop("rank", None),
+        world_size=options.pop("world_size", None),
     )
+    return _StepLoader(dataset, steps, **options)
 
 
 class _Request(NamedTuple):
-    """What the sampler sends to a worker for one step."""
+    """What a worker is sent for one step."""
 
     indices: list[int]
     seeds: list[int]
 
 
+@dataclass
 class _Steps:
-    """The sampler. It takes the arguments of `batch_indices`."""
+    """The batch sampler. It has the arguments of `batch_indices`."""
 
-    def __init__(self, size: int, batch_size: int, **order: Any) -> None:
-        self._batch_indices = functools.partial(batch_indices, size, batch_size, **order)
-        self._batch_indices()  # bad arguments fail here rather than at the first step
-        self._seed = order["seed"]
-        self._start = order["start"]
-        self._rank = order.get("rank")
+    size: int
+    batch_size: int
+    seed: int
+    start: int
+    shuffle: bool
+    rank: int | None
+    world_size: int | None
 
-    def __iter__(self) -> Iterator[_Request]:
-        for step, indices in enumerate(self._batch_indices(), self._start):
-            yield _Request(indices.tolist(), self.seeds(step))
+    def __post_init__(self) -> None:
+        batch_indices(**vars(self))  # bad arguments fail here rather than at the first step
 
-    def seeds(self, step: int) -> list[int]:
-        """Return one seed for each library, since equal ones give NumPy and torch equal streams."""
-        rank = self._rank
-        if rank is None:
+    def __iter__(self) -> Iterator[list[int]]:
+        for indices in batch_indices(**vars(self)):
+            yield indices.tolist()
+
+    def requests(self) -> Iterator[_Request]:
+        """Give each batch its seeds. Resumed runs rely on these, so they must never change."""
+        rank = self.rank
+        if rank is None and self.world_size != 1:
             rank = get_rank()
-        sequence = np.random.SeedSequence(self._seed, spawn_key=(rank, step))
-        return [int(word) for word in sequence.generate_state(3)]
+        for step, indices in enumerate(self, self.start):
+            sequence = np.random.SeedSequence(int(self.seed), spawn_key=(int(rank or 0), step))
+            # One seed for each library, since equal ones give NumPy and torch equal streams.
+            yield _Request(indices, sequence.generate_state(3).tolist())
+
+
+class _StepLoader(DataLoader[Any]):
+    """Shows the caller's dataset and options, while an inner loader fetches whole batches."""
+
+    def __init__(self, dataset: Any, steps: _Steps, **options: Any) -> None:
+        super().__init__(dataset, batch_sampler=steps, **options)
+        self._steps = steps
+        self._options = options
+
+    def __len__(self) -> int:
+        raise TypeError("a step_loader has no end, and so no length; zip it with a range of steps")
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Any:
+        if not self.num_workers:
+            return self._start()
+        context = self.multiprocessing_context
+        method = _start_method(context)
+        if method == "forkserver":  # a server that already runs would die of the job's signal
+            context = method = "spawn"
+        with worker_shield(method) as shield:
+            init = functools.partial(_init_worker, shield, self.dataset, self.worker_init_fn)
+            return self._start(worker_init_fn=init, multiprocessing_context=context)
+
+    def _start(self, **worker_options: Any) -> object:
+        options = self._options | worker_options
+        options.update(num_workers=self.num_workers, collate_fn=_as_is)
+        # Without a generator of its own, `iter` would draw from the global one.
+        generator = torch.Generator().manual_seed(int(self._steps.seed))
+        batches = _Batches(self.dataset, self.collate_fn)
+        requests = self._steps.requests()
+        loader = DataLoader(batches, None, sampler=requests, generator=generator, **options)
+        with torch.device("cpu"):  # where that generator is, whatever the default device
+            return iter(loader)
 
 
 class _Batches(Dataset[Any]):
@@ -112,16 +155,24 @@ class _Batches(Dataset[Any]):
         self.dataset = dataset
         self._collate = collate
 
-    def __len__(self) -> int:
-        return len(self.dataset)
-
     def __getitem__(self, request: _Request) -> object:
-        with _seeded(*request.seeds):
-            if getattr(self.dataset, "__getitems__", None):
-                examples = self.dataset.__getitems__(request.indices)
-            else:
-                examples = [self.dataset[index] for index in request.indices]
-            return self._collate(examples)
+        if threading.current_thread() is not threading.main_thread():
+            warnings.warn(
+                "without workers, step_loader seeds the generators that all threads share, so a "
+                "run that also draws in another thread will not repeat; prefetch with num_workers",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        try:
+            with _seeded(*request.seeds):
+                return self._collate(self._examples(request.indices))
+        except StopIteration as error:  # it would pass for the end of the training
+            raise RuntimeError("the dataset or collate_fn raised StopIteration") from error
+
+    def _examples(self, indices: list[int]) -> Any:
+        if getattr(self.dataset, "__getitems__", None):
+            return self.dataset.__getitems__(indices)
+        return [self.dataset[index] for index in indices]
 
 
 @contextmanager
@@ -159,8 +210,10 @@ def _init_worker(
         worker_init_fn(worker_id)
 
 
-def _start_method() -> str:
-    """Return the start method in force, without fixing it as `get_start_method()` does."""
+def _start_method(context: BaseContext | None) -> str:
+    """Return the start method in force, without fixing the default as `get_start_method()` does."""
+    if context is not None:
+        return context.get_start_method()
     chosen = multiprocessing.get_start_method(allow_none=True)
     return chosen or multiprocessing.get_all_start_methods()[0]
 

@@ -4,9 +4,10 @@ import torch
 import torch.distributed as dist
 
 from utilspace import core
+from utilspace.core.backend import requested_on_any_rank
 
 from ._devices import get_default_device, group_backends
-from ._distributed import _recent
+from ._distributed import _recent, in_group
 
 
 class Preemption(core.Preemption):
@@ -25,15 +26,20 @@ class Preemption(core.Preemption):
 
     __module__ = "utilspace.torch"
 
-    def _any_rank(self, flag: bool) -> bool:
-        if not (dist.is_available() and dist.is_initialized()):
-            return super()._any_rank(flag)
-        device = torch.device("cpu")
-        if "cpu" not in group_backends():
-            device = get_default_device()
-        count = torch.tensor([flag], dtype=torch.int32, device=device)
-        work = dist.all_reduce(count, async_op=True)
-        work.wait()
-        if count.is_cpu:
-            _recent.append(work)
-        return bool(count.item())
+    def requested(self) -> bool:
+        """Tell whether any rank must save and stop. Every rank must call it equally often."""
+        if not in_group():
+            return super().requested()
+        return requested_on_any_rank(self, _any_rank)
+
+
+def _any_rank(flag: bool) -> bool:
+    device = torch.device("cpu")
+    if "cpu" not in group_backends():
+        device = get_default_device()
+    count = torch.tensor([flag], dtype=torch.int32, device=device)
+    work = dist.all_reduce(count, async_op=True)
+    work.wait()
+    if count.is_cpu:
+        _recent.append(work)
+    return bool(count.item())

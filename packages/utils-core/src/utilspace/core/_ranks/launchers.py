@@ -2,6 +2,9 @@
 
 Launchers nest, and the outer one's variables stay set: `mpirun` in a batch script leaves
 `SLURM_PROCID=0` in every process. So they are tried from the innermost outwards.
+
+The `launcher_` functions refuse what would make them guess, but only if it is in a variable that
+people set by hand. Elsewhere, what is no number is not a launcher's, and counts as unset.
 """
 
 import os
@@ -16,32 +19,66 @@ _MPICH = _Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID")
 _SLURM = _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
 _LAUNCHERS = (_TORCHRUN, _HOROVOD, _OPEN_MPI, _MPICH, _SLURM)
 
+_MOST_RANKS_PER_NODE = 1024
 
-def launcher_rank(*, exact: bool = True) -> int:
-    """Return the rank. Without `exact`, take the lowest of several possible ones."""
-    launcher = _innermost_launcher()
-    if _is_lightning(launcher):
-        return _lightning_rank(_size(launcher), exact)
-    if launcher is None:
-        return 0
-    return _number(launcher.rank) or 0
+
+def launcher_rank() -> int:
+    """Return the rank."""
+    launcher = _checked_launcher()
+    ranks = _possible_ranks(launcher)
+    if len(ranks) != 1:
+        raise ValueError(
+            f"cannot tell the rank from NODE_RANK={_number('NODE_RANK') or 0}, "
+            f"LOCAL_RANK={_number('LOCAL_RANK')} and WORLD_SIZE={_number('WORLD_SIZE')}; "
+            "set LOCAL_WORLD_SIZE, or initialise the process group first"
+        )
+    return ranks[0]
 
 
 def launcher_world_size() -> int:
     """Return the number of processes."""
-    launcher = _innermost_launcher()
+    launcher = _checked_launcher()
     if _is_lightning(launcher):
         return _number("WORLD_SIZE") or 1
-    return _size(launcher)
+    if launcher is None:
+        return 1
+    variable = _size_variable(launcher)
+    _check_integer(variable)
+    rank, size = _number(launcher.rank) or 0, _size(launcher)
+    if rank >= size:
+        raise ValueError(
+            f"expected {variable} to be greater than {launcher.rank}={rank}, "
+            f"found {os.environ.get(variable) or 'it unset'}"
+        )
+    return size
 
 
 def launcher_local_rank() -> int:
-    """Return the rank on this node. A wrapper script often sets `RANK` but not `LOCAL_RANK`."""
+    """Return the rank on this node."""
+    _check_integer("LOCAL_RANK")
+    return guess_local_rank()
+
+
+def guess_rank() -> int:
+    """Return the lowest rank that the variables allow. It never raises."""
+    return min(_possible_ranks(_innermost_launcher()), default=1)  # node 0 always has one
+
+
+def guess_local_rank() -> int:
+    """Return the first local rank that is set: wrappers often set `RANK` but not `LOCAL_RANK`."""
     for launcher in _LAUNCHERS:
         local_rank = _number(launcher.local_rank)
         if local_rank is not None:
             return local_rank
     return 0
+
+
+def _checked_launcher() -> _Launcher | None:
+    _check_integer("RANK")
+    launcher = _innermost_launcher()
+    if launcher is None:
+        _check_integer("SLURM_PROCID")
+    return launcher
 
 
 def _innermost_launcher() -> _Launcher | None:
@@ -53,24 +90,27 @@ def _innermost_launcher() -> _Launcher | None:
     return None
 
 
+def _possible_ranks(launcher: _Launcher | None) -> list[int]:
+    if _is_lightning(launcher):
+        return _lightning_ranks(_size(launcher))
+    if launcher is None:
+        return [0]
+    return [_number(launcher.rank) or 0]
+
+
 def _size(launcher: _Launcher | None) -> int:
     if launcher is None:
         return 1
-    rank = _number(launcher.rank) or 0
-    variable = launcher.size
-    if launcher is _SLURM:
-        if rank == 0 and _is_in_slurm_shell():
-            return 1
-        # A batch script has rank 0 and SLURM_NTASKS too, but only `srun` makes a step.
-        if rank > 0 and variable not in os.environ:
-            variable = "SLURM_NTASKS"
-    size = _number(variable) or 1
-    if rank >= size:
-        raise ValueError(
-            f"expected {variable} to be greater than {launcher.rank}={rank}, "
-            f"found {os.environ.get(variable) or 'it unset'}"
-        )
-    return size
+    if launcher is _SLURM and _number(_SLURM.rank) == 0 and _is_in_slurm_shell():
+        return 1
+    return _number(_size_variable(launcher)) or 1
+
+
+def _size_variable(launcher: _Launcher) -> str:
+    # A batch script has rank 0 and SLURM_NTASKS too, but only `srun` makes a step.
+    if launcher is _SLURM and _number(_SLURM.rank) != 0 and _SLURM.size not in os.environ:
+        return "SLURM_NTASKS"
+    return str(launcher.size)
 
 
 def _is_slurms_pmi() -> bool:
@@ -93,7 +133,7 @@ def _is_in_slurm_shell() -> bool:
             _state, _parent, group, _session, terminal, *_ = file.read().rpartition(b")")[2].split()
         with open(f"{task}/cmdline", "rb") as file:
             _program, *arguments = file.read().rstrip(b"\0").split(b"\0")
-    except (KeyError, OSError):
+    except (KeyError, OSError, ValueError):
         return True
     if int(terminal) == 0:
         return False
@@ -107,7 +147,10 @@ def _is_lightning(launcher: _Launcher | None) -> bool:
     if launcher is _TORCHRUN:
         return False
     world_size = _number("WORLD_SIZE")
-    if world_size is None or _number("LOCAL_RANK") is None:
+    local_rank = _number("LOCAL_RANK")
+    if world_size is None or local_rank is None or local_rank >= world_size:
+        return False
+    if (_number("NODE_RANK") or 0) >= world_size:
         return False
     if launcher is None:
         return True
@@ -115,8 +158,8 @@ def _is_lightning(launcher: _Launcher | None) -> bool:
     return "NODE_RANK" in os.environ and _size(launcher) < world_size
 
 
-def _lightning_rank(outer_size: int, exact: bool) -> int:
-    """Work the rank out. Lightning does not say how many processes each node has."""
+def _lightning_ranks(outer_size: int) -> list[int]:
+    """Return the ranks that fit. Lightning does not say how many processes each node has."""
     node = _number("NODE_RANK") or 0
     local_rank = _number("LOCAL_RANK") or 0
     size = _number("WORLD_SIZE") or 1
@@ -124,26 +167,27 @@ def _lightning_rank(outer_size: int, exact: bool) -> int:
     if not per_node and outer_size > 1:
         per_node = size // outer_size
     if per_node:
-        return node * per_node + local_rank
-    if node == 0 and local_rank < size:
-        return local_rank
-    possible = [n for n in range(local_rank + 1, size // (node + 1) + 1) if size % n == 0]
-    if exact and len(possible) != 1:
-        raise ValueError(
-            f"cannot tell the rank from NODE_RANK={node}, LOCAL_RANK={local_rank} and "
-            f"WORLD_SIZE={size}; set LOCAL_WORLD_SIZE, or initialise the process group first"
-        )
-    return node * min(possible, default=local_rank + 1) + local_rank
+        return [node * per_node + local_rank]
+    if node == 0:
+        return [local_rank]
+    largest = min(size // (node + 1), _MOST_RANKS_PER_NODE)
+    node_sizes = [n for n in range(local_rank + 1, largest + 1) if size % n == 0]
+    return [node * n + local_rank for n in node_sizes]
 
 
 def _number(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
-    if not text:
-        return None
     try:
-        number = int(text)
-    except ValueError:
-        raise ValueError(f"expected an integer in {variable}, found {text!r}") from None
+        number = int(os.environ[variable])
+    except (KeyError, ValueError):
+        return None
     if number < 0:  # some launchers write -1 for "not distributed"
         return None
     return number
+
+
+def _check_integer(variable: str) -> None:
+    text = os.environ.get(variable, "").strip()
+    try:
+        int(text or 0)
+    except ValueError:
+        raise ValueError(f"expected an integer in {variable}, found {text!r}") from None

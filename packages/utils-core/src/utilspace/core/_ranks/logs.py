@@ -9,7 +9,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .lookup import get_local_rank, peek_rank
+from .launchers import guess_local_rank
+from .lookup import peek_rank
 
 _LINE = (
     "%(asctime)s.%(msecs)03d\t%(hostname)s:%(local_rank)s\t"
@@ -55,19 +56,19 @@ def setup_logging(
 
     Each later record has the attributes `hostname`, `local_rank` and `global_rank`. Ranks are
     looked up for each record, so this may be called before or after a process group is set up.
+    A rank variable that is not an integer counts as unset.
 
     Args:
         log_filter_type: Which ranks log at INFO and below.
         force: Set up again. Without it, only the first call has an effect.
 
     Raises:
-        ValueError: If the filter type is unknown, or a rank variable is not an integer.
+        ValueError: If the filter type is unknown.
     """
     global _is_set_up
     filter_type = as_filter_type(log_filter_type, "log_filter_type")
     if _is_set_up and not force:
         return
-    # A malformed rank variable fails here, before anything has changed.
     for name in _process_fields():
         _extra_fields.pop(name, None)
     factory = logging.getLogRecordFactory()
@@ -176,7 +177,7 @@ class _RecordFactory:
 def _process_fields() -> dict[str, object]:
     return {
         "hostname": socket.gethostname(),
-        "local_rank": get_local_rank(),
+        "local_rank": guess_local_rank(),
         "global_rank": peek_rank(),
     }
 

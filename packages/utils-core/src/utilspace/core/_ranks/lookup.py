@@ -3,7 +3,7 @@
 import sys
 from collections import namedtuple
 
-from .launchers import launcher_local_rank, launcher_rank, launcher_world_size
+from .launchers import guess_rank, launcher_local_rank, launcher_rank, launcher_world_size
 
 _Group = namedtuple("_Group", "rank size")
 
@@ -16,7 +16,7 @@ def get_rank() -> int:
     Lightning, Horovod, Open MPI, MPICH or `srun`. Without those it is 0.
 
     Raises:
-        ValueError: If a variable is not an integer, or the variables do not settle the rank.
+        ValueError: If `RANK` is not an integer, or the variables do not settle the rank.
 
     Examples:
         >>> 0 <= get_rank() < get_world_size()
@@ -54,7 +54,7 @@ def get_local_rank() -> int:
     It comes from the variables of the launchers that `get_rank` knows, and is 0 without them.
 
     Raises:
-        ValueError: If the variable is not an integer.
+        ValueError: If `LOCAL_RANK` is not an integer.
 
     Examples:
         >>> with override_env_var("LOCAL_RANK", "3"):
@@ -67,12 +67,12 @@ def get_local_rank() -> int:
 def peek_rank() -> int:
     """Return the rank for a log record: the lowest possible one, where it is not yet settled.
 
-    It never calls into JAX, which logs while it holds its own locks.
+    It never raises, and never calls into JAX, which logs while it holds its own locks.
     """
     group = _group()
     if group is not None:
         return int(group.rank)
-    return launcher_rank(exact=False)
+    return guess_rank()
 
 
 def group_size() -> int:

@@ -6,12 +6,14 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Self
 
 from .._system.threads import ProtectedThread
 from .lookup import get_world_size, group_size
-from .signals import WARNING_SIGNALS, SignalCatcher
+from .signals import SignalCatcher
+from .workers import WARNING_SIGNALS
 
 _POLL_INTERVAL = 60  # seconds between questions to Slurm, in case the limit is changed
 
@@ -33,7 +35,8 @@ class Preemption:
             Slurm it has no effect.
 
     Raises:
-        ValueError: If a signal is unknown, or `margin` is negative.
+        ValueError: If a signal is unknown or cannot be caught, `margin` is negative, or the block
+            is entered in another thread.
 
     Examples:
         >>> import signal
@@ -57,6 +60,9 @@ class Preemption:
         if isinstance(signals, int):
             signals = [signals]
         self._signals = [signal.Signals(number) for number in signals]
+        for number in self._signals:
+            if number.name in ("SIGKILL", "SIGSTOP"):
+                raise ValueError(f"expected signals that can be caught, found {number.name}")
         self._margin = margin
         self._catcher: SignalCatcher | None = None
         self._clock: _SlurmClock | None = None
@@ -93,26 +99,44 @@ class Preemption:
         Raises:
             RuntimeError: If the `with` block has not been entered.
         """
-        if self._catcher is None:
-            raise RuntimeError("no signal is caught yet: write `with Preemption() as preemption:`")
-        if not self._was_asked:
-            self._was_asked = True
-            self._catcher.reinstall()
-        if not self._is_agreed:
-            is_late = self._clock is not None and self._clock.is_late()
-            self._is_agreed = self._any_rank(self._catcher.has_caught or is_late)
-        return self._is_agreed
+        return requested_on_any_rank(self, _this_rank_only)
 
-    def _any_rank(self, flag: bool) -> bool:
-        """Tell whether the flag is true on any rank. The backends override this; keep its name."""
-        if group_size() > 1:
-            warnings.warn(
-                "the Preemption of utilspace.core hears only this process, so the other ranks "
-                "will hang when it stops; import it from utilspace.torch or utilspace.jax",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        return flag
+
+def requested_on_any_rank(preemption: Preemption, any_rank: Callable[[bool], bool]) -> bool:
+    """Do the work of `Preemption.requested`, for a backend's subclass that overrides it.
+
+    Args:
+        preemption: One whose `with` block has been entered.
+        any_rank: The collective: it takes this rank's flag, and tells whether that of any rank is
+            true. It is called once, or not at all after it has answered true.
+
+    Examples:
+        >>> from utilspace.core import Preemption
+        >>> with Preemption() as preemption:
+        ...     requested_on_any_rank(preemption, lambda flag: any([flag, True]))
+        True
+    """
+    catcher, clock = preemption._catcher, preemption._clock
+    if catcher is None:
+        raise RuntimeError("no signal is caught yet: write `with Preemption() as preemption:`")
+    if not preemption._was_asked:
+        preemption._was_asked = True
+        catcher.reinstall()
+    if not preemption._is_agreed:
+        is_late = clock is not None and clock.is_late()
+        preemption._is_agreed = any_rank(bool(catcher.caught) or is_late)
+    return preemption._is_agreed
+
+
+def _this_rank_only(flag: bool) -> bool:
+    if group_size() > 1:
+        warnings.warn(
+            "this Preemption hears only its own process, so the other ranks will hang when it "
+            "stops; import it from utilspace.torch or utilspace.jax, whichever has the group",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return flag
 
 
 class _SlurmClock:
@@ -121,8 +145,10 @@ class _SlurmClock:
     def __init__(self, margin: float) -> None:
         self._margin = margin
         self._deadline = math.inf
+        self._interval = _POLL_INTERVAL
         # However many ranks there are, the controller gets at most one question a second.
-        self._interval = max(_POLL_INTERVAL, get_world_size())
+        with suppress(ValueError):  # odd rank variables are no reason to miss the time limit
+            self._interval = max(_POLL_INTERVAL, get_world_size())
         self._asked_at = time.monotonic()
         if not self._ask():
             warnings.warn(
