@@ -46,9 +46,11 @@ mesh = Mesh(np.array(jax.devices()), ("d",))
 everywhere, split = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("d"))
 second = jax.local_devices()[1]
 tree = {"x": jax.device_put(jnp.array([0, 1, 2, jnp.nan]), second), "key": jax.random.key(7)}
-replicated = move_to_device(tree, everywhere)
+with set_mesh(mesh):
+    replicated = move_to_device(tree, everywhere)
 local = move_to_device(replicated, second)
-sharded = move_to_device(replicated["x"], split)
+with set_mesh(mesh):
+    sharded = move_to_device(local["x"], split)
 report["moves"] = [
     all(leaf.sharding == everywhere for leaf in replicated.values()),
     all(leaf.devices() == {second} for leaf in local.values()),

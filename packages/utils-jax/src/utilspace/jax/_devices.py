@@ -12,7 +12,7 @@ from jax.sharding import Sharding
 
 from utilspace.core.backend import map_leaves, move_objects
 
-from ._runtime import backend_is_started
+from ._runtime import backend_is_started, use_mesh
 
 T = TypeVar("T")
 Device: TypeAlias = Any  # `jax.Device` is compiled, and has no type that checkers can use
@@ -140,8 +140,9 @@ def _put(array: jax.Array, target: Device | Sharding, devices: set[Device]) -> j
     moved: jax.Array
     if array.is_fully_addressable and any(d.process_index != jax.process_index() for d in devices):
         # `device_put` refuses committed arrays here, and its own check trips on NaN and keys.
-        _check_same_in_all_processes(array)
-        moved = jax.make_array_from_callback(array.shape, target, array.__getitem__)
+        with use_mesh(None):
+            _check_same_in_all_processes(array)
+            moved = jax.make_array_from_callback(array.shape, target, array.__getitem__)
     else:
         moved = jax.device_put(array, target)
     return moved

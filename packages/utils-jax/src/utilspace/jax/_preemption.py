@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from utilspace import core
 from utilspace.core.backend import requested_on_any_rank
 
-from ._runtime import process_count
+from ._runtime import process_count, use_mesh
 
 
 class Preemption(core.Preemption):
@@ -54,15 +53,8 @@ def _any_process() -> Callable[[bool], bool]:
     inputs = {False: local_flags(False), True: local_flags(True)}
 
     def any_process(flag: bool) -> bool:
-        with _use_mesh(mesh):
+        with use_mesh(mesh):
             answer = reduce(inputs[flag])
         return bool(answer.addressable_data(0))
 
     return any_process
-
-
-def _use_mesh(mesh: Mesh) -> AbstractContextManager[object]:
-    """Replace the caller's mesh, under which `jit` would refuse arrays on another."""
-    use_mesh = getattr(jax.sharding, "use_mesh", nullcontext)  # its name before JAX 0.7
-    context: AbstractContextManager[object] = getattr(jax, "set_mesh", use_mesh)(mesh)
-    return context

@@ -3,7 +3,10 @@
 The public ways to ask would start a backend, after which `jax.distributed.initialize` fails.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+
 import jax
+from jax.sharding import Mesh
 
 
 def backend_is_started() -> bool:
@@ -20,6 +23,16 @@ def process_count() -> int:
     if _has_coordinator() or backend_is_started():  # TPU pods need no coordinator
         return int(jax.process_count())
     return 1
+
+
+def use_mesh(mesh: Mesh | None) -> AbstractContextManager[object]:
+    """Replace the mesh that the caller may have set, under which JAX refuses arrays on another."""
+    context: AbstractContextManager[object] = nullcontext()
+    if hasattr(jax, "set_mesh"):
+        context = jax.set_mesh(mesh)
+    elif hasattr(jax.sharding, "use_mesh") and mesh is not None:  # pragma: no cover (JAX 0.6)
+        context = jax.sharding.use_mesh(mesh)
+    return context
 
 
 def _has_coordinator() -> bool:
