@@ -199,7 +199,8 @@ if __name__ == "__main__":
     print(plain.exitcode, early[0].exitcode, late[0].exitcode)
 
     Preemption().__enter__()
-    echo(loader["__init__"](start)[1])  # the exit must not wait for this one
+    last = loader["__init__"](start)  # the exit must not wait for this one
+    echo(last[1])
 """
 
 
