@@ -29,7 +29,8 @@ from ._arrays.tensors import to_tensor as to_tensor
 # Ranks
 from ._ranks.lookup import get_rank as get_rank, get_world_size as get_world_size
 from ._ranks.reduction import reduce_across_ranks as reduce_across_ranks
-from ._ranks.signals import worker_shield as worker_shield
+from ._ranks.preemption import requested_on_any_rank as requested_on_any_rank
+from ._ranks.workers import worker_shield as worker_shield
 
 # Run folders
 from ._checkpoints.runs.backend import RunBackend as RunBackend, Shard as Shard
