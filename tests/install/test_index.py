@@ -36,7 +36,7 @@ def index(clone, tmp_path, run):
     write_wheel(files, "second-library", "1", ["utilspace-core>=1.1", "utilspace[autograd]~=1.1"])
     write_wheel(files, "third-library", "1", ["utilspace-torch", "utilspace-jax"])
     for name in ("torch", "jax", "jaxlib", "isal"):  # only their names matter here
-        write_wheel(files, name, "9")
+        write_wheel(files, name, "2.4")
     for file in files.iterdir():
         project = tmp_path / "simple" / file.name.partition("-")[0].replace("_", "-")
         project.mkdir(parents=True, exist_ok=True)
