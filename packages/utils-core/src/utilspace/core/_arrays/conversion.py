@@ -69,12 +69,14 @@ def peek(x: Array) -> NDArray[Any]:
     return as_numpy(x)
 
 
-def borrow_memory(tensor: Array) -> NDArray[Any]:
+def borrow_memory(tensor: Array, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
     """View a CPU tensor as a NumPy array, which must be dropped before the tensor is resized.
 
     `Tensor.numpy` forbids resizing for good, which breaks quantization observers and FSDP.
+    With a `dtype` of the same size, the bits are viewed as that.
     """
-    dtype = tensor.new_empty(0).numpy().dtype
+    if dtype is None:
+        dtype = tensor.new_empty(0).numpy().dtype
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
     if not tensor.untyped_storage().nbytes():  # FSDP frees the parameters that it has gathered
@@ -84,8 +86,9 @@ def borrow_memory(tensor: Array) -> NDArray[Any]:
         "data": (tensor.data_ptr(), False),
         "typestr": dtype.str,
         "shape": tuple(tensor.shape),
-        "strides": tuple(stride * dtype.itemsize for stride in tensor.stride()),
     }
+    if not tensor.is_contiguous():
+        interface["strides"] = tuple(stride * dtype.itemsize for stride in tensor.stride())
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 

@@ -112,7 +112,7 @@ def _from_torch(tensor: Any) -> Source:
     tensor = tensor.detach()
     blocks = partial(_torch_blocks, tensor, stored_as)
     if tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg()):
-        return Source(spec, blocks, view=lambda: borrow_memory(tensor.view(stored_as)))
+        return Source(spec, blocks, view=partial(borrow_memory, tensor, dtype))
     return Source(spec, blocks)
 
 
