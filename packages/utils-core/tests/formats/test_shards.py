@@ -81,9 +81,9 @@ def test_any_region_of_any_shape(tmp_path_factory, data):
         assert np.array_equal(reader.read_regions("a", [region])[0].data, array[region])
 
 
-@pytest.mark.parametrize("region", [np.s_[:700, :], np.s_[:, :700]], ids=["rows", "columns"])
+@pytest.mark.parametrize("region", [np.s_[700:1400, :], np.s_[:, :1400]], ids=["rows", "columns"])
 def test_a_part_costs_little_more_than_its_size(tmp_path, monkeypatch, region):
-    folder, counts = save(tmp_path, {"a": np.ones((2100, 2100), "f4")}), []
+    folder, counts = save(tmp_path, {"a": np.ones((2100, 4096), "f4")}), []
     read_some = reading.SharedFile.read_some
 
     def counting(*arguments):

@@ -21,6 +21,7 @@ from ..shared_file import SharedFile
 Shape = tuple[int, ...]
 
 TILE_BYTES = 1 << 17
+_WIDTH = 8  # times its height: long rows are copied faster, and rows are the usual shards
 _CRC_BYTES = 4
 _WRITE_BYTES = 1 << 20  # whole pages at a time cost the kernel a third less
 _WRITEBACK_BYTES = 16 << 20
@@ -165,10 +166,13 @@ def _tiles(stored: Box, tile_shape: Shape, itemsize: int, wanted: Box) -> list[_
 
 @functools.lru_cache(maxsize=1024)
 def _tile_shape(shape: Shape, itemsize: int) -> Shape:
-    """Halve the longest axis until a tile is small enough."""
+    """Halve the longest axis until a tile is small enough, sparing the last one somewhat."""
     tile = list(shape)
     while math.prod(tile) > max(1, TILE_BYTES // itemsize):
-        longest = tile.index(max(tile))
+        lengths = [*tile[:-1], -(-tile[-1] // _WIDTH)]
+        longest = lengths.index(max(lengths))
+        if tile[longest] == 1:
+            longest = -1
         tile[longest] = -(-tile[longest] // 2)
     return tuple(tile)
 
