@@ -59,14 +59,22 @@ def local_regions(tensor: DTensor) -> list[tuple[Region, Region]]:
 
 def local_tensor(tensor: DTensor) -> torch.Tensor:
     """Return the local tensor itself, outside autograd."""
-    with torch.no_grad():
-        local: torch.Tensor = tensor.to_local()
+    # A private attribute, but a save asks for thousands while the training loop waits.
+    local: torch.Tensor | None = getattr(tensor, "_local_tensor", None)
+    if local is None:  # pragma: no cover (no release so far)
+        with torch.no_grad():
+            local = tensor.to_local()
     return local
 
 
 def from_local(local: torch.Tensor, like: DTensor) -> DTensor:
     """Return a DTensor with the shape and placements of `like`."""
-    return _dtensor_module().DTensor.from_local(
+    kind = _dtensor_module().DTensor
+    # `_spec` is private, but working it out again takes as long as reading half a megabyte.
+    is_alike = local.dtype == like.dtype and like.is_contiguous() and not like.is_meta
+    if is_alike and local.numel() and hasattr(like, "_spec"):
+        return kind(local.to(like.device), like._spec, requires_grad=False)
+    return kind.from_local(
         local,
         like.device_mesh,
         like.placements,

@@ -65,17 +65,23 @@ class Save:
     def write_in_background(self, boxes: list[writing.Values]) -> None:
         """Write, and on rank 0 commit, on a thread."""
 
+        go = threading.Event()  # or the thread would take the GIL before `start` has returned
+
         def work() -> None:
+            go.wait()
             self.write(boxes)
             boxes.clear()
             self._commit()
 
         thread = _SaveThread(target=work, name="utilspace-save")
         thread.awaited = self._awaited
-        if threading.main_thread().is_alive():  # while Python exits, nothing waits for a thread
-            with suppress(RuntimeError):  # the system has no more threads
-                thread.start()
-                self._thread = thread
+        try:
+            if threading.main_thread().is_alive():  # at exit, nothing would wait for the thread
+                with suppress(RuntimeError):  # the system has no more threads
+                    thread.start()
+                    self._thread = thread
+        finally:
+            go.set()
         if self._thread is None:
             self._awaited.set()
             work()
