@@ -276,6 +276,42 @@ def test_a_run_never_starts_over_silently(tmp_path, damage):
     assert_trees_close(live.state, state(0))
 
 
+def test_steps_that_a_purge_has_emptied(tmp_path):
+    run = fill(tmp_path, [1, 2])
+    for path in run.path(2).iterdir():
+        path.unlink()
+    with pytest.warns(RuntimeWarning, match="files of step 2 are gone; using step 1"):
+        run.resume(state(0))
+    for path in run.path(1).iterdir():
+        path.unlink()
+    with pytest.raises(DamagedFileError, match="no intact step"):
+        run.resume(state(0))
+    run.path(1).rmdir()
+    with pytest.warns(RuntimeWarning, match="has no step"):
+        assert run.resume(0) == (0, 0)
+
+
+def test_storage_that_is_not_there(tmp_path):
+    (tmp_path / "runs").symlink_to(tmp_path / "scratch")
+    with pytest.raises(FileNotFoundError, match=r"runs is a link to .*scratch"):
+        Checkpoints(tmp_path / "runs/a").resume(0)
+    Checkpoints(tmp_path).path(1).symlink_to(tmp_path / "scratch")
+    with pytest.raises(DamagedFileError, match="step 1 is damaged"):
+        Checkpoints(tmp_path).resume(0)
+    with pytest.raises(ValueError, match="found the URL"):
+        Checkpoints("s3://bucket/run")
+
+
+def test_a_job_that_was_overtaken_since_its_resume_is_told(tmp_path):
+    with Checkpoints(tmp_path) as late:
+        late.resume(state(0))
+        fill(tmp_path, [1, 2])
+        with pytest.raises(RuntimeError, match="another job has written step 2"):
+            late.save(2, None)
+        late.save(late.resume(state(0))[0] + 1, None)
+    assert late.steps() == [1, 2, 3]
+
+
 def test_other_faults_are_not_taken_for_damage(tmp_path, monkeypatch):
     def flaky(*arguments):
         raise OSError(errno.EIO, "Input/output error")

@@ -3,7 +3,7 @@
 import itertools
 import sys
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -60,11 +60,13 @@ def local_regions(tensor: DTensor) -> list[tuple[Region, Region]]:
 def local_tensor(tensor: DTensor) -> torch.Tensor:
     """Return the local tensor itself, outside autograd."""
     # A private attribute, but a save asks for thousands while the training loop waits.
-    local: torch.Tensor | None = getattr(tensor, "_local_tensor", None)
+    local: Any = getattr(tensor, "_local_tensor", None)
     if local is None:  # pragma: no cover (no release so far)
         with torch.no_grad():
             local = tensor.to_local()
-    return local
+    if hasattr(local, "wait"):  # the result of a collective that may still be running
+        local = local.wait()
+    return cast(torch.Tensor, local)
 
 
 def from_local(local: torch.Tensor, like: DTensor) -> DTensor:

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 import warnings
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
@@ -44,7 +45,8 @@ class Checkpoints:
         background: Whether `save` returns before the files are written.
 
     Raises:
-        ValueError: If `keep` or `keep_every` is below 1, or `mode` is neither of the two.
+        ValueError: If `keep` or `keep_every` is below 1, `mode` is neither of the two, or
+            `folder` is a URL.
 
     Examples:
         >>> import numpy as np
@@ -81,7 +83,10 @@ class Checkpoints:
             raise TypeError(f"expected the name of a metric as best, found {best!r}")
         if mode not in ("min", "max"):
             raise ValueError(f"expected 'min' or 'max' as mode, found {mode!r}")
-        path = os.path.join(os.getcwd(), os.fsdecode(folder))  # in case the directory changes
+        path = os.fsdecode(folder)
+        if re.match(r"\w{2,}:/", path):  # `Path` drops the second slash
+            raise ValueError(f"expected a folder, found the URL {path}; mount that storage first")
+        path = os.path.join(os.getcwd(), path)  # in case the directory changes
         self._run = RunFolder(path, Retention(keep, keep_every, best, mode))
         self._background = background
         self._busy = False
@@ -131,7 +136,7 @@ class Checkpoints:
         """
         with self._alone():
             self._writer.wait()
-            found = self._restore({"like": like}, with_random_state=True).newest()
+            found = self._restore({"like": like}, is_resume=True).newest()
         return found or (0, like)
 
     @overload
@@ -245,8 +250,8 @@ class Checkpoints:
         finally:
             self._busy = False
 
-    def _restore(self, options: dict[str, Any], with_random_state: bool = False) -> Restore:
-        return Restore(self._run, self._backend, Group(self._backend), options, with_random_state)
+    def _restore(self, options: dict[str, Any], is_resume: bool = False) -> Restore:
+        return Restore(self._run, self._backend, Group(self._backend), options, is_resume)
 
     def _check_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, float]:
         numbers = {}

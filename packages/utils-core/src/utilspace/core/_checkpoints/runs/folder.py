@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from ..._formats.errors import DamagedFileError, NewerFormatError
 from ..._formats.reader import naming_file
@@ -34,12 +35,32 @@ class RunFolder:
         self.damaged: set[int] = set()
         self._lock = LockFile(path, _LOCK_NAME, _LOCK_TIMEOUT)
         self._locked = False
+        self._seen_at_resume: list[int] | None = None
+
+    def steps_to_resume_from(self) -> list[int]:
+        """Return the committed steps, and remember them until this job becomes the writer."""
+        steps = steps_of(self.path)
+        if not self._locked:
+            self._seen_at_resume = steps
+        return steps
+
+    def emptied_steps(self) -> list[int]:
+        """Return the steps whose folder is empty although no writer is at work or was killed."""
+        empty = []
+        for step in step_numbers(self.path):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if not os.listdir(step_folder(self.path, step)):
+                    empty.append(step)
+        if os.path.lexists(self._lock.lockfile):
+            return []
+        return empty
 
     def prepare(self, step: int) -> None:
         """Become the writer, and check that `step` may be saved."""
         if not self._is_writer():
             self.release()
             self._take_lock()
+            self._check_no_news()
             self.remove_leftovers()
         for newer in reversed(step_numbers(self.path)):
             if newer > step and self._is_intact(newer):
@@ -123,6 +144,19 @@ class RunFolder:
             return False
         return True
 
+    def _check_no_news(self) -> None:
+        """Refuse to write over what another job has saved since this one resumed."""
+        if self._seen_at_resume is None:
+            return
+        news = set(steps_of(self.path)) - set(self._seen_at_resume)
+        if news:
+            self.release()
+            raise RuntimeError(
+                f"another job has written step {max(news)} to {self.path} since this one resumed. "
+                "Resume again, or give each job its own folder"
+            )
+        self._seen_at_resume = None
+
     def _is_writer(self) -> bool:
         return self._locked and self._lock._is_still_held()
 
@@ -156,4 +190,9 @@ def steps_of(run: str) -> list[int]:
     """Return the committed steps of a run in order, damaged ones included."""
     if list_files(run).has_index:
         raise ValueError(f"expected the folder of a run, found that of one step: {run}")
+    for path in Path(run), *Path(run).parents:
+        if path.exists():
+            break
+        if path.is_symlink():  # to a disk that is not mounted, say
+            raise FileNotFoundError(f"{path} is a link to {path.readlink()}, which is not there")
     return committed_steps(run)

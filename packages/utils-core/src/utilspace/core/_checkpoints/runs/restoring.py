@@ -32,14 +32,14 @@ class Restore:
         backend: The framework.
         group: The ranks.
         options: Those of `load_tree`.
-        with_random_state: Whether to restore the global generators too.
+        is_resume: Whether the run goes on from here, so that the random state is restored too.
     """
 
     run: RunFolder
     backend: RunBackend
     group: Group
     options: dict[str, Any]
-    with_random_state: bool = False
+    is_resume: bool = False
 
     def newest(self) -> tuple[int, Tree] | None:
         """Load the newest intact step; return None if none was ever committed."""
@@ -66,11 +66,12 @@ class Restore:
         return _despite_the_writer(attempt)
 
     def _newest(self) -> tuple[int, Tree] | None:
-        steps = self.group.from_first(lambda: steps_of(self.run.path))
-        if not steps:
-            return None
+        steps, emptied = self.group.from_first(self._list_steps)
         faults = []
-        for step in reversed(steps):
+        for step in sorted([*steps, *emptied], reverse=True):
+            if step in emptied:
+                faults.append(f"the files of step {step} are gone")
+                continue
             try:
                 tree = self._load(step)
             except DamagedFileError as error:
@@ -79,7 +80,17 @@ class Restore:
             for fault in faults:
                 warnings.warn(f"{fault}; using step {step}", RuntimeWarning, stacklevel=5)
             return step, tree
-        raise DamagedFileError(f"{self.run.path} has no intact step; " + "; ".join(faults))
+        if steps or len(emptied) > 1:
+            raise DamagedFileError(f"{self.run.path} has no intact step; " + "; ".join(faults))
+        if emptied:  # a first save that failed may leave one empty folder too
+            message = f"{self.run.path} has no step: {faults[0]}, or were never written"
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+        return None
+
+    def _list_steps(self) -> list[list[int]]:
+        if self.is_resume:
+            return [self.run.steps_to_resume_from(), self.run.emptied_steps()]
+        return [steps_of(self.run.path), self.run.emptied_steps()]
 
     def _load(self, step: int) -> Tree:
         try:
@@ -88,7 +99,7 @@ class Restore:
         except DamagedFileError:
             self.run.damaged.add(step)
             raise
-        if self.with_random_state:  # all of it was read, so someone has mended it
+        if self.is_resume:  # all of it was read, so someone has mended it
             self.run.damaged.discard(step)
         return tree
 
@@ -101,7 +112,7 @@ class Restore:
             load = Load(reader, self.backend.converter, **self.options)
             if load.in_place:
                 reader.verify(load.regions())
-            if self.with_random_state:
+            if self.is_resume:
                 restore_random_state = self._read_random_state(reader)
         if token.differs:
             raise StepGoneError(f"the ranks found different saves in {reader.name}")
@@ -109,7 +120,7 @@ class Restore:
             load.read()
         with group.agreeing():
             tree = load.finish()
-            if self.with_random_state:
+            if self.is_resume:
                 restore_random_state()
         return tree
 

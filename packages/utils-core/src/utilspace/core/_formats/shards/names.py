@@ -44,6 +44,7 @@ class StepFiles(NamedTuple):
     """The files of a step's folder that are ours. The dicts give the token of each name."""
 
     has_index: bool
+    is_dead_link: bool
     data: dict[str, str]
     markers: dict[str, str]
     temporaries: list[str]
@@ -52,22 +53,27 @@ class StepFiles(NamedTuple):
     @property
     def was_committed(self) -> bool:
         """Whether there is an index, or must have been one."""
-        return self.has_index or not set(self.data.values()) <= set(self.markers.values())
+        if self.has_index or self.is_dead_link:
+            return True
+        return not set(self.data.values()) <= set(self.markers.values())
 
 
 def list_files(folder: str) -> StepFiles:
     """List a step's folder, which need not exist."""
+    names, is_dead_link = [], False
     try:
         names = os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        names = []
+    except FileNotFoundError:
+        is_dead_link = os.path.islink(folder)
+    except NotADirectoryError:
+        pass
     tokens: dict[str, dict[str, str]] = {"data": {}, "pending": {}}
     for name in names:
         match = _RANK_FILE.fullmatch(name)
         if match:
             tokens[match[2]][name] = match[1]
     temporaries = list(filter(_TEMPORARY.fullmatch, names))
-    return StepFiles(INDEX in names, tokens["data"], tokens["pending"], temporaries)
+    return StepFiles(INDEX in names, is_dead_link, tokens["data"], tokens["pending"], temporaries)
 
 
 def step_numbers(run: str) -> list[int]:
