@@ -64,7 +64,6 @@ class Save:
 
     def write_in_background(self, boxes: list[writing.Values]) -> None:
         """Write, and on rank 0 commit, on a thread."""
-
         go = threading.Event()  # or the thread would take the GIL before `start` has returned
 
         def work() -> None:
