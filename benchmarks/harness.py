@@ -5,7 +5,7 @@ import operator
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -62,8 +62,6 @@ class Race:
     name: str
     ours: Call
     rivals: Mapping[str, Call]
-    targets: Mapping[str, float] = field(default_factory=dict)
-    """The ratio that we aim for, by rival."""
     agree: Callable[[Any, Any], Any] = operator.eq
     """Takes our result and a rival's."""
     before: Call | None = None
@@ -128,11 +126,6 @@ def duration(seconds: float) -> str:
     if seconds >= 1e-3:
         return f"{_digits(seconds * 1e3)} ms"
     return f"{_digits(seconds * 1e6)} us"
-
-
-def ratio(value: float, target: float | None = None) -> str:
-    """Format a ratio."""
-    return f"{_digits(value)}x"
 
 
 def _digits(value: float) -> str:

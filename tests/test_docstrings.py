@@ -8,11 +8,11 @@ import typing
 
 
 def own_exports(module):
-    """Yield what a public module defines; what it re-exports is tested with core."""
+    """Yield the functions and classes that a module defines; re-exports are tested with core."""
     package = ".".join(module.__name__.split(".")[:2])
     for name in module.__all__:
         export = getattr(module, name)
-        if getattr(export, "__module__", "").startswith(package):
+        if callable(export) and export.__module__.startswith(package):
             yield name, export
 
 

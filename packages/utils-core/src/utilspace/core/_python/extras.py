@@ -38,7 +38,7 @@ def member_versions(member: str) -> dict[str, str]:
     """Return the version of a member such as "core" under each name that it is installed by."""
     from importlib import metadata
 
-    versions = {}
+    versions: dict[str, str] = {}
     for name in (f"utilspace-{member}", f"utils-{member}"):
         for found in metadata.distributions(name=name):
             # An unrelated project on PyPI has the name utils-core too.
