@@ -11,6 +11,7 @@ import torch
 
 from utilspace.core import DamagedFileError, assert_trees_close
 from utilspace.core import load_tree as load_as_numpy
+from utilspace.core._cli.main import main
 from utilspace.torch import load_tree, save_tree
 
 DTYPES = [
@@ -159,8 +160,23 @@ def test_a_cut_file_is_refused(path, as_zip):
     torch.save({"w": torch.arange(50.0)}, path, _use_new_zipfile_serialization=as_zip)
     for size in range(path.stat().st_size - 1, 0, -7):
         os.truncate(path, size)
-        with pytest.raises(ValueError, match=r"model\.pt"):
+        with pytest.raises(DamagedFileError, match=r"model\.pt"):
             load_tree(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_is_never_loaded(path):
+    torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(str(path))
+    with pytest.raises(ValueError, match="found a TorchScript program"):
+        load_tree(path)
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_the_command_names_a_newer_pickle_protocol_without_warnings(path, capsys, recwarn, as_zip):
+    torch.save({"step": 7}, path, pickle_protocol=4, _use_new_zipfile_serialization=as_zip)
+    assert main(["inspect", str(path)]) == 1
+    assert "found a pickle of protocol 4" in capsys.readouterr().err
+    assert not recwarn.list
 
 
 @pytest.mark.parametrize("name", ["a.npz", "a.safetensors"])

@@ -65,6 +65,14 @@ def test_one_array_is_in_memory_at_a_time(command, target):
     assert leaf.nbytes < peak < 1.8 * leaf.nbytes
 
 
+@pytest.mark.parametrize("name", ["a.npz", "a.safetensors"])
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot replace an open file")
+def test_onto_its_own_source(command, name):
+    save_tree(name, {"model": {"w": np.arange(3)}, "step": 7})
+    assert command("convert", name, name, "--select", "model").code == 0
+    assert load_tree(name)["w"].tolist() == [0, 1, 2]
+
+
 def test_hdf5(command):
     h5py = pytest.importorskip("h5py")
     with h5py.File("a.h5", "w") as file:
@@ -87,6 +95,7 @@ def test_hdf5(command):
         ("text.npz", "b.safetensors", "'names': expected a dtype that safetensors has"),
         ("damaged.npz", "b.npz", "'names' from damaged.npz: its checksum is wrong"),
         ("text.npz", "b.pt", "ends in .npz or .safetensors, found b.pt"),
+        ("text.npz", "b.GGUF", "no other format is written"),
         ("missing", "b.npz", "missing: No such file"),
         ("empty", "b.npz", "or the folder of a run"),
         ("model.pt", "b.npz", "needs torch"),

@@ -176,6 +176,36 @@ def test_select_takes_dots_or_a_printed_path(state, inspect, select, paths):
     assert [row.split()[0] for row in inspect(state, "--select", select)[:-1]] == paths
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_each_printed_path_selects_its_own_leaf(tmp_path, command, step):
+    entries = [("a.b", 1), ("a", {"b": 2, "c": [3]}), ("a.c[0]", 4), (0, 5), ("[0]", 6), ("0", 7)]
+    save_tree(tmp_path / "a.npz", dict(entries[::step]))
+
+    def leaves(*options):
+        return json.loads(command("inspect", tmp_path / "a.npz", "--json", *options).out)["leaves"]
+
+    assert len(leaves()) == 7
+    for leaf in leaves():
+        assert [found["value"] for found in leaves("--select", leaf["path"])] == [leaf["value"]]
+
+
+def test_a_printed_subtotal_selects_its_entries(tmp_path, inspect):
+    save_tree(tmp_path / "a.npz", {"it's.0.w": 1, "it's.1.w": 2})
+    path = inspect(tmp_path / "a.npz", "--depth", 2)[1].split()[0]
+    assert inspect(tmp_path / "a.npz", "--select", path)[:-1] == ["w - int - - 2 0"]
+
+
+def test_functions_and_dtypes_are_called_that(tmp_path, inspect):
+    save_tree(tmp_path / "a.npz", {"act": np.tanh, "kind": np.dtype("f4")})
+    assert [row.split()[2] for row in inspect(tmp_path / "a.npz")[:2]] == ["function", "dtype"]
+
+
+def test_a_packed_tensor_is_listed_unread(tmp_path, inspect):
+    text = json.dumps({"x": {"dtype": "F4", "shape": [2], "data_offsets": [0, 1]}}).encode()
+    (tmp_path / "a").write_bytes(len(text).to_bytes(8, "little") + text + b"\0")
+    assert inspect(tmp_path / "a")[0] == "x - packed - - not read 0"
+
+
 def test_a_wrong_select_lists_the_keys(state, command):
     code, _, err = command("inspect", state, "--select", "model.hea")
     assert code == 1

@@ -40,6 +40,10 @@ def test_an_index_of_another_name_as_windows_saves_it(folder):
     assert items(folder) == EXPECTED
 
 
+def test_the_index_of_a_variant(folder):
+    assert items((folder / INDEX).rename(folder / "model.safetensors.index.fp16.json")) == EXPECTED
+
+
 def test_a_folder_of_one_file(tmp_path):
     save_tree(tmp_path / "adapter_model.safetensors", {"lora": np.array([1])})
     assert items(tmp_path) == [("lora", [1])]

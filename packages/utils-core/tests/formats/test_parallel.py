@@ -28,3 +28,10 @@ def test_an_error_comes_in_its_turn_and_no_job_outlives_it(monkeypatch):
     assert results == [0, 1]
     assert 2 < len(started) == len(finished) < 10
     assert threading.get_ident() not in started
+
+
+def test_batches_keep_the_order_of_their_jobs():
+    sizes = [0, 40 << 20, 5, 20 << 20, 20 << 20, 1]
+    jobs = [(size, lambda position=position: position) for position, size in enumerate(sizes)]
+    assert parallel.in_batches(jobs, sum(sizes)) == [0, 1, 2, 3, 4, 5]
+    assert parallel.in_batches([], 0) == []

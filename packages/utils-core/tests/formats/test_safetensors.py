@@ -233,6 +233,11 @@ def test_a_header_whose_length_spells_pk(path):
     assert load_tree(make_file(path, text))["x"].tolist() == [1, 2]
 
 
+def test_a_header_that_starts_with_white_space(path):
+    text = b"\n " + json.dumps({"x": entry()}).encode()
+    assert load_tree(make_file(path, text))["x"].tolist() == [1, 2]
+
+
 def test_a_misaligned_tensor_is_read_and_not_mapped(path):
     text = json.dumps({"x": entry("I16", [1])}).encode().ljust(101)
     array = load_tree(make_file(path, text), mmap=True)["x"]

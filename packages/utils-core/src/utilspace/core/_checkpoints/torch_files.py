@@ -3,8 +3,10 @@
 import pickle
 import re
 import struct
+from contextlib import closing
 from importlib import import_module
-from typing import Any
+from types import ModuleType
+from typing import IO, Any
 
 from numpy.typing import NDArray
 
@@ -28,7 +30,7 @@ _LOADER_ERRORS = (
 def open_torch_file(name: str) -> Reader:
     """Open a file from `torch.save`. Its tensors are mapped, and copied as they are read."""
     with naming_file(name):
-        tree = _load(name, mmap=_verify(name))
+        tree = _load(name)
         try:
             return _TreeReader(name, tree)
         except (TypeError, ValueError) as error:
@@ -63,25 +65,40 @@ class _TreeReader(Reader):
         return job
 
 
-def _verify(name: str) -> bool:
-    """Compare the zip file's checksums, which torch ignores. Return whether torch can map it."""
-    file = SharedFile(name)
-    try:
-        if file.stream.read(2) != b"PK":
-            return False  # the format before torch 1.6, which has no checksum
-        members = read_directory(file.stream)
-        for member in members:
-            if member.crc:  # all are 0 after `torch.serialization.set_crc32_options(False)`
-                with naming_file(name, member.name):
-                    MemberStream(file, member).finish()
-        return not any(member.deflated for member in members)
-    finally:
-        file.close()
+def _load(name: str) -> Tree:
+    torch = _import_torch(name)
+    with closing(SharedFile(name)) as file:
+        if file.stream.read(2) == b"PK":
+            return _load_zip(torch, file)
+        file.stream.seek(0)
+        return _load_old_format(torch, file.stream)
 
 
-def _load(name: str, mmap: bool) -> Tree:
+def _load_zip(torch: ModuleType, file: SharedFile) -> Tree:
+    members = read_directory(file.stream)
+    # Older releases of torch hand these to `torch.jit.load`, whatever `weights_only` says.
+    if any(member.name.endswith("/constants.pkl") for member in members):
+        raise UnreadableFileError("expected a file from torch.save, found a TorchScript program")
+    for member in members:  # torch ignores the checksums
+        if member.crc:  # all are 0 after `torch.serialization.set_crc32_options(False)`
+            with naming_file(file.name, member.name):
+                MemberStream(file, member).finish()
+    return _unpickle(torch, file.name, mmap=not any(member.deflated for member in members))
+
+
+def _load_old_format(torch: ModuleType, file: IO[bytes]) -> Tree:
+    """Load the format before torch 1.6, where a cut shows only in where the loader fails."""
     try:
-        torch = import_module("torch")
+        return _unpickle(torch, file, mmap=False)
+    except UnreadableFileError as error:
+        if "unexpected EOF" in str(error) or not file.read(1):
+            raise DamagedFileError("it is cut short") from None
+        raise
+
+
+def _import_torch(name: str) -> ModuleType:
+    try:
+        return import_module("torch")
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
@@ -89,8 +106,11 @@ def _load(name: str, mmap: bool) -> Tree:
             f"{name} is from torch.save, and reading it needs torch, which is not installed",
             name="torch",
         ) from None
+
+
+def _unpickle(torch: ModuleType, file: str | IO[bytes], mmap: bool) -> Tree:
     try:
-        return torch.load(name, map_location="cpu", weights_only=True, mmap=mmap)
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
     except pickle.UnpicklingError as error:
         raise UnreadableFileError(_explain(error)) from None
     except EOFError:
@@ -108,6 +128,8 @@ def _explain(error: pickle.UnpicklingError) -> str:
     found = "a pickle that needs more"
     if named:
         found = named[1]
+    elif f"Unsupported operand {pickle.FRAME[0]}" in str(error):
+        found = "a pickle of protocol 4 or later"
     return (
         f"expected only what torch.load reads with weights_only=True, found {found}. If you trust "
         "the file, load it with torch and save it with save_tree"

@@ -1,5 +1,6 @@
 """What `inspect`, `diff` and `convert` share: a file as a tree whose arrays are read on demand."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +20,9 @@ from .selection import select_part
 @contextmanager
 def open_tree(path: str, select: str | None) -> Iterator[Tree]:
     """Open a file by its content, and yield its tree, or the part that `--select` names."""
-    with open_reader(path, open_torch_file=open_torch_file) as reader:
+    with warnings.catch_warnings(action="ignore"):  # torch's are advice to programmers
+        reader = open_reader(path, open_torch_file=open_torch_file)
+    with reader:
         tree = stored_tree(reader)
         if select is not None:
             tree = select_part(tree, select, path)

@@ -11,8 +11,11 @@ examples:
 
 Arrays are read one at a time, and TARGET is replaced whole or not at all."""
 
-# Names under which people expect a format that we only read.
-_READ_ONLY_SUFFIXES = (".pt", ".pth", ".bin", ".h5", ".hdf5", ".json")
+# Names under which people expect a format that we do not write.
+_OTHER_FORMATS = (
+    *(".pt", ".pth", ".bin", ".pkl", ".h5", ".hdf5", ".json"),
+    *(".npy", ".gguf", ".onnx", ".msgpack", ".keras", ".safetensor"),
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -35,10 +38,10 @@ def _run(args: argparse.Namespace) -> int:
     from .array_files import open_tree
     from .conversion import write_converted
 
-    if args.target.lower().endswith(_READ_ONLY_SUFFIXES):
+    if args.target.lower().endswith(_OTHER_FORMATS):
         raise ValueError(
             f"expected a target that ends in .npz or .safetensors, found {args.target}; "
-            "other formats are only read"
+            "no other format is written"
         )
     with open_tree(args.source, args.select) as tree:
         try:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .._checkpoints.names import Name
 from .._checkpoints.stored import ArrayHandle, as_containers
-from .._formats.errors import PickledArrayError
+from .._formats.errors import PackedArrayError, PickledArrayError
 from .._text.tables import format_table
 from .._text.units import human_bytes_size
 from .._trees.aliases import KeyPath, Tree
@@ -86,6 +87,10 @@ def _summarize(path: str, leaf: object) -> LeafSummary:
         row = summarize_leaf(path, read_leaf(leaf))
     except PickledArrayError:
         return LeafSummary(path, None, "object", value="pickled, not read")
+    except PackedArrayError:
+        return LeafSummary(path, None, "packed", value="not read")
+    if isinstance(leaf, Name):
+        return replace(row, dtype=leaf.noun)
     if not isinstance(leaf, ArrayHandle) or leaf.kind == "blob":
         return row
     # As it is in the file, whatever NumPy had to make of it.

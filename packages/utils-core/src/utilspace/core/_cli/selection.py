@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from .._checkpoints.stored import select_subtree
-from .._trees.aliases import Tree
+from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import split_container
 from .._trees.walk import format_path
 
@@ -14,13 +14,26 @@ def select_part(tree: Tree, text: str, name: str) -> Tree:
     """Return the part of the tree of the file `name` that `text` names, or raise ValueError.
 
     The text is keys joined by dots, or a path as `inspect` prints it. In a state dict, whose keys
-    have dots themselves, their common start selects those entries, without it.
+    have dots themselves, their common start selects those entries, without it. Where the text
+    could mean two parts, it means the one that `inspect` prints that way.
     """
-    part = _find(tree, text)
+    part = _at_printed_path(tree, (), text)
+    if part is _NOT_FOUND:
+        part = _find(tree, text)
     if part is not _NOT_FOUND:
         return part
     # This fails at the first key that is missing, and lists those that are there.
     return select_subtree(tree, _nearest_keys(tree, text), name)
+
+
+def _at_printed_path(node: Tree, path: KeyPath, text: str) -> Tree:
+    for key, child in _children(node).items():
+        printed = format_path((*path, key))
+        if text == printed:
+            return child
+        if text.startswith((f"{printed}.", f"{printed}[")):
+            return _at_printed_path(child, (*path, key), text)
+    return _NOT_FOUND
 
 
 def _find(node: Tree, text: str) -> Tree:
@@ -72,7 +85,9 @@ def _rests(text: str, key: Hashable) -> list[str]:
 
 def _common_start(key: str, text: str) -> str | None:
     """Return the start of a dotted key that the text names, with its dot."""
-    start = text.removeprefix("['").removesuffix("']") + "."  # `inspect --depth` prints brackets
-    if key.startswith(start):
-        return start
+    parts = key.split(".")
+    for count in range(1, len(parts)):
+        start = ".".join(parts[:count])
+        if text in _spellings(start):
+            return f"{start}."
     return None

@@ -47,6 +47,10 @@ class PickledArrayError(UnreadableFileError):
     """An array of Python objects, which only unpickling could read."""
 
 
+class PackedArrayError(UnreadableFileError):
+    """An array with several values in a byte, for which NumPy has no dtype."""
+
+
 class TorchFileError(UnreadableFileError):
     """A file from `torch.save`, met where only files without pickles are read."""
 

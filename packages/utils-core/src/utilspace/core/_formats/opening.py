@@ -12,7 +12,7 @@ from .._files.paths import StrPath
 from .errors import DamagedFileError, TorchFileError, UnreadableFileError
 from .npz.reading import NpzReader
 from .reader import Reader, naming_file
-from .safetensors.folders import INDEX_SUFFIX, IndexReader, find_weights
+from .safetensors.folders import IndexReader, find_weights, is_index_name
 from .safetensors.reading import SafetensorsReader
 
 OpenFile = Callable[[str], Reader]
@@ -45,7 +45,7 @@ def open_reader(
             reason = "expected a file, or the folder of a run, a step or a Hugging Face model"
             raise IsADirectoryError(errno.EISDIR, reason, name)
         name = weights
-    if name.endswith(INDEX_SUFFIX) and not zipfile.is_zipfile(name):
+    if is_index_name(name) and not zipfile.is_zipfile(name):
         return IndexReader(name, open_file)
     return open_file(name)
 
@@ -77,7 +77,7 @@ def _open_without_pickle(name: str, mmap: bool) -> Reader:
 def _identify(file: IO[bytes]) -> Literal["safetensors", "zip", "hdf5"]:
     start = file.read(32)
     # The length of the header, which can spell "PK", and then JSON.
-    if start[4:9] == b"\0\0\0\0{":
+    if start[4:8] == bytes(4) and start[8:].lstrip().startswith(b"{"):
         return "safetensors"
     if start.startswith(b"PK"):
         return "zip"

@@ -4,6 +4,7 @@ import _thread
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
@@ -12,6 +13,7 @@ T = TypeVar("T")
 _MAX_THREADS = 8  # more would outrun most disks, and each holds buffers
 _MIN_JOB_BYTES = 1 << 16  # a smaller job costs less than handing it to a thread
 _MIN_TOTAL_BYTES = 1 << 21
+_BATCH_BYTES = 1 << 25
 
 
 def in_order(jobs: Iterable[tuple[int, Callable[[], T]]], total: int) -> Generator[T, None, None]:
@@ -36,6 +38,27 @@ def in_order(jobs: Iterable[tuple[int, Callable[[], T]]], total: int) -> Generat
             yield ahead.popleft()()
     finally:
         pool.stop()
+
+
+def in_batches(jobs: Iterable[tuple[int, Callable[[], T]]], total: int) -> list[T]:
+    """Return all that `in_order` would yield, for jobs too quick to wake a thread for each."""
+    batches: list[list[Callable[[], T]]] = [[]]
+    sizes = [0]
+    for size, job in jobs:
+        if sizes[-1] >= _BATCH_BYTES:
+            batches.append([])
+            sizes.append(0)
+        batches[-1].append(job)
+        sizes[-1] += size
+    runs = [partial(_run_each, batch) for batch in batches]
+    results = []
+    for batch_results in in_order(zip(sizes, runs, strict=True), total):
+        results += batch_results
+    return results
+
+
+def _run_each(jobs: list[Callable[[], T]]) -> list[T]:
+    return [job() for job in jobs]
 
 
 class _Future(Generic[T]):

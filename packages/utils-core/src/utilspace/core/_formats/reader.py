@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
 from .errors import UnreadableFileError
-from .parallel import in_order
+from .parallel import in_batches, in_order
 
 Outline = Any  # JSON data, as docs/file-formats.md describes it
 ReadJob = Callable[[], StoredArray]
@@ -62,10 +62,6 @@ class Reader(ABC):
     def close(self) -> None:
         """Release the file. The arrays that were read stay valid."""
 
-    def start_mapping(self, key: str) -> ReadJob | None:
-        """Map an array, and return the job that verifies it; or None if it cannot be mapped."""
-        return None
-
     def verify(self, regions: Iterable[tuple[str, tuple[slice, ...] | None]]) -> None:
         """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
         with closing(self.read_many(dict(regions))) as arrays:
@@ -80,8 +76,7 @@ class Reader(ABC):
             into: A writable, C-contiguous array of as many bytes, which the result then views.
                 Its content is undefined after an error.
         """
-        with self.naming(key):
-            return self.start_reading(key, into)()
+        return self.named_job(key, into)()
 
     def read_many(
         self, keys: Iterable[str], into: Mapping[str, NDArray[Any]] | None = None
@@ -89,12 +84,11 @@ class Reader(ABC):
         """Yield each key with its array, reading a few ahead on threads. Close the generator."""
         sizes = [(key, self.stored_size(key)) for key in keys]
         buffers = into or {}
-        jobs = ((size, self._named_job(key, buffers.get(key))) for key, size in sizes)
+        jobs = ((size, self.named_job(key, buffers.get(key))) for key, size in sizes)
         total = sum(size for _, size in sizes)
         if self.is_mapped:
             # Mapping costs no memory, and each checksum empties the CPU's caches: do all at once.
-            mapped = list(in_order(list(jobs), total))
-            yield from zip([key for key, _ in sizes], mapped, strict=True)
+            yield from zip([key for key, _ in sizes], in_batches(jobs, total), strict=True)
             return
         with closing(in_order(jobs, total)) as arrays:
             for key, _ in sizes:
@@ -119,10 +113,12 @@ class Reader(ABC):
         """Put this file's name, and the key at fault if any, into a refusal."""
         return naming_file(self.name, key)
 
-    def run(self, key: str, job: ReadJob) -> StoredArray:
-        """Run a job, putting this file's name and the key into a refusal."""
-        with self.naming(key):
-            return job()
+    def named_job(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+        """Do as `start_reading`, putting this file's name and the key into any refusal."""
+        try:
+            return partial(self._run, key, self.start_reading(key, into))
+        except UnreadableFileError as error:
+            raise _named(error, self.name, key) from None
 
     def __enter__(self) -> Self:
         return self
@@ -130,9 +126,11 @@ class Reader(ABC):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _named_job(self, key: str, into: NDArray[Any] | None) -> ReadJob:
-        with self.naming(key):
-            return partial(self.run, key, self.start_reading(key, into))
+    def _run(self, key: str, job: ReadJob) -> StoredArray:
+        try:
+            return job()
+        except UnreadableFileError as error:
+            raise _named(error, self.name, key) from None
 
 
 class LazySpecs(Mapping[str, ArraySpec]):
@@ -164,11 +162,15 @@ def naming_file(name: str, key: str | None = None) -> Iterator[None]:
     try:
         yield
     except UnreadableFileError as error:
-        if str(error).startswith("cannot load "):
-            raise  # from a file inside a folder, whose own name says more
-        if key is not None:
-            name = f"{key!r} from {name}"
-        raise type(error)(f"cannot load {name}: {error}") from None
+        raise _named(error, name, key) from None
+
+
+def _named(error: UnreadableFileError, name: str, key: str | None) -> UnreadableFileError:
+    if str(error).startswith("cannot load "):
+        return error  # from a file inside a folder, whose own name says more
+    if key is not None:
+        name = f"{key!r} from {name}"
+    return type(error)(f"cannot load {name}: {error}")
 
 
 def target_array(spec: ArraySpec, into: NDArray[Any] | None) -> NDArray[Any]:

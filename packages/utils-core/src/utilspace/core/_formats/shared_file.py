@@ -30,14 +30,15 @@ class SharedFile:
 
     def map(self, spec: ArraySpec, offset: int) -> NDArray[np.uint8] | None:
         """Map the bytes of an array copy-on-write; None if it is empty or would be misaligned."""
-        if not spec.nbytes or offset % math.gcd(spec.dtype.itemsize, ALIGNMENT):
+        end = offset + spec.nbytes
+        if end == offset or offset % math.gcd(spec.dtype.itemsize, ALIGNMENT):
             return None
         if self._mapped is None:
             pages = mmap.mmap(self.stream.fileno(), 0, access=mmap.ACCESS_COPY)
             self._mapped = np.frombuffer(pages, np.uint8)
-        if offset + spec.nbytes > len(self._mapped):
+        if end > len(self._mapped):
             raise DamagedFileError("it ends too early")
-        return self._mapped[offset : offset + spec.nbytes]
+        return self._mapped[offset:end]
 
     def read_some(self, target: memoryview, offset: int) -> int:
         """Read from `offset`, and return how many bytes came."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,7 +62,7 @@ class NpzReader(Reader):
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Check an array's header, and return the job that reads its data."""
         if self._mmap and into is None:
-            verify = self.start_mapping(key)
+            verify = self._start_mapping(key)
             if verify is not None:
                 return verify
         extra_dtype = self._record.dtypes.get(key)
@@ -84,7 +83,7 @@ class NpzReader(Reader):
 
         return job
 
-    def start_mapping(self, key: str) -> ReadJob | None:
+    def _start_mapping(self, key: str) -> ReadJob | None:
         """Map an array that is stored uncompressed and aligned."""
         if self._members[key].deflated:
             return None
@@ -92,7 +91,14 @@ class NpzReader(Reader):
         mapped = self._file.map(header.spec, stream.offset)
         if mapped is None:
             return None
-        return partial(_verify_mapped, stream, mapped, header)
+        stored = StoredArray(_as_array(mapped, header), header.spec.extra_dtype)
+        data = mapped.data
+
+        def job() -> StoredArray:
+            stream.finish_mapped(data)
+            return stored
+
+        return job
 
     def _read_spec(self, key: str) -> ArraySpec:
         with self.naming(key):
@@ -146,14 +152,6 @@ def _check_has_arrays(members: list[Member]) -> None:
     if any(member.name.endswith("/data.pkl") for member in members):
         raise TorchFileError(TorchFileError.ADVICE)
     raise UnreadableFileError("expected an npz file, found a zip file with no npy member")
-
-
-def _verify_mapped(
-    stream: MemberStream, memory: NDArray[np.uint8], header: npy.Header
-) -> StoredArray:
-    stream.skip(memory.data)
-    stream.finish()
-    return StoredArray(_as_array(memory, header), header.spec.extra_dtype)
 
 
 def _allocate(stream: MemberStream) -> NDArray[np.uint8]:

@@ -39,17 +39,16 @@ class MemberStream:
             self._crc = self._file.fill(target, self.offset, self._crc)
             self.offset += len(target)
 
-    def skip(self, data: memoryview) -> None:
-        """Step over the next bytes of a stored member, which the caller has mapped as `data`."""
-        self.left -= len(data)
-        self.offset += len(data)
-        self._crc = checksums.crc32(data, self._crc)
-
     def finish(self) -> None:
         """Read whatever is left, and compare the checksum."""
         while self.left:
             self.read(min(self.left, STEP))
         if self._crc != self._member.crc:
+            raise DamagedFileError("its checksum is wrong")
+
+    def finish_mapped(self, rest: memoryview) -> None:
+        """Compare the checksum of a stored member, all of whose `rest` the caller has mapped."""
+        if checksums.crc32(rest, self._crc) != self._member.crc:
             raise DamagedFileError("its checksum is wrong")
 
     def _inflate_into(self, target: memoryview) -> None:

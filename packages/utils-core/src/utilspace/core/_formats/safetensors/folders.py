@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -14,7 +13,6 @@ from numpy.typing import NDArray
 from ..errors import DamagedFileError, UnreadableFileError, check_limit, parse_or_refuse
 from ..reader import LazySpecs, Reader, ReadJob, naming_file
 
-INDEX_SUFFIX = ".index.json"
 MAX_INDEX_BYTES = 64 << 20
 
 # In order of preference. The first that any file matches must match only one.
@@ -25,7 +23,13 @@ _WEIGHTS = (
     r".*_model\.safetensors",  # adapter_model, diffusion_pytorch_model
     r"pytorch_model\.bin",
     r"pytorch_model\.bin\.index\.json",
+    r".*_model\.bin",
 )
+
+
+def is_index_name(name: str) -> bool:
+    """Tell whether a file is named as an index is, with or without a variant such as `fp16`."""
+    return re.search(r"\.index(\.\w+)?\.json$", name) is not None
 
 
 def find_weights(folder: str) -> str | None:
@@ -57,6 +61,7 @@ class IndexReader(Reader):
                 if key not in shards[file_name].specs:
                     raise DamagedFileError(f"expected {key!r} in {file_name}, which lacks it")
             self._open_shards = stack.pop_all()
+        self.is_mapped = all(shard.is_mapped for shard in shards.values())
         self._shard_of = {key: shards[file_name] for key, file_name in file_names.items()}
         super().__init__(name, LazySpecs(file_names, lambda key: self._shard_of[key].specs[key]))
 
@@ -70,18 +75,7 @@ class IndexReader(Reader):
 
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Return the shard's job, whose errors name the shard."""
-        shard = self._shard_of[key]
-        with shard.naming(key):
-            return partial(shard.run, key, shard.start_reading(key, into))
-
-    def start_mapping(self, key: str) -> ReadJob | None:
-        """Return the shard's job, if it can map the tensor."""
-        shard = self._shard_of[key]
-        with shard.naming(key):
-            verify = shard.start_mapping(key)
-        if verify is None:
-            return None
-        return partial(shard.run, key, verify)
+        return self._shard_of[key].named_job(key, into)
 
 
 def _read_weight_map(name: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._arrays.extra_dtypes import bits_dtype
 from ..._arrays.specs import ALIGNMENT, ArraySpec, check_possible
-from ..errors import DamagedFileError, UnreadableFileError, check_limit, parse_or_refuse
+from ..errors import DamagedFileError, PackedArrayError, check_limit, parse_or_refuse
 
 METADATA_KEY = "__metadata__"
 MAX_HEADER_BYTES = 100_000_000  # the limit of the safetensors library
@@ -54,7 +54,7 @@ class Entry:
     def spec(self) -> ArraySpec:
         """Return the shape and dtype in our terms, or refuse."""
         if self.dtype in _PACKED_BITS:
-            raise UnreadableFileError(f"expected a dtype of whole bytes, found {self.dtype}")
+            raise PackedArrayError(f"expected a dtype of whole bytes, found {self.dtype}")
         name = _DTYPE_NAMES[self.dtype]
         stored_as = bits_dtype(name)
         if stored_as is not None:

@@ -46,7 +46,7 @@ class SafetensorsReader(Reader):
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Map or allocate a tensor, and return the job that reads and verifies it."""
         if self.is_mapped and into is None:
-            verify = self.start_mapping(key)
+            verify = self._start_mapping(key)
             if verify is not None:
                 return verify
         spec = self.specs[key]
@@ -58,17 +58,18 @@ class SafetensorsReader(Reader):
 
         return job
 
-    def start_mapping(self, key: str) -> ReadJob | None:
+    def _start_mapping(self, key: str) -> ReadJob | None:
         """Map a tensor that is aligned."""
         spec = self.specs[key]
         mapped = self._file.map(spec, self._offset(key))
         if mapped is None:
             return None
+        stored = StoredArray(spec.view(mapped), spec.extra_dtype)
 
         def job() -> StoredArray:
             if key in self._checksums:  # else no page is read until it is used
                 self._verify(key, crc32(mapped.data))
-            return StoredArray(spec.view(mapped), spec.extra_dtype)
+            return stored
 
         return job
 
