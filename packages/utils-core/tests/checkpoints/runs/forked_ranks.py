@@ -172,8 +172,10 @@ def disagreements(folder):
     def work(rank):
         with Checkpoints(folder) as run:
             tree = {"n": rank, "a": np.full(3, rank), "big": np.full(10**5, rank), "same": 1}
+            tree["sparse"] = np.zeros(10**5)
+            tree["sparse"][1:99] = rank
             tree["losses"] = [np.float32(1)] * rank
-            with warns("differ at n, a, big, losses[0]; only rank 0's"):
+            with warns("differ at n, a, big, sparse, losses[0]; only rank 0's"):
                 run.save(1, tree)
                 run.save(2, tree)
             same(
@@ -199,6 +201,10 @@ def disagreements(folder):
 
             with raises(ValueError, "found 4 on rank 0 and 5 on rank 1"):
                 run.save(4 + rank, None)
+            with raises(ValueError, "found 1 on rank 0 and 2 on rank 1"):
+                run.load(1 + rank)
+            with raises(FileNotFoundError, "rank 0 finds no step"):
+                Checkpoints(folder if rank else folder / "not mounted").resume(None)
             with raises(ValueError, "cannot save stage0: it is"):
                 run.save(4, {f"stage{rank}": np.ones(2)})
             with raises(ValueError, "it is missing on rank 0, but a PerRank on rank 1"):

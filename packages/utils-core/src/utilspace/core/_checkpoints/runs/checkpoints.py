@@ -11,6 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, ClassVar, Literal, Self, SupportsFloat, SupportsIndex, TypeVar, overload
 
+from ..._arrays.sharding import ShardedArrayError, local_values
 from ..._files.paths import StrPath
 from ..._formats.shards.names import list_files, step_folder
 from ..._trees.aliases import Tree
@@ -276,6 +277,10 @@ def _integer(name: str, value: Any, least: int) -> int:
 
 
 def _number(name: str, value: Any) -> float:
+    try:
+        value = local_values(value)  # one rank's part of a sum would pick the wrong step
+    except ShardedArrayError as error:
+        raise error.at(f"the metric {name!r}") from None
     try:
         if hasattr(value, "item"):  # `float` warns about a tensor that needs a gradient
             value = value.item()

@@ -11,14 +11,15 @@ from ..._trees.walk import format_path, leaves_with_paths
 from .group import Group
 from .shares import Part, Share
 
-_COMPARED_IN_FULL = 1 << 16  # bytes; of a larger array, a sample is compared
+_SMALL = 1 << 16  # bytes; such an array is always compared in full
 _SAMPLE = 256  # elements
 
 
-def compare_ranks(share: Share, group: Group) -> list[str]:
+def compare_ranks(share: Share, group: Group, in_full: bool) -> list[str]:
     """Return the paths of the values that differ, and settle who holds the boxes on sub-meshes.
 
-    This is a collective. If all is the same, it exchanges only one checksum.
+    This is a collective. If all is the same, it exchanges only one checksum. Unless
+    `in_full`, large arrays are compared by a sample, so as not to hold up the loop.
 
     Raises:
         ValueError: If the ranks do not have the same arrays.
@@ -26,22 +27,22 @@ def compare_ranks(share: Share, group: Group) -> list[str]:
     if group.size == 1:
         return []
     with group.agreeing() as summary:
-        fingerprint = _Fingerprint(share)
+        fingerprint = _Fingerprint(share, in_full)
         summary.mine = [fingerprint.digest(), bool(share.on_submesh)]
     differing = []
     if summary.differs:
         differing += fingerprint.compare(group)
     if any(has_submesh for _, has_submesh in summary.of_each_rank):
-        differing += _find_holders(share, group)
+        differing += _find_holders(share, group, in_full)
     return differing
 
 
 class _Fingerprint:
     """Checksums of all that this rank takes to be the same on every rank."""
 
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: Share, in_full: bool) -> None:
         self._outline = share.outline
-        self._values = {part.key: _checksum(part) for part in share.unsharded}
+        self._values = {part.key: _checksum(part, in_full) for part in share.unsharded}
         self._layout = dict.fromkeys(share.marked, "a PerRank")
         for key in share.common:
             if key in share.ties:
@@ -81,11 +82,13 @@ class _Fingerprint:
         return list(differing)
 
 
-def _find_holders(share: Share, group: Group) -> list[str]:
+def _find_holders(share: Share, group: Group, in_full: bool) -> list[str]:
     """Give each box on a sub-mesh its holders, and return the paths whose copies differ."""
     parts = {(part.key, part.start): part for part in share.on_submesh}
     with group.agreeing() as boxes:
-        boxes.mine = [[key, start, _checksum(part)] for (key, start), part in parts.items()]
+        boxes.mine = [
+            [key, start, _checksum(part, in_full)] for (key, start), part in parts.items()
+        ]
     copies: dict[tuple[str, tuple[int, ...]], dict[int, int]] = {}
     for rank, listed in enumerate(boxes.of_each_rank):
         for key, start, checksum in listed:
@@ -100,9 +103,9 @@ def _differing(first: dict[str, Json], second: dict[str, Json]) -> list[str]:
     return [path for path in first | second if first.get(path) != second.get(path)]
 
 
-def _checksum(part: Part) -> int:
+def _checksum(part: Part, in_full: bool) -> int:
     source, spec = part.source, part.source.spec
-    if spec.nbytes > _COMPARED_IN_FULL:
+    if spec.nbytes > _SMALL and not in_full:
         stride = (spec.size // _SAMPLE) | 1  # odd, so that it does not stay in one column
         if source.view is not None:
             return crc32(source.view().flat[::stride].tobytes())

@@ -81,6 +81,16 @@ class Group:
         return result.of_each_rank[0]
 
 
+def check_same_step(steps: list[int]) -> None:
+    """Raise ValueError unless all ranks have named one step."""
+    for rank, step in enumerate(steps):
+        if step != steps[0]:
+            raise ValueError(
+                f"expected one step on all ranks, found {steps[0]} on rank 0 "
+                f"and {step} on rank {rank}"
+            )
+
+
 def _describe(error: Exception) -> Json:
     # Damage is skipped and a vanished step is looked for again, so any other error outweighs them.
     weight = 2

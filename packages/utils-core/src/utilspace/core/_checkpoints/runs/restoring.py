@@ -17,7 +17,7 @@ from ..._trees.aliases import Tree
 from ..loading import Load
 from .backend import RunBackend
 from .folder import RunFolder, open_step, steps_of
-from .group import Group
+from .group import Group, check_same_step
 from .random_state import unpack
 
 T = TypeVar("T")
@@ -67,6 +67,8 @@ class Restore:
 
     def _newest(self) -> tuple[int, Tree] | None:
         steps, emptied = self.group.from_first(self._list_steps)
+        if not steps:
+            self._check_nobody_sees_a_step()
         faults = []
         for step in sorted([*steps, *emptied], reverse=True):
             if step in emptied:
@@ -92,6 +94,13 @@ class Restore:
             return [self.run.steps_to_resume_from(), self.run.emptied_steps()]
         return [steps_of(self.run.path), self.run.emptied_steps()]
 
+    def _check_nobody_sees_a_step(self) -> None:
+        with self.group.agreeing():
+            if steps_of(self.run.path):  # or the first has only just been committed
+                raise StepGoneError(
+                    f"rank 0 finds no step in {self.run.path}; is it mounted there?"
+                )
+
     def _load(self, step: int) -> Tree:
         try:
             with ExitStack() as stack:
@@ -108,12 +117,13 @@ class Restore:
         # Nothing live is touched until every rank has found its part sound.
         with group.agreeing() as token:
             reader = stack.enter_context(open_step(self.run.path, step, (group.rank, group.size)))
-            token.mine = reader.head.token
+            token.mine = [step, reader.head.token]
             load = Load(reader, self.backend.converter, **self.options)
             if load.in_place:
                 reader.verify(load.regions())
             if self.is_resume:
                 restore_random_state = self._read_random_state(reader)
+        check_same_step([step for step, _ in token.of_each_rank])
         if token.differs:
             raise StepGoneError(f"the ranks found different saves in {reader.name}")
         with group.agreeing():

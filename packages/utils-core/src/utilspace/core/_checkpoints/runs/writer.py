@@ -10,7 +10,7 @@ from ..._trees.aliases import Tree
 from .backend import RunBackend
 from .differences import compare_ranks
 from .folder import RunFolder
-from .group import Group
+from .group import Group, check_same_step
 from .saving import Save
 from .shares import Share, Stage, live_boxes
 
@@ -29,6 +29,7 @@ class Writer:
         self._pid = os.getpid()
         self._stage = Stage()
         self._in_flight: Save | None = None
+        self._is_first_save = True
         self._reported: set[str] = set()
 
     def save(self, request: Request, tree: Tree, background: bool) -> None:
@@ -39,15 +40,16 @@ class Writer:
             step, metrics = request()
             share = Share(tree, self._backend, group)
             steps.mine = step
-        _check_same_step(steps.of_each_rank)
-        differing = compare_ranks(share, group)
+        check_same_step(steps.of_each_rank)
+        differing = compare_ranks(share, group, in_full=self._is_first_save)
+        self._is_first_save = False
         self._warn_about(differing)
 
         with group.agreeing() as token:
             if group.rank == 0:
                 self._run.prepare(step)
                 token.mine = new_token()
-            parts = share.parts_to_write(set(differing))
+            parts = share.parts_to_write(self._reported)
             if background:
                 boxes = self._stage.snapshot(parts)
         retention = self._run.retention
@@ -116,12 +118,3 @@ class Writer:
             "Wrap what differs by rank in PerRank"
         )
         warnings.warn(message, RuntimeWarning, stacklevel=4)
-
-
-def _check_same_step(steps: list[int]) -> None:
-    for rank, step in enumerate(steps):
-        if step != steps[0]:
-            raise ValueError(
-                f"expected every rank to save one step, found {steps[0]} on rank 0 "
-                f"and {step} on rank {rank}"
-            )
