@@ -169,6 +169,8 @@ def reshard(rank, folder):
         partial = DTensor.from_local(torch.ones(2), line, [Partial()])
         with pytest.raises(ValueError, match=r"cannot save sum: .*redistribute"):
             run.save(99, {"sum": partial})
+        with pytest.raises(ValueError, match="the metric 'loss'"):
+            run.save(99, None, metrics={"loss": partial.sum()})
         odd = DTensor.from_local(torch.ones(rank), line, [Shard(0)], shape=(6,), stride=(1,))
         with pytest.raises(ValueError, match="expected a local shard of shape"):
             run.save(99, odd)

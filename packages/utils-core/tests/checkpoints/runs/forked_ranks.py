@@ -178,16 +178,8 @@ def disagreements(folder):
             with warns("differ at n, a, big, sparse, losses[0]; only rank 0's"):
                 run.save(1, tree)
                 run.save(2, tree)
-            same(
-                run.load(),
-                {
-                    "n": 0,
-                    "a": np.zeros(3, int),
-                    "big": np.zeros(10**5, int),
-                    "same": 1,
-                    "losses": [],
-                },
-            )
+            zeros = {"a": np.zeros(3, int), "big": np.zeros(10**5, int), "sparse": np.zeros(10**5)}
+            same(run.load(), zeros | {"n": 0, "same": 1, "losses": []})
             items = [("x", np.ones(9)), ("y", np.zeros(9))]
             with warns():
                 run.save(3, dict(items[:: 1 - 2 * rank]))

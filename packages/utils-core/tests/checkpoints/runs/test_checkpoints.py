@@ -174,6 +174,16 @@ def test_a_failed_save_is_not_hidden_by_the_way_out(tmp_path, monkeypatch):
         gc.collect()
 
 
+def test_ctrl_c_during_a_save_stays_ctrl_c(tmp_path, monkeypatch):
+    def interrupt(descriptor):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt), Checkpoints(tmp_path, background=False) as run:
+        run.save(1, state(1))
+    assert run.resume(0) == (0, 0)
+
+
 def test_a_save_is_finished_without_close(tmp_path, run_python):
     Checkpoints(tmp_path).save(1, state(1))
     source = """
@@ -346,6 +356,10 @@ def test_other_peoples_files_stay(tmp_path):
         path.write_text("mine")
     run.path(0).symlink_to(elsewhere)
     assert run.steps() == [0, 1]
+    (tmp_path / "fork").mkdir()
+    (tmp_path / "fork" / elsewhere.name).symlink_to(elsewhere)
+    with Checkpoints(tmp_path / "fork") as fork, pytest.raises(ValueError, match="is a link"):
+        fork.save(0, state(9))
     assert fill(tmp_path / "run", [5, 6], keep=1).steps() == [6]
     assert {path.read_text() for path in [*theirs, run.path(4)]} == {"mine"}
     assert load_tree(elsewhere)["step"] == 0

@@ -68,8 +68,11 @@ class RunFolder:
                     f"cannot save step {step}: expected a step from {newer} on, the newest in "
                     f"{self.path}; resume from it, or use another folder"
                 )
-        with suppress(StepGoneError, DamagedFileError), naming_file(step_folder(self.path, step)):
-            Index(step_folder(self.path, step))  # one of a newer format is not ours to replace
+        folder = step_folder(self.path, step)
+        if os.path.islink(folder):
+            raise ValueError(f"cannot save step {step}: {folder} is a link to another run's step")
+        with suppress(StepGoneError, DamagedFileError), naming_file(folder):
+            Index(folder)  # one of a newer format is not ours to replace
 
     def check_lock(self) -> None:
         """Raise RuntimeError if another job has taken the folder from us."""

@@ -40,7 +40,7 @@ class Save:
         self._awaited = threading.Event()  # a caller waits, so the wait for reports must end
         self._cancelled = False
         self._committed = False
-        self._write_error: BaseException | None = None
+        self._write_error: Exception | None = None
         self._commit_error: Exception | None = None
         self._warning: str | None = None
 
@@ -52,13 +52,11 @@ class Save:
             self._reports[self._rank] = report = self._draft.report(pieces, size)
             if self._rank != 0:
                 send_report(self._folder, token, self._rank, report)
-        except BaseException as error:
+        except Exception as error:
             self._write_error = error
             with suppress(OSError):  # make room, and spare rank 0 the wait
                 os.unlink(os.path.join(self._folder, data_name(token, self._rank)))
                 send_report(self._folder, token, self._rank, None)
-            if not isinstance(error, Exception):
-                raise
         finally:
             self._written.set()
 
@@ -130,10 +128,8 @@ class Save:
 
     def _await_write(self) -> None:
         self._written.wait()
-        if isinstance(self._write_error, Exception):
-            raise self._write_error
         if self._write_error is not None:
-            raise RuntimeError(f"the save of step {self._head.step} was interrupted")
+            raise self._write_error
 
     def _conclude(self) -> str | None:
         """Once the thread has ended, raise the commit's error, or return its warning if any."""

@@ -58,7 +58,11 @@ class Writer:
         if background:
             self._in_flight.write_in_background(boxes)
         else:
-            self._in_flight.write(live_boxes(parts))
+            try:
+                self._in_flight.write(live_boxes(parts))
+            except BaseException:  # Ctrl-C or `sys.exit`, which is all that the caller need hear
+                self._in_flight = None
+                raise
             self.wait()
 
     def wait(self) -> None:

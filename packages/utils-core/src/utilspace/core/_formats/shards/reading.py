@@ -23,7 +23,6 @@ Region = tuple[slice, ...]
 # An open file outlives its deletion by the writer. Those of further ranks are opened for each
 # read, to stay under the limit on open files.
 _FILES_KEPT_OPEN = 64
-_OUTLINE_VERSION = 2
 
 
 class StepReader(Reader):
@@ -50,8 +49,7 @@ class StepReader(Reader):
         specs = {key: entry.spec for key, entry in self._entries.items()}
         for key in self._random_states:
             specs.pop(key, None)
-        super().__init__(folder, specs, contents.outline, _OUTLINE_VERSION)
-        self.ties = contents.ties
+        super().__init__(folder, specs, contents.outline, ties=contents.ties)
 
         self._files: list[SharedFile] = []
         try:
