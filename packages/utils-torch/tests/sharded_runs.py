@@ -234,7 +234,6 @@ def damage_in_place(folder):
     """Only rank 1 meets the damage, yet no rank's model takes a value from that step."""
 
     def work(rank):
-        core._checkpoints.loading._IN_PLACE_BYTES = 0
         model = fully_shard(make_model(), mesh=init_device_mesh("cpu", (2,)))
 
         def values():

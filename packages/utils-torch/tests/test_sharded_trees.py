@@ -15,7 +15,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 import utilspace.core, utilspace.torch as ut
-from utilspace.core._checkpoints import loading
 
 rank, folder = int(sys.argv[1]), sys.argv[2]
 dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
@@ -66,11 +65,11 @@ def train(model, optimizer):
     optimizer.zero_grad()
 
 report["resumed"] = []
-for loading._IN_PLACE_BYTES in 1 << 20, 0:
+for compress in False, True:
     torch.manual_seed(0)
     unbroken, resumed = make(False), make(True)
     train(*unbroken)
-    ut.save_tree(path, unbroken)
+    ut.save_tree(path, unbroken, compress=compress)
     ut.load_tree(path, like=resumed)
     train(*unbroken)
     train(*resumed)

@@ -147,6 +147,19 @@ def test_enums_and_sequences_need_no_new_version(path):
     assert version(path) == 1
 
 
+def test_enums_as_keys_and_in_sets_come_back_from_like(path):
+    def make(value, splits):
+        return {Split.TRAIN: np.full(1, value), (Split.PAIR, 0): value, "splits": splits}
+
+    found = round_trip(path, make(1, set(Split)), like=make(0, {Split.TRAIN}))
+    assert found == make(1, set(Split))
+    assert load_tree(path) == {"train": 1, ((1, 2), 0): 1, "splits": {"train", (1, 2), None}}
+    assert load_tree(path, select=Split.TRAIN) == 1
+    assert repr(round_trip(path, {Level.HIGH}, like={Level.LOW})) == repr({Level.HIGH})
+    with pytest.raises(ValueError, match="two of its children have one key"):
+        save_tree(path, {Split.TRAIN: 1, "train": 2})
+
+
 def test_an_enum_that_has_lost_its_member_names_its_path(path):
     with pytest.raises(ValueError, match="cannot load split: 'dev' is not a valid Split"):
         round_trip(path, {"split": "dev"}, like={"split": Split.TRAIN})
@@ -221,7 +234,6 @@ class Caseless(str):
         np.longdouble(1) / 3 + 1j,
         math.nan,
         (0, math.nan),
-        Split.TRAIN,
         Caseless("A"),
     ],
     ids=repr,

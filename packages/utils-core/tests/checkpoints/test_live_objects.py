@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import enum
 import random
 
 import numpy as np
@@ -71,15 +72,93 @@ def test_live_objects_inside_a_state_are_restored_too(path):
     assert inner.state == {"step": 7}
 
 
-def test_a_container_with_the_two_methods_stays_a_container(path):
-    @dataclasses.dataclass
-    class Progress:
-        step: int
-        state_dict = load_state_dict = Refusing.load_state_dict
+@dataclasses.dataclass
+class Progress:
+    step: int = 0
+    losses: list = dataclasses.field(default_factory=list)
 
-    save_tree(path, Progress(7))
-    like = Progress(0)
-    assert (load_tree(path, like=like), like) == (Progress(7), Progress(0))
+    def state_dict(self):
+        return {"global_step": self.step}
+
+    def load_state_dict(self, state):
+        self.step = state["global_step"]
+
+
+class Totals(collections.UserDict):
+    state_dict = load_state_dict = Refusing.load_state_dict
+
+
+class Seen:
+    """Adds to a container an attribute that only its state dict knows."""
+
+    def __init__(self, seen):
+        super().__init__()
+        self.seen = seen
+
+    def state_dict(self):
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state):
+        self.seen = state["seen"]
+
+
+class SeenProgress(Seen, Progress):
+    pass
+
+
+class SeenDict(Seen, dict):
+    pass
+
+
+@pytest.mark.parametrize("make", [Progress, lambda step: Totals(step=step)])
+def test_a_container_with_the_two_methods_is_changed_only_beside_live_objects(path, make):
+    like = make(0)
+    save_tree(path, [make(7), {}])
+    assert load_tree(path, select=(0, "step")) == 7
+    assert (load_tree(path, like=[like, {}])[0], like) == (make(7), make(0))
+    assert load_tree(path, like=[like, Live()])[0] is like
+    assert like == make(7)
+
+
+def test_such_a_containers_fields_may_have_grown(path):
+    save_tree(path, [Progress(2, [0.5, 0.25]), Live()])
+    assert load_tree(path, like=[Progress(), Live()])[0] == Progress(2, [0.5, 0.25])
+
+
+def test_such_a_container_takes_its_state_dict_too(path):
+    like = Progress()
+    save_tree(path, Progress(7).state_dict())
+    assert load_tree(path, like=like) is like and like.step == 7
+    save_tree(path, {"epoch": 1})
+    with pytest.raises(ValueError, match="epoch is in the file but not"):
+        load_tree(path, like=like)
+
+
+@pytest.mark.parametrize("kind", [SeenProgress, SeenDict])
+def test_a_container_that_holds_more_than_its_fields_is_a_live_object(path, kind):
+    like = kind(0)
+    save_tree(path, [kind(9)])
+    assert load_tree(path, like=[like])[0] is like and like.seen == 9
+    assert [leaf.path for leaf in tree_summary(like)] == ["seen"]
+    with pytest.raises(AssertionError, match="seen"):
+        assert_trees_close(like, kind(0))
+
+
+def test_a_file_with_only_its_fields_loads_with_a_warning(path):
+    save_tree(path, {"progress": {"step": 7, "losses": []}})
+    with pytest.warns(RuntimeWarning, match="only the fields of progress"):
+        assert load_tree(path, like={"progress": SeenProgress(0)})["progress"].step == 7
+
+
+@pytest.mark.parametrize("seed", [1, [2**100, 3], np.arange(3)])
+def test_a_generator_does_not_spawn_the_same_children_again(path, seed):
+    saved, fresh = np.random.default_rng(seed), np.random.default_rng(2)
+    saved.spawn(2)
+    save_tree(path, saved)
+    load_tree(path, like=fresh)
+    assert fresh.spawn(1)[0].random() == saved.spawn(1)[0].random()
+    save_tree(path, np.random.default_rng(3))
+    assert load_tree(path, like=fresh).random() == np.random.default_rng(3).random()
 
 
 @pytest.mark.parametrize(
@@ -113,6 +192,13 @@ def test_nothing_is_restored_if_anything_does_not_fit(path, other, message):
     with pytest.raises(ValueError, match=message):
         load_tree(path, like={"a": fresh, "b": other})
     assert fresh.state == {"step": 0}
+
+
+def test_a_state_with_keys_that_nothing_could_give_back_is_refused(path):
+    key = enum.Enum("Split", ["TRAIN"]).TRAIN
+    for counts in {key: 1}, {key}:
+        with pytest.raises(TypeError, match="cannot save counts: expected keys that come back"):
+            save_tree(path, Live(counts=counts))
 
 
 def test_a_leaf_is_no_state(path):

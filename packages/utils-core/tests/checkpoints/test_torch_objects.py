@@ -1,13 +1,16 @@
 """Modules, optimizers and the other things of torch that a checkpoint holds."""
 
+import errno
 import json
+import mmap
+import pathlib
+import sys
 
 import numpy as np
 import pytest
 
 import utilspace.core
 from utilspace.core import DamagedFileError, assert_trees_close, save_tree, tree_summary
-from utilspace.core._checkpoints import loading
 
 torch = pytest.importorskip("torch")
 ut = pytest.importorskip("utilspace.torch")
@@ -21,12 +24,15 @@ def path(tmp_path):
     return tmp_path / "state.npz"
 
 
-@pytest.fixture(params=["copied", "in place"])
-def size(request, monkeypatch):
-    """Let a small model take the way of a large one."""
-    if request.param == "in place":
-        monkeypatch.setattr(loading, "_IN_PLACE_BYTES", 0)
-    return request.param
+@pytest.fixture(params=["mapped", "read twice"])
+def way(request, monkeypatch):
+    """Load a model's weights both ways: the second is that of a file system that cannot map."""
+
+    def refuse(*args, **kwargs):
+        raise OSError(errno.ENODEV, "No such device")
+
+    if request.param == "read twice":
+        monkeypatch.setattr(mmap, "mmap", refuse)
 
 
 def make_model(tied=True):
@@ -57,7 +63,7 @@ def train(model, optimizer, scheduler, scaler, generator):
 
 @pytest.mark.parametrize("load", [load_tree, utilspace.core.load_tree], ids=["torch", "core"])
 @pytest.mark.parametrize("device", ["cpu", "meta"])
-def test_a_fresh_run_goes_on_bit_for_bit(path, size, load, device):
+def test_a_fresh_run_goes_on_bit_for_bit(path, way, load, device):
     unbroken, resumed = make_run(), make_run(device=device)
     train(*unbroken)
     save_tree(path, unbroken)
@@ -88,7 +94,7 @@ def test_an_optimizer_can_go_back_to_before_its_first_step(path):
     assert_trees_close(run, load_tree(path), **EXACT)
 
 
-def test_a_module_keeps_its_dtypes_and_strides(path, size):
+def test_a_module_keeps_its_dtypes_and_strides(path, way):
     saved = nn.Conv2d(2, 3, 2)
     fresh = [
         nn.Conv2d(2, 3, 2).bfloat16(),
@@ -112,7 +118,7 @@ def test_a_module_keeps_its_dtypes_and_strides(path, size):
         (lambda run: run.insert(4, run.pop(0)), r"\[4\] is an array in the file, but .*Sequential"),
     ],
 )
-def test_a_misfit_leaves_the_model_as_it_was(path, size, change, message):
+def test_a_misfit_leaves_the_model_as_it_was(path, way, change, message):
     saved, fresh = make_run(), make_run()
     train(*saved)
     save_tree(path, saved)
@@ -124,21 +130,34 @@ def test_a_misfit_leaves_the_model_as_it_was(path, size, change, message):
     assert torch.equal(weight, before)
 
 
-def test_damage_leaves_a_model_as_it_was_or_plainly_unusable(path, size):
-    saved, fresh = make_model(), make_model()
-    before = fresh[0].weight.clone()
+@pytest.mark.parametrize("name", ["state.npz", "state.safetensors"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_damage_leaves_a_model_as_it_was(tmp_path, way, name, dtype):
+    path, saved, fresh = tmp_path / name, make_model(), make_model().to(dtype)
+    before = {key: value.clone() for key, value in fresh.state_dict().items()}
     save_tree(path, saved)
     good, bias = path.read_bytes(), saved[2].bias.detach().numpy().tobytes()
     path.write_bytes(good.replace(bias, bias[::-1]))
-    with pytest.raises(DamagedFileError) as caught:
+    with pytest.raises(DamagedFileError, match=r"'2\.bias' from .*checksum"):
         load_tree(path, like=fresh)
-    if size == "copied":
-        assert torch.equal(fresh[0].weight, before)
-    else:
-        assert "its weights are now NaN" in caught.value.__notes__[0]
-        assert all(parameter.isnan().all() for parameter in fresh.parameters())
-    path.write_bytes(good)
-    assert_trees_close(load_tree(path, like=fresh), saved, **EXACT)
+    assert_trees_close(fresh, before, **EXACT)
+
+
+def test_a_loaded_run_does_not_depend_on_its_file(path):
+    saved, fresh = make_run(), make_run()
+    train(*saved)
+    save_tree(path, saved)
+    load_tree(path, like=fresh)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert_trees_close(fresh, saved, **EXACT)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_file_is_unmapped_when_a_load_returns(path):
+    save_tree(path, make_model())
+    load_tree(path, like=make_model())
+    assert str(path) not in pathlib.Path("/proc/self/maps").read_text()
 
 
 def test_tied_tensors_are_tied_again(path):
@@ -161,14 +180,14 @@ def test_tied_tensors_get_each_its_own_cast(path):
     assert same_storage(found[1], found[2])
 
 
-def test_a_tied_file_fills_an_untied_model(path, size):
+def test_a_tied_file_fills_an_untied_model(path, way):
     saved, fresh = make_model(), make_model(tied=False)
     save_tree(path, saved)
     assert_trees_close(load_tree(path, like=fresh), saved, **EXACT)
     assert not same_storage(fresh[0].weight, fresh[2].weight)
 
 
-def test_a_tied_model_takes_one_of_its_entries_or_two_equal_ones(path, size):
+def test_a_tied_model_takes_one_of_its_entries_or_two_equal_ones(path, way):
     saved = make_model()
     state = {key: value.clone() for key, value in saved.state_dict().items()}
     save_tree(path, state)
@@ -201,7 +220,7 @@ class Cache(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:Lazy modules")
-def test_modules_that_learn_their_shapes_by_loading(path, size):
+def test_modules_that_learn_their_shapes_by_loading(path, way):
     saved, fresh = [Cache(3), nn.Linear(3, 2)], [Cache(0), nn.LazyLinear(2)]
     assert tree_summary(fresh).size == 0
     save_tree(path, saved)
@@ -266,7 +285,7 @@ def test_sparse_indices_out_of_range_are_refused(path):
         load_tree(path)
 
 
-def test_looking_and_loading_leave_a_models_tensors_resizable(path, size):
+def test_looking_and_loading_leave_a_models_tensors_resizable(path, way):
     saved, model = nn.Linear(2, 2), nn.Linear(2, 2)
     save_tree(path, saved)
     assert_trees_close(load_tree(path, like=model), saved)
@@ -313,7 +332,7 @@ def test_torchdatas_loader_resumes_in_mid_epoch(path):
 
 
 @pytest.mark.gpu("torch")
-def test_a_run_on_a_gpu_goes_on(path, size):
+def test_a_run_on_a_gpu_goes_on(path, way):
     unbroken, resumed = (make_run(device="cuda") for _ in range(2))
     for run in unbroken, resumed:
         run[3] = torch.amp.GradScaler("cuda")

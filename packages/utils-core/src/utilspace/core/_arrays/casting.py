@@ -16,8 +16,8 @@ def cast_like(stored: StoredArray, like: Any) -> StoredArray:
     """Convert numbers to the dtype of `like`. Anything else, PRNG keys too, stays as it is.
 
     Raises:
-        ValueError: If more than precision would be lost: an integer does not fit, or a complex
-            number has an imaginary part.
+        ValueError: If more than precision would be lost: a number is out of an integer's range,
+            or a complex one has an imaginary part.
     """
     spec = ArraySpec.of(stored)
     holds_numbers = spec.dtype.kind in "biufc" and not spec.is_prng_key

@@ -1,6 +1,5 @@
 """Loading a tree from any reader: check `like`, read the arrays, restore the live objects."""
 
-import math
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -14,7 +13,7 @@ from .._arrays.conversion import Array, array_kind
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.sharding import describe_sharding, is_dtensor, local_parts
 from .._arrays.specs import ArraySpec
-from .._arrays.tensors import tensor_memory
+from .._arrays.tensors import tensor_memory, to_tensor
 from .._formats.reader import Reader
 from .._trees.aliases import KeyPath, Tree
 from .._trees.differences import Tolerance, compare_leaves
@@ -28,9 +27,6 @@ from .stored import select_path, select_subtree, stored_tree
 from .torch_objects import leave_meta_device
 
 __all__ = ["NUMPY", "Load", "load_from"]
-
-# From here on, a second copy of the weights would cost noticeable time and memory.
-_IN_PLACE_BYTES = 64 << 20
 
 
 def load_from(
@@ -50,8 +46,8 @@ def load_from(
 class Load:
     """One load, in steps between which ranks can agree. Making it checks `like`.
 
-    Attributes:
-        in_place: Whether `read` writes into live modules. Otherwise only `finish` changes `like`.
+    Only `finish` changes `like`, and by then every byte is verified. The weights of live modules
+    are not held a second time meanwhile: they are mapped or, failing that, read twice.
 
     Raises:
         ValueError: If `like` does not fit, or there is nothing to select.
@@ -84,40 +80,39 @@ class Load:
         self._groups = _group_by_result(matcher.requests)
         self._conflicts = _conflicts(self._groups)
         disputed = {request for pair in self._conflicts for request in pair}
-        firsts = [group[0] for group in self._groups]
-        self._overwrites = [r for r in firsts if r.target is not None and r not in disputed]
-        if sum(request.handle.spec.nbytes for request in self._overwrites) < _IN_PLACE_BYTES:
-            self._overwrites = []
-        self.in_place = bool(self._overwrites)
-
-    def regions(self) -> Iterator[tuple[str, Region | None]]:
-        """Yield each key that `read` reads on this rank, with a box, or None for all of it."""
+        self._weights: list[Request] = []
+        self._others: list[Request] = []
         for request, *_ in self._groups:
-            regions = _local_regions(request)
-            if regions is None:
-                yield request.handle.key, None
+            if request.target is None or request in disputed:
+                self._others.append(request)
             else:
-                yield from ((request.handle.key, region) for region in regions)
+                self._weights.append(request)
+        self._unread: list[Request] = []
 
     def read(self) -> None:
-        """Read and verify the arrays. Whatever can fail comes before any module is written to."""
-        overwrites = set(self._overwrites)
-        for request, value in self._read([g[0] for g in self._groups if g[0] not in overwrites]):
+        """Verify all that is to be loaded, and build the tree and the states of live objects."""
+        for request, value in self._read(self._others):
             request.value = value
-        for request in overwrites:
-            request.value = request.target
+        self._map_weights()
+        self._unread = [request for request in self._weights if request.value is None]
+        self._reader.verify(_regions(self._unread))
+        for request in self._unread:
+            request.value = request.target  # `finish` fills it
         for first, *others in self._groups:
             for request in others:
                 request.value = first.value
         self._check_conflicts()
         self._tree = build(self._recipe)
         self._states = [build(recipe) for _, _, recipe in self._live_objects]
-        if overwrites:
-            self._overwrite_modules()
 
     def finish(self) -> Tree:
         """Give each live object its state, and return the tree."""
         self._leave_meta_device()
+        try:
+            self._read_into_modules()
+        except BaseException as error:
+            error.add_note("The weights of the torch modules are now partly overwritten.")
+            raise
         restored: list[KeyPath] = []
         for (path, live, _), state in zip(self._live_objects, self._states, strict=True):
             try:
@@ -142,32 +137,29 @@ class Load:
             for request in whole:
                 yield request, _convert(request, next(arrays)[1])
 
-    def _overwrite_modules(self) -> None:
-        self._leave_meta_device()
+    def _map_weights(self) -> None:
+        """Give a verified, mapped tensor to each weight that can have one."""
+        # For the others, the mapped pages would count on top of the memory that they need.
+        whole = [r for r in self._weights if not (r.like.is_meta or is_dtensor(r.like))]
+        mapped = self._reader.map_many(request.handle.key for request in whole)
+        for request in whole:
+            if request.handle.key in mapped:  # `load_state_dict` copies it to its device
+                request.value = to_tensor(mapped[request.handle.key])
+
+    def _read_into_modules(self) -> None:
         memories, others = {}, []
-        for request in self._overwrites:
+        for request in self._unread:
             memory = tensor_memory(request.value, request.handle.spec)
             if memory is None or request.handle.key in memories:
                 others.append(request)
             else:
                 memories[request.handle.key] = memory
-        try:
-            with closing(self._reader.read_many(memories, into=memories)) as arrays:
-                for _ in arrays:
-                    pass
-            for request, value in self._read(others):
-                with sys.modules["torch"].no_grad():
-                    request.value.copy_(value)
-        except BaseException as error:
-            # A mix of old, new and damaged weights would train on as if nothing had happened.
-            for request in self._overwrites:
-                if request.value.is_floating_point():
-                    request.value.detach().fill_(math.nan)
-            error.add_note(
-                "The model was being read in place, and its weights are now NaN. "
-                "Load another checkpoint into it, or build it anew."
-            )
-            raise
+        with closing(self._reader.read_many(memories, into=memories)) as arrays:
+            for _ in arrays:
+                pass
+        for request, value in self._read(others):
+            with sys.modules["torch"].no_grad():
+                request.value.copy_(value)
 
     def _leave_meta_device(self) -> None:
         for request, *_ in self._groups:
@@ -190,7 +182,7 @@ class Load:
         note = f"{format_path(path)} failed to take its state from {self._reader.name}."
         if restored:
             note += f" Already restored: {', '.join(map(format_path, restored))}."
-        if self.in_place:
+        if self._unread:
             note += " The weights of the torch modules have been read in."
         return note
 
@@ -229,6 +221,16 @@ def _conflicts(groups: list[list[Request]]) -> list[tuple[Request, Request]]:
             if first is not request:
                 pairs.append((first, request))
     return pairs
+
+
+def _regions(requests: list[Request]) -> Iterator[tuple[str, Region | None]]:
+    """Yield the key of each request with each box that this rank reads, or None for all."""
+    for request in requests:
+        regions = _local_regions(request)
+        if regions is None:
+            yield request.handle.key, None
+        else:
+            yield from ((request.handle.key, region) for region in regions)
 
 
 def _local_regions(request: Request) -> list[Region] | None:

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,21 @@ from .._arrays.sharding import is_dtensor
 from .._arrays.ties import tie_key
 from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import Branch, split_container, split_resizable
-from .._trees.live import get_state, is_generator, is_live, is_module
+from .._trees.live import (
+    SEED_SEQUENCE,
+    get_state,
+    is_generator,
+    is_live,
+    is_module,
+    is_stateful_container,
+)
 from .._trees.pairs import ABSENT, pair_children, pair_leaves
 from .._trees.walk import format_path
 from . import misfits, torch_objects
 from .converters import NUMPY, TENSORS, Converter
 from .handles import ArrayHandle
-from .names import Name, value_of
+from .live_containers import as_live_object, has_live_objects
+from .names import Name, enum_of, value_of, with_stored_keys
 from .sparse import SparseParts, join_sparse
 
 Recipe = Any
@@ -87,9 +95,11 @@ class Matcher:
         self.live_objects: list[tuple[KeyPath, Any, Recipe]] = []
         self._converter = converter
         self._cast = cast
+        self._like: Tree = None
 
     def match(self, stored: Tree, like: Tree, path: KeyPath) -> Recipe:
         """Return the recipe for the stored tree at `path`. `like` may be None."""
+        self._like = like
         if like is None:
             return self._node(stored, ABSENT, path, _Rules(self._converter, False, strict=False))
         return self._node(stored, like, path, _Rules(self._converter, self._cast, strict=True))
@@ -105,9 +115,13 @@ class Matcher:
             if rules.strict:
                 self._note(path, misfits.shape_fault(misfits.shape_as_like(stored, like), like))
             return self._array(stored, like, path, rules)
-        if like is not ABSENT and is_live(like):
-            self.live_objects.append((path, like, self._state(stored, like, path)))
+        live = self._live_object(stored, like, path)
+        if live is not None:
+            self.live_objects.append((path, live, self._state(stored, live, path)))
             return like
+        enum = enum_of(like)
+        if enum is not None and isinstance(stored, set | frozenset):
+            return _apply(lambda values: type(values)(map(enum, values)), stored, path)
         if isinstance(like, Enum):
             value = self._node(stored, like.value, path, replace(rules, strict=False))
             return _apply(partial(_enum_member, like), value, path)
@@ -132,6 +146,20 @@ class Matcher:
             return value_of(stored, like, rules.converter.framework)
         return stored
 
+    def _live_object(self, stored: Tree, like: Tree, path: KeyPath) -> Any:
+        """Return what takes the stored state if `like` is to be restored in place, else None."""
+        if like is ABSENT:
+            return None
+        if is_stateful_container(like):
+            return as_live_object(stored, like, path, self._has_live_objects)
+        if is_live(like):
+            return like
+        return None
+
+    @cached_property
+    def _has_live_objects(self) -> bool:
+        return has_live_objects(self._like)
+
     def _container(
         self,
         stored: Tree,
@@ -143,6 +171,8 @@ class Matcher:
     ) -> Recipe:
         if like_branch is None:
             like_branch = Branch((), (), list)
+        if rules.strict:
+            like_branch = with_stored_keys(like_branch)
         result = like_branch
         if not rules.strict:
             result = _loose_container(stored, stored_branch, like, like_branch)
@@ -205,6 +235,10 @@ class Matcher:
         if is_generator(live):
             rules = replace(rules, cast=False, strict=True)
             self._note(path, misfits.algorithm_fault(stored, state))
+            if isinstance(state, dict) and isinstance(stored, dict):  # only one may have spawned
+                state.pop(SEED_SEQUENCE, None)
+                if SEED_SEQUENCE in stored:
+                    state[SEED_SEQUENCE] = stored[SEED_SEQUENCE]
         elif isinstance(state, Mapping) and not isinstance(stored, Mapping):
             self._note(path, misfits.kind_fault(stored, live))
             return None

@@ -8,6 +8,8 @@ import inspect
 import os
 import pathlib
 import sys
+from collections.abc import Hashable
+from enum import Enum
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +17,9 @@ import numpy as np
 from .._arrays.conversion import array_kind, is_ml_dtype, ml_dtype
 from .._arrays.extra_dtypes import bits_dtype
 from .._arrays.tensors import torch_dtype
+from .._trees.branches import Branch
 from .._trees.pairs import ABSENT
+from .._trees.scalars import BASIC_TYPES
 
 NameKind = Literal["function", "dtype", "torch_dtype", "torch_device", "jax_device", "other_path"]
 
@@ -84,6 +88,39 @@ def value_of(name: Name, like: Any, framework: str) -> object:
     if value is None:
         return str(name)
     return value
+
+
+def stands_for_its_value(node: object) -> bool:
+    """Tell whether a node is an enum member that is saved as its value."""
+    if not isinstance(node, Enum) or isinstance(node, BASIC_TYPES):  # an IntEnum is an int
+        return False
+    return not is_function(node.value)  # a function's name would not tell which member it was
+
+
+def stored_key(key: Any) -> Hashable:
+    """Return a key or a member of a set as a file has it: with its value in place of an enum."""
+    if type(key) is tuple:
+        return tuple(map(stored_key, key))
+    if stands_for_its_value(key) and isinstance(key.value, Hashable):
+        return stored_key(key.value)
+    return key  # type: ignore[no-any-return]
+
+
+def with_stored_keys(branch: Branch) -> Branch:
+    """Return a container with its keys as a file has them."""
+    if isinstance(branch.keys, range):
+        return branch
+    return Branch([stored_key(key) for key in branch.keys], branch.children, branch.rebuild)
+
+
+def enum_of(members: object) -> type[Enum] | None:
+    """Return the enum that all the members of a set are of, if there is one."""
+    if not isinstance(members, set | frozenset):
+        return None
+    match list({type(member) for member in members}):
+        case [kind] if issubclass(kind, Enum):
+            return kind
+    return None
 
 
 def is_function(value: object) -> bool:

@@ -1,19 +1,25 @@
 """A tree's outline: the tree as JSON data, with the key of a member in place of each array."""
 
 from collections.abc import Callable
-from enum import Enum
 from typing import Any, get_args
 
 import numpy as np
 
 from .._arrays.conversion import Array, array_kind
 from .._trees.aliases import KeyPath, Tree
-from .._trees.branches import split_container
+from .._trees.branches import Branch, split_container
 from .._trees.live import get_state, is_live
 from .._trees.plain import Encoder, Json, Special, decode
-from .._trees.scalars import BASIC_TYPES
 from .handles import ArrayHandle, MemberKind
-from .names import Name, NameKind, is_function, name_of
+from .names import (
+    Name,
+    NameKind,
+    enum_of,
+    name_of,
+    stands_for_its_value,
+    stored_key,
+    with_stored_keys,
+)
 from .runs.per_rank import ByRank
 from .sparse import SparseParts, is_sparse, split_sparse
 
@@ -89,14 +95,24 @@ class _Outliner(Encoder):
         self._in_live_object = False
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
-        if _stands_for_its_value(node):
+        if stands_for_its_value(node):
             node = node.value
+        if isinstance(node, set | frozenset) and not self._in_live_object:
+            node = _with_stored_members(node)
         if not is_live(node):
             return super().encode(node, path)
         outer, self._in_live_object = self._in_live_object, True
         outline = self.encode(get_state(node), path)
         self._in_live_object = outer
         return outline
+
+    def _encode_container(
+        self, node: Tree, branch: Branch, items: list[Json], path: KeyPath
+    ) -> Json:
+        # Enums as keys stay refused in a state, whose fresh copy may have none to give them back.
+        if not self._in_live_object:
+            branch = with_stored_keys(branch)
+        return super()._encode_container(node, branch, items, path)
 
     def _special(self, path: KeyPath, node: Any) -> Json | None:
         if self._callers_special is not None:
@@ -129,7 +145,10 @@ class _Outliner(Encoder):
         return "array"
 
 
-def _stands_for_its_value(node: object) -> bool:
-    if not isinstance(node, Enum) or isinstance(node, BASIC_TYPES):  # an IntEnum is an int
-        return False
-    return not is_function(node.value)  # a function's name would not tell which member it was
+def _with_stored_members(members: set[Any] | frozenset[Any]) -> set[Any] | frozenset[Any]:
+    """Replace the members of one enum by their values. Of a mix, `like` could not tell them."""
+    if enum_of(members) is None:
+        return members
+    if isinstance(members, frozenset):
+        return frozenset(map(stored_key, members))
+    return set(map(stored_key, members))

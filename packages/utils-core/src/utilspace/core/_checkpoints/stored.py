@@ -10,6 +10,7 @@ from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import split_container
 from .._trees.walk import format_path, map_leaves
 from .handles import ArrayHandle, MemberKind
+from .names import stored_key
 from .outline import read_outline
 
 __all__ = ["ArrayHandle", "as_containers", "select_path", "select_subtree", "stored_tree"]
@@ -39,8 +40,8 @@ def select_path(select: Hashable) -> KeyPath:
     if select is None:
         return ()
     if isinstance(select, tuple | list):
-        return tuple(select)
-    return (select,)
+        return tuple(map(stored_key, select))
+    return (stored_key(select),)
 
 
 def select_subtree(tree: Tree, select: Hashable, name: str) -> Tree:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -93,6 +93,18 @@ class Reader(ABC):
         with closing(in_order(jobs, total)) as arrays:
             for key, _ in sizes:
                 yield key, next(arrays)
+
+    def map_many(self, keys: Iterable[str]) -> dict[str, StoredArray]:
+        """Map and verify those of the arrays that can be mapped, however the file was opened."""
+        jobs = {}
+        for key in keys:
+            # Some file systems cannot map, and a limit on the address space may forbid it.
+            with suppress(OSError), self.naming(key):
+                verify = self.start_mapping(key)
+                if verify is not None:
+                    jobs[key] = self.stored_size(key), partial(self.run, key, verify)
+        arrays = in_order(jobs.values(), sum(size for size, _ in jobs.values()))
+        return dict(zip(jobs, arrays, strict=True))
 
     def read_regions(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[StoredArray]:
         """Read boxes of an array. A checksum covers a whole array, so all of it is read here."""

@@ -104,20 +104,24 @@ def split_resizable(like: object, node: object) -> Branch | None:
     return None
 
 
+def is_registered(node: object) -> bool:
+    """Tell whether JAX takes a node for a container."""
+    tree_util = sys.modules.get("jax.tree_util")  # nothing is registered before it is imported
+    # Tensors are let through first, since torch.compile cannot trace a call into JAX.
+    if tree_util is None or hasattr(type(node), "__torch_function__"):
+        return False
+    return not tree_util.all_leaves([node])
+
+
 def _is_argparse_namespace(node: object) -> bool:
     argparse = sys.modules.get("argparse")
     return argparse is not None and isinstance(node, argparse.Namespace)
 
 
 def _split_registered(node: object) -> Branch | None:
-    tree_util = sys.modules.get("jax.tree_util")  # nothing is registered before it is imported
-    # Tensors are let through first, since torch.compile cannot trace a call into JAX.
-    if (
-        tree_util is None
-        or hasattr(type(node), "__torch_function__")
-        or tree_util.all_leaves([node])
-    ):
+    if not is_registered(node):
         return None
+    tree_util = sys.modules["jax.tree_util"]
     pairs, structure = tree_util.tree_flatten_with_path(node, is_leaf=lambda x: x is not node)
     keys = [_plain_key(path[0]) for path, _ in pairs]
     return Branch(keys, [child for _, child in pairs], structure.unflatten)

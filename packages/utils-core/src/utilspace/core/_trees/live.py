@@ -2,29 +2,41 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections import UserDict
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 
 from .._arrays.conversion import array_kind
 from .aliases import KeyPath, Tree
-from .branches import split_branch
+from .branches import is_registered, split_branch
 from .pairs import ABSENT, pair_children
 from .walk import leaves_below, split_at
+
+SEED_SEQUENCE = "seed_sequence"  # in the state of a NumPy generator that has spawned
 
 _NEVER_LIVE = frozenset({type(None), bool, int, float, str, dict, list, tuple, np.ndarray})
 
 
 def is_live(node: object) -> bool:
-    """Tell whether a node is a random generator, or a leaf with both state dict methods."""
+    """Tell whether a node is a random generator, or an object that only its state describes."""
     if type(node) in _NEVER_LIVE or isinstance(node, type) or array_kind(node):
         return False
     if is_module(node) or is_generator(node):  # a module may be a dataclass too
         return True
-    if split_branch(node) is not None:
+    if is_stateful_container(node):
+        return _has_other_attributes(node)
+    return split_branch(node) is None and _has_state_methods(node)
+
+
+def is_stateful_container(node: Any) -> bool:
+    """Tell whether a node is a mutable dataclass or mapping with both state dict methods."""
+    if not _has_state_methods(type(node)) or is_registered(node):
         return False
-    return all(callable(getattr(node, name, None)) for name in ("state_dict", "load_state_dict"))
+    if isinstance(node, MutableMapping):
+        return True
+    return hasattr(type(node), "__dataclass_fields__") and not node.__dataclass_params__.frozen
 
 
 def is_module(node: object) -> bool:
@@ -48,7 +60,12 @@ def get_state(live: Any) -> Tree:
         return live.state_dict()
     if isinstance(live, np.random.RandomState):
         return live.get_state(legacy=False)
-    return getattr(live, "bit_generator", live).state
+    bits = getattr(live, "bit_generator", live)
+    state = bits.state
+    if getattr(bits.seed_seq, "n_children_spawned", 0):  # or `spawn` would repeat its children
+        entropy = np.asarray(bits.seed_seq.entropy, object).tolist()
+        state[SEED_SEQUENCE] = bits.seed_seq.state | {"entropy": entropy}
+    return state
 
 
 def set_state(live: Any, state: Tree) -> None:
@@ -62,12 +79,15 @@ def set_state(live: Any, state: Tree) -> None:
     elif isinstance(live, np.random.RandomState):
         live.set_state(state)
     else:
-        getattr(live, "bit_generator", live).state = state
+        bits = getattr(live, "bit_generator", live)
+        bits.state = state
+        if SEED_SEQUENCE in state and bits.seed_seq is not None:
+            bits.seed_seq.__init__(**state[SEED_SEQUENCE])  # its attributes are read-only
 
 
 def leaves_of_states(tree: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Do as `leaves_with_paths`, with each live object's state in its place."""
-    for leaf_path, leaf in leaves_below(tree, path, is_module):
+    for leaf_path, leaf in leaves_below(tree, path, is_live):
         if is_live(leaf):
             yield from leaves_of_states(get_state(leaf), leaf_path)
         else:
@@ -91,6 +111,23 @@ def pairs_of_states(
             return
         for key, left_child, right_child in pair_children(left, right):
             yield from pairs_of_states(left_child, right_child, (*path, key))
+
+
+def _has_state_methods(node: object) -> bool:
+    return all(callable(getattr(node, name, None)) for name in ("state_dict", "load_state_dict"))
+
+
+def _has_other_attributes(container: Any) -> bool:
+    """Tell whether a dataclass or a mapping holds more than its fields or entries."""
+    attributes: Any = object.__getstate__(container) or {}
+    if isinstance(attributes, tuple):  # it has slots
+        attributes = (attributes[0] or {}) | attributes[1]
+    accounted = {"__orig_class__", *getattr(type(container), "__dataclass_fields__", ())}
+    if isinstance(container, UserDict):
+        accounted.add("data")
+    if isinstance(container, dict):  # some show their entries as attributes
+        accounted.update(container)
+    return not accounted.issuperset(attributes)
 
 
 def _is_numpy_generator(node: object) -> bool:

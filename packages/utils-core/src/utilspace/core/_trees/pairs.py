@@ -8,13 +8,8 @@ from .branches import Branch, split_branch
 from .walk import IsLeaf, format_path, leaves_below, map_leaves, split_at
 
 
-class _Absent:
-    def __repr__(self) -> str:
-        return "ABSENT"
-
-
-ABSENT = _Absent()
-"""What `pair_up` gives for the tree that lacks a path."""
+class ABSENT:
+    """What `pair_up` gives for the tree that lacks a path: this class itself, as a marker."""
 
 
 def pair_up(first: Tree, second: Tree) -> Iterator[tuple[KeyPath, Any, Any]]:
@@ -24,8 +19,9 @@ def pair_up(first: Tree, second: Tree) -> Iterator[tuple[KeyPath, Any, Any]]:
     container. A tree that lacks a path gives `ABSENT`, once for all that the other has there.
 
     Examples:
-        >>> list(pair_up({"a": [1], "b": [2]}, {"a": (3, 4), "b": None}))
-        [(('a', 0), 1, 3), (('a', 1), ABSENT, 4), (('b',), [2], None)]
+        >>> pairs = list(pair_up({"a": [1], "b": [2]}, {"a": (3, 4), "b": None}))
+        >>> pairs == [(("a", 0), 1, 3), (("a", 1), ABSENT, 4), (("b",), [2], None)]
+        True
     """
     return pairs_below(first, second, ())
 

@@ -119,8 +119,6 @@ class Restore:
             reader = stack.enter_context(open_step(self.run.path, step, (group.rank, group.size)))
             token.mine = [step, reader.head.token]
             load = Load(reader, self.backend.converter, **self.options)
-            if load.in_place:
-                reader.verify(load.regions())
             if self.is_resume:
                 restore_random_state = self._read_random_state(reader)
         check_same_step([step for step, _ in token.of_each_rank])
