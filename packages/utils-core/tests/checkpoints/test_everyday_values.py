@@ -160,6 +160,12 @@ def test_enums_as_keys_and_in_sets_come_back_from_like(path):
         save_tree(path, {Split.TRAIN: 1, "train": 2})
 
 
+@pytest.mark.parametrize("size", [2, 2000])
+def test_a_bytearray_is_saved_as_bytes(path, size):
+    assert repr(round_trip(path, [bytearray(size)])) == repr([bytes(size)])
+    assert repr(load_tree(path, like=[bytearray()])) == repr([bytearray(size)])
+
+
 def test_an_enum_that_has_lost_its_member_names_its_path(path):
     with pytest.raises(ValueError, match="cannot load split: 'dev' is not a valid Split"):
         round_trip(path, {"split": "dev"}, like={"split": Split.TRAIN})

@@ -124,3 +124,11 @@ def test_check_dtype():
 def test_nan_differs_from_itself_on_request():
     tree = [np.nan, np.array([np.nan]), np.array(["a"])]
     assert (differences(tree, tree), len(differences(tree, tree, equal_nan=False))) == ([], 2)
+
+
+def test_half_precision_complex_numbers_differ_by_their_imaginary_part():
+    dtype = getattr(pytest.importorskip("ml_dtypes"), "complex32", None)
+    if dtype is None:
+        pytest.skip("needs a newer ml_dtypes")
+    with pytest.raises(AssertionError, match="1 of 1 values differ"):
+        assert_trees_close(np.array([1j]).astype(dtype), np.array([2j]).astype(dtype))

@@ -158,6 +158,8 @@ def as_numbers(array: NDArray[Any]) -> NDArray[Any] | None:
     if is_ml_dtype(array.dtype):
         if "int" in array.dtype.name:
             return array.astype(np.int8)
+        if "complex" in array.dtype.name:
+            return array.astype(np.complex64)
         return array.astype(np.float32)
     if array.dtype.kind in "biufc":
         return array

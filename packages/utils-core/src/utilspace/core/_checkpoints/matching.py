@@ -122,6 +122,8 @@ class Matcher:
         enum = enum_of(like)
         if enum is not None and isinstance(stored, set | frozenset):
             return _apply(lambda values: type(values)(map(enum, values)), stored, path)
+        if isinstance(like, bytearray) and misfits.holds_bytes(stored):
+            return _apply(bytearray, self._node(stored, b"", path, rules), path)
         if isinstance(like, Enum):
             value = self._node(stored, like.value, path, replace(rules, strict=False))
             return _apply(partial(_enum_member, like), value, path)

@@ -24,7 +24,7 @@ def misfit_error(name: str, faults: list[str]) -> ValueError:
 
 def leaf_fault(stored: Any, like: Any) -> str | None:
     """Say what is wrong with two nodes that are not both containers, if anything."""
-    if isinstance(stored, ArrayHandle) and stored.kind == "blob":
+    if holds_bytes(stored):
         stored = b""
     if split_container(stored) is not None or split_container(like) is not None:
         return kind_fault(stored, like)
@@ -66,6 +66,11 @@ def shape_as_like(stored: ArrayHandle, like: object) -> tuple[int, ...]:
     if stored.spec.is_prng_key and str(getattr(like, "dtype", "")).startswith("key<"):
         return stored.spec.shape[:-1]
     return stored.spec.shape
+
+
+def holds_bytes(stored: object) -> bool:
+    """Tell whether a stored node is `bytes`, in the outline or in a member of its own."""
+    return isinstance(stored, bytes) or (isinstance(stored, ArrayHandle) and stored.kind == "blob")
 
 
 def has_shape(node: Any) -> bool:

@@ -97,6 +97,8 @@ class _Outliner(Encoder):
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
         if stands_for_its_value(node):
             node = node.value
+        if isinstance(node, bytearray):
+            node = bytes(node)
         if isinstance(node, set | frozenset) and not self._in_live_object:
             node = _with_stored_members(node)
         if not is_live(node):

@@ -20,7 +20,7 @@ from typing import Any
 # JAX registers these too, but would sort their keys or drop their attributes.
 _STANDARD = (dict, list, tuple, OrderedDict, defaultdict, deque, type(None))
 _COMMON_LEAVES = frozenset({type(None), bool, int, float, str})
-_FLAT_SEQUENCES = (str, UserString, bytes, memoryview, range)
+_FLAT_SEQUENCES = (str, UserString, bytes, bytearray, memoryview, range)
 
 
 class Branch:
