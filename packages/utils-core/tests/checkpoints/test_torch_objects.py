@@ -200,6 +200,32 @@ def test_a_tied_model_takes_one_of_its_entries_or_two_equal_ones(path, way):
     assert_trees_close(load_tree(path, like=make_model()), saved, **EXACT)
 
 
+def wrap(model, *names):
+    """Give a model the keys that it has inside DDP ("module") or `torch.compile`."""
+    for name in names:
+        model = nn.ModuleDict({name: model})
+    return model
+
+
+@pytest.mark.parametrize("saved_in", [(), ("module",), ("module", "_orig_mod")])
+@pytest.mark.parametrize("loaded_in", [(), ("_orig_mod",), ("_orig_mod", "module")])
+def test_a_model_may_be_wrapped_on_either_side(path, saved_in, loaded_in):
+    saved, fresh, versions = make_model(), make_model(), []
+    saved[1]._version = 7
+    fresh[1]._register_load_state_dict_pre_hook(lambda *args: versions.append(args[2]["version"]))
+    save_tree(path, wrap(saved, *saved_in))
+    load_tree(path, like=wrap(fresh, *loaded_in))
+    assert_trees_close(fresh, saved, **EXACT)
+    assert versions == [7]
+
+
+def test_a_layer_named_module_is_no_wrapper(path):
+    save_tree(path, {"weight": torch.ones(1, 1), "head.weight": torch.ones(1, 1)})
+    like = nn.ModuleDict({name: nn.Linear(1, 1, bias=False) for name in ("module", "head")})
+    with pytest.raises(ValueError, match=r"module\.weight'\] is missing"):
+        load_tree(path, like=like)
+
+
 class Cache(nn.Module):
     """Has extra state, and a buffer that takes the size of what is loaded."""
 

@@ -262,6 +262,7 @@ class Matcher:
         if not isinstance(stored, Mapping):
             self._note(path, misfits.kind_fault(stored, module))
             return None
+        stored = torch_objects.with_keys_of(state, stored)
         entries = torch_objects.with_tied_entries(stored, state)
         own_tensors = torch_objects.own_tensors(module)
         strict = _Rules(self._tensor_converter(), cast=False, strict=True, live=True)

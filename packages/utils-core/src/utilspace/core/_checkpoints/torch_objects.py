@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -32,6 +33,26 @@ def own_tensors(module: Any) -> dict[Hashable, Array]:
             tensors[tie_key(tensor)] = tensor
     tensors.pop(None, None)
     return tensors
+
+
+def with_keys_of(state: Mapping[Any, Tree], stored: Mapping[Any, Tree]) -> Mapping[Any, Tree]:
+    """Rename stored entries if only DDP or `torch.compile`, on either side, makes them differ."""
+    if stored.keys() <= state.keys() or not all(isinstance(key, str) for key in (*state, *stored)):
+        return stored
+    own_keys, stored_keys = _by_unwrapped_key(state), _by_unwrapped_key(stored)
+    is_ambiguous = len(own_keys) < len(state) or len(stored_keys) < len(stored)
+    if is_ambiguous or not stored_keys.keys() <= own_keys.keys():
+        return stored
+    renamed = OrderedDict((own_keys[bare], stored[key]) for bare, key in stored_keys.items())
+    versions = getattr(stored, "_metadata", None)
+    if isinstance(versions, Mapping):
+        # Of a wrapper and its module, which now have one name, the module comes later and wins.
+        by_name = {_unwrapped(f"{name}."): version for name, version in versions.items()}
+        vars(renamed)["_metadata"] = {
+            name: by_name.get(_unwrapped(f"{name}."), {})
+            for name in getattr(state, "_metadata", ())
+        }
+    return renamed
 
 
 def with_tied_entries(stored: Mapping[Any, Tree], state: Mapping[Any, Tree]) -> dict[Any, Tree]:
@@ -119,6 +140,18 @@ def optimizer_template(stored: Tree, optimizer: Any) -> Tree:
                 template[name] = parameter.detach().new_zeros(value.spec.shape)
     groups = [group | {"params": None} for group in optimizer.param_groups]
     return {"state": states, "param_groups": groups}
+
+
+def _by_unwrapped_key(state: Mapping[str, Tree]) -> dict[str, str]:
+    """Index keys by what they are without wrappers. DDP's "module." is before all or none."""
+    keys = {key.replace("_orig_mod.", ""): key for key in state}
+    if all(key.startswith("module.") for key in keys):
+        return {bare.removeprefix("module."): key for bare, key in keys.items()}
+    return keys
+
+
+def _unwrapped(prefix: str) -> str:
+    return prefix.replace("_orig_mod.", "").removeprefix("module.").removeprefix(".")
 
 
 def _lists_parameters(group: Tree) -> bool:
