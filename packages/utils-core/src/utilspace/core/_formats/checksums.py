@@ -25,23 +25,38 @@ def crc32(data: bytes | memoryview, start: int = 0) -> int:
 
 
 class ChecksumWriter:
-    """Writes from arrays that another thread may be changing.
+    """Writes a file from arrays that another thread may be changing. End with `flush`.
 
-    Each piece is copied first, so the checksum is that of the bytes that reach the file.
+    Each piece is copied first, so the checksum is that of the bytes that reach the file. They go
+    there in aligned blocks, which Linux caches in large pages that are much quicker to map.
+
+    Attributes:
+        offset: How many bytes have been given to `write`.
     """
 
     def __init__(self, file: IO[bytes]) -> None:
+        self.offset = 0
         self._file = file
-        self._buffer = memoryview(bytearray(STEP))
+        self._block = memoryview(bytearray(STEP))
+        self._filled = 0
 
-    def write(self, chunks: Iterable[memoryview]) -> int:
+    def write(self, chunks: Iterable[bytes | memoryview]) -> int:
         """Write the chunks, and return their CRC-32."""
         crc = 0
         for chunk in chunks:
-            for start in range(0, len(chunk), STEP):
-                piece = chunk[start : start + STEP]
-                copy = self._buffer[: len(piece)]
-                copy[:] = piece
+            self.offset += len(chunk)
+            rest = memoryview(chunk)
+            while rest:
+                copy = self._block[self._filled : self._filled + len(rest)]
+                copy[:] = rest[: len(copy)]
                 crc = crc32(copy, crc)
-                self._file.write(copy)
+                rest = rest[len(copy) :]
+                self._filled += len(copy)
+                if self._filled == STEP:
+                    self.flush()
         return crc
+
+    def flush(self) -> None:
+        """Pass what is left in the block on to the file."""
+        self._file.write(self._block[: self._filled])
+        self._filled = 0

@@ -43,19 +43,23 @@ def write_zip(file: IO[bytes], members: Sequence[NewMember]) -> None:
     """Write a whole archive from front to back, so that a pipe or an object store can take it."""
     deflated = [member for member in members if member.deflated]
     writer = checksums.ChecksumWriter(file)
-    end = 0
     with closing(in_order(_deflate_jobs(deflated), sum(m.size for m in deflated))) as results:
         for member in members:
-            member.offset = end
-            end += file.write(_local_header(member))
+            member.offset = writer.offset
+            writer.write([_local_header(member)])
+            start = writer.offset
             if member.deflated:
-                member.packed_size = _write_deflated(file, results)
+                writer.write(_deflated_pieces(results))
             else:
-                member.crc, member.packed_size = writer.write(member.chunks), member.size
-            end += member.packed_size + file.write(_descriptor(member))
-    size = sum(file.write(_central_header(member)) for member in members)
+                member.crc = writer.write(member.chunks)
+            member.packed_size = writer.offset - start
+            writer.write([_descriptor(member)])
+    start = writer.offset
+    writer.write(map(_central_header, members))
+    size = writer.offset - start
     check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES)
-    file.write(_end_records(len(members), size, end))
+    writer.write([_end_records(len(members), size, start)])
+    writer.flush()
 
 
 def _deflate_jobs(members: Iterable[NewMember]) -> Iterator[tuple[int, Callable[[], list[bytes]]]]:
@@ -76,14 +80,13 @@ def _deflate(chunk: bytes) -> list[bytes]:
     return [stream.compress(chunk), stream.flush(zlib.Z_SYNC_FLUSH)]
 
 
-def _write_deflated(file: IO[bytes], results: Iterator[list[bytes]]) -> int:
-    """Write the results of `_deflate_jobs` up to a member's end, and return their size."""
-    size = 0
+def _deflated_pieces(results: Iterator[list[bytes]]) -> Iterator[bytes]:
+    """Yield the results of `_deflate_jobs` up to a member's end."""
     for pieces in results:
         if not pieces:
             break
-        size += sum(map(file.write, pieces))
-    return size + file.write(_END_OF_STREAM)
+        yield from pieces
+    yield _END_OF_STREAM
 
 
 def _local_header(member: NewMember) -> bytes:

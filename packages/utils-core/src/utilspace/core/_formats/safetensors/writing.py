@@ -26,11 +26,12 @@ def write_safetensors(path: StrPath, sources: Mapping[str, Source], record: Reco
             record.dtypes[key] = source.spec.dtype_name
     with atomic_write(path, "wb") as file:
         checksums = {key: _checksum(source) for key, source in sources.items()}
-        file.write(encode_header(entries, encode_metadata(record, entries, checksums)))
         writer = ChecksumWriter(file)
+        writer.write([encode_header(entries, encode_metadata(record, entries, checksums))])
         for key in _data_order(sources):
             if writer.write(_chunks(sources[key])) != checksums[key]:
                 raise ValueError(f"cannot save {key!r}: it changed while it was being saved")
+        writer.flush()
 
 
 def _lay_out(sources: Mapping[str, Source]) -> dict[str, Entry]:
