@@ -68,7 +68,7 @@ class Group:
         failed = [rank for rank, message in enumerate(messages) if "error" in message]
         if failed:
             rank = max(failed, key=lambda rank: messages[rank]["weight"])
-            if own_error is not None and rank == self.rank:
+            if own_error is not None and messages[rank] == messages[self.rank]:
                 raise own_error
             raise _rebuild(messages[rank], rank) from own_error
         values.of_each_rank = [message["value"] for message in messages]
