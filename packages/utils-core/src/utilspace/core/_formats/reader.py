@@ -27,7 +27,6 @@ class Reader(ABC):
         name: The path, for messages.
         specs: The shape and dtype under each key, in the file's order. No data is read for it.
         outline: The tree that the arrays belong in; a flat dict if the file does not say.
-        version: The format version of the outline.
         ties: For an array that shared its memory with an earlier one, the key of that one.
         is_mapped: Whether its arrays are mapped, apart from any that are misaligned.
     """
@@ -39,7 +38,6 @@ class Reader(ABC):
         name: str,
         specs: Mapping[str, ArraySpec],
         outline: Outline = NO_OUTLINE,
-        version: int = 1,
         ties: Mapping[str, str] | None = None,
     ) -> None:
         if outline is NO_OUTLINE:
@@ -47,7 +45,6 @@ class Reader(ABC):
         self.name = name
         self.specs = specs
         self.outline = outline
-        self.version = version
         self.ties = ties or {}
 
     @abstractmethod
@@ -61,6 +58,10 @@ class Reader(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release the file. The arrays that were read stay valid."""
+
+    def start_mapping(self, key: str) -> ReadJob | None:
+        """Map an array, and return the job that verifies it; or None if it cannot be mapped."""
+        return None
 
     def verify(self, regions: Iterable[tuple[str, tuple[slice, ...] | None]]) -> None:
         """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
@@ -103,7 +104,7 @@ class Reader(ABC):
                 verify = self.start_mapping(key)
                 if verify is not None:
                     jobs[key] = self.stored_size(key), partial(self.run, key, verify)
-        arrays = in_order(jobs.values(), sum(size for size, _ in jobs.values()))
+        arrays = in_batches(jobs.values(), sum(size for size, _ in jobs.values()))
         return dict(zip(jobs, arrays, strict=True))
 
     def read_regions(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[StoredArray]:
@@ -125,10 +126,17 @@ class Reader(ABC):
         """Put this file's name, and the key at fault if any, into a refusal."""
         return naming_file(self.name, key)
 
+    def run(self, key: str, job: ReadJob) -> StoredArray:
+        """Run a job, putting this file's name and the key into a refusal."""
+        try:
+            return job()
+        except UnreadableFileError as error:
+            raise _named(error, self.name, key) from None
+
     def named_job(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Do as `start_reading`, putting this file's name and the key into any refusal."""
         try:
-            return partial(self._run, key, self.start_reading(key, into))
+            return partial(self.run, key, self.start_reading(key, into))
         except UnreadableFileError as error:
             raise _named(error, self.name, key) from None
 
@@ -137,12 +145,6 @@ class Reader(ABC):
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
-
-    def _run(self, key: str, job: ReadJob) -> StoredArray:
-        try:
-            return job()
-        except UnreadableFileError as error:
-            raise _named(error, self.name, key) from None
 
 
 class LazySpecs(Mapping[str, ArraySpec]):

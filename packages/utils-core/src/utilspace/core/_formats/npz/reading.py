@@ -49,7 +49,7 @@ class NpzReader(Reader):
         self.is_mapped = mmap and not any(member.deflated for member in self._members.values())
         record = self._record
         specs = LazySpecs(self._members, self._read_spec)
-        super().__init__(self._file.name, specs, record.outline, record.version, record.ties)
+        super().__init__(self._file.name, specs, record.outline, record.ties)
 
     def close(self) -> None:
         """Close the file."""
@@ -62,7 +62,7 @@ class NpzReader(Reader):
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Check an array's header, and return the job that reads its data."""
         if self._mmap and into is None:
-            verify = self._start_mapping(key)
+            verify = self.start_mapping(key)
             if verify is not None:
                 return verify
         extra_dtype = self._record.dtypes.get(key)
@@ -83,7 +83,7 @@ class NpzReader(Reader):
 
         return job
 
-    def _start_mapping(self, key: str) -> ReadJob | None:
+    def start_mapping(self, key: str) -> ReadJob | None:
         """Map an array that is stored uncompressed and aligned."""
         if self._members[key].deflated:
             return None

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -76,6 +77,15 @@ class IndexReader(Reader):
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Return the shard's job, whose errors name the shard."""
         return self._shard_of[key].named_job(key, into)
+
+    def start_mapping(self, key: str) -> ReadJob | None:
+        """Return the shard's job, if it can map the tensor."""
+        shard = self._shard_of[key]
+        with shard.naming(key):
+            verify = shard.start_mapping(key)
+        if verify is None:
+            return None
+        return partial(shard.run, key, verify)
 
 
 def _read_weight_map(name: str) -> dict[str, str]:

@@ -32,7 +32,7 @@ class SafetensorsReader(Reader):
             raise
         record = self._record
         specs = LazySpecs(self._header.entries, self._describe)
-        super().__init__(name, specs, record.outline, record.version, record.ties)
+        super().__init__(name, specs, record.outline, record.ties)
 
     def close(self) -> None:
         """Close the file."""
@@ -46,7 +46,7 @@ class SafetensorsReader(Reader):
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Map or allocate a tensor, and return the job that reads and verifies it."""
         if self.is_mapped and into is None:
-            verify = self._start_mapping(key)
+            verify = self.start_mapping(key)
             if verify is not None:
                 return verify
         spec = self.specs[key]
@@ -58,7 +58,7 @@ class SafetensorsReader(Reader):
 
         return job
 
-    def _start_mapping(self, key: str) -> ReadJob | None:
+    def start_mapping(self, key: str) -> ReadJob | None:
         """Map a tensor that is aligned."""
         spec = self.specs[key]
         mapped = self._file.map(spec, self._offset(key))
