@@ -200,6 +200,37 @@ def test_a_tied_model_takes_one_of_its_entries_or_two_equal_ones(path, way):
     assert_trees_close(load_tree(path, like=make_model()), saved, **EXACT)
 
 
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_a_bare_parameter_stays_the_one_that_its_optimizer_holds(path, way, device):
+    def make(value, device):
+        parameter = nn.Parameter(torch.full((2,), value, device=device))
+        return [torch.optim.Adam([parameter]), parameter]
+
+    def step(optimizer, parameter):
+        optimizer.zero_grad()
+        parameter.square().sum().backward()
+        optimizer.step()
+
+    unbroken, fresh = make(1.0, "cpu"), make(5.0, device)
+    step(*unbroken)
+    save_tree(path, unbroken)
+    resumed = load_tree(path, like=fresh)
+    assert resumed[1] is fresh[1]
+    step(*unbroken)
+    step(*resumed)
+    assert_trees_close(resumed, unbroken, **EXACT)
+    assert load_tree(path, select=1, like=fresh[1]) is not fresh[1]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="optimizers take no names")
+def test_an_optimizer_with_its_named_parameters_in_another_order_is_refused(path):
+    named = [(name, nn.Parameter(torch.ones(1))) for name in "ab"]
+    save_tree(path, torch.optim.Adam(named))
+    load_tree(path, like=torch.optim.Adam(named))
+    with pytest.raises(ValueError, match="has a as parameter 0 in the file, but b in"):
+        load_tree(path, like=torch.optim.Adam(named[::-1]))
+
+
 def wrap(model, *names):
     """Give a model the keys that it has inside DDP ("module") or `torch.compile`."""
     for name in names:

@@ -4,13 +4,13 @@ A file has either its fields or its state, and only the keys tell which.
 """
 
 import warnings
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from .._trees.aliases import KeyPath, Tree
-from .._trees.branches import split_branch
+from .._trees.branches import split_branch, split_container
 from .._trees.live import is_live
-from .._trees.walk import format_path, leaves_below
+from .._trees.walk import format_path
 
 
 class Fields:
@@ -60,9 +60,15 @@ def as_live_object(stored: Tree, container: Any, path: KeyPath, beside_live: boo
     return None
 
 
-def has_live_objects(tree: Tree) -> bool:
-    """Tell whether a tree holds any live object."""
-    return any(is_live(leaf) for _, leaf in leaves_below(tree, (), is_live))
+def live_objects_in(tree: Tree) -> Iterator[Any]:
+    """Yield the live objects of a tree, without looking inside them."""
+    if is_live(tree):
+        yield tree
+        return
+    branch = split_container(tree)
+    if branch is not None:
+        for child in branch.children:
+            yield from live_objects_in(child)
 
 
 def _same_keys(stored: Tree, state: Tree) -> bool:

@@ -31,7 +31,7 @@ from .._trees.walk import format_path
 from . import misfits, torch_objects
 from .converters import NUMPY, TENSORS, Converter
 from .handles import ArrayHandle
-from .live_containers import as_live_object, has_live_objects
+from .live_containers import as_live_object, live_objects_in
 from .names import Name, enum_of, value_of, with_stored_keys
 from .sparse import SparseParts, join_sparse
 
@@ -112,6 +112,8 @@ class Matcher:
         if type(stored) in _SIMPLE and (like is ABSENT or type(like) in _SIMPLE):
             return stored
         if isinstance(stored, ArrayHandle) and stored.kind == "array" and array_kind(like):
+            if torch_objects.is_parameter(like) and id(like) in self._optimized_ids:
+                return self._parameter(stored, like, path)
             if rules.strict:
                 self._note(path, misfits.shape_fault(misfits.shape_as_like(stored, like), like))
             return self._array(stored, like, path, rules)
@@ -153,14 +155,28 @@ class Matcher:
         if like is ABSENT:
             return None
         if is_stateful_container(like):
-            return as_live_object(stored, like, path, self._has_live_objects)
+            return as_live_object(stored, like, path, bool(self._live_in_like))
         if is_live(like):
             return like
         return None
 
     @cached_property
-    def _has_live_objects(self) -> bool:
-        return has_live_objects(self._like)
+    def _live_in_like(self) -> list[Any]:
+        return list(live_objects_in(self._like))
+
+    @cached_property
+    def _optimized_ids(self) -> set[int]:
+        optimizers = filter(torch_objects.is_optimizer, self._live_in_like)
+        return {id(tensor) for each in optimizers for tensor in torch_objects.parameters_of(each)}
+
+    def _parameter(self, handle: ArrayHandle, like: Array, path: KeyPath) -> Recipe:
+        """Have a tensor filled in place, since a live optimizer would go on with the old one."""
+        self._note(path, misfits.shape_fault(handle.spec.shape, like))
+        rules = _Rules(self._tensor_converter(), cast=False, strict=True, live=True)
+        request = self._array(handle, like, path, rules)
+        request.target = like
+        self.live_objects.append((path, torch_objects.BareParameter(like), request))
+        return like
 
     def _container(
         self,

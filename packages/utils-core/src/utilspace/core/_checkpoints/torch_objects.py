@@ -19,6 +19,30 @@ _ELEMENTWISE_STATES = frozenset(
 )
 
 
+class BareParameter:
+    """Restores a parameter that is outside any module, as a module would."""
+
+    def __init__(self, parameter: Array) -> None:
+        self.parameter = parameter
+
+    def load_state_dict(self, values: Array) -> None:
+        """Copy the values in."""
+        with sys.modules["torch"].no_grad():
+            self.parameter.copy_(values)
+
+
+def is_parameter(array: Array) -> bool:
+    """Tell whether an array is a tensor that an optimizer might hold."""
+    if array_kind(array) != "torch":
+        return False
+    return array.requires_grad or isinstance(array, sys.modules["torch"].nn.Parameter)
+
+
+def parameters_of(optimizer: Any) -> list[Array]:
+    """Return the parameters of all groups, in order."""
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
 def own_tensors(module: Any) -> dict[Hashable, Array]:
     """Return, by `tie_key`, the parameters and buffers that loading fills and does not resize."""
     default = sys.modules["torch"].nn.Module._load_from_state_dict
@@ -110,6 +134,13 @@ def optimizer_faults(stored: Tree, optimizer: Any) -> list[str]:
     expected = [len(group["params"]) for group in optimizer.param_groups]
     if found != expected:
         return [f"has groups of {found} parameters in the file, but of {expected} in `like`"]
+    stored_names, names = _names(stored["param_groups"]), _names(optimizer.param_groups)
+    if sorted(stored_names) == sorted(names):  # torch goes by position, whatever the names
+        for number, (stored_name, name) in enumerate(zip(stored_names, names, strict=True)):
+            if stored_name != name:
+                return [
+                    f"has {stored_name} as parameter {number} in the file, but {name} in `like`"
+                ]
     faults = []
     for number, parameter in _numbered_parameters(stored, optimizer):
         for name, value in stored["state"].get(number, {}).items():
@@ -135,7 +166,7 @@ def optimizer_template(stored: Tree, optimizer: Any) -> Tree:
             if name in template or name == "step" or not isinstance(value, ArrayHandle):
                 continue
             if value.spec.shape == parameter.shape:
-                template[name] = parameter
+                template[name] = parameter.detach()
             elif is_dtensor(parameter) and value.spec.shape:  # Adafactor's factors are replicated
                 template[name] = parameter.detach().new_zeros(value.spec.shape)
     groups = [group | {"params": None} for group in optimizer.param_groups]
@@ -154,6 +185,15 @@ def _unwrapped(prefix: str) -> str:
     return prefix.replace("_orig_mod.", "").removeprefix("module.").removeprefix(".")
 
 
+def _names(groups: list[Tree]) -> list[str]:
+    """Return the names of an optimizer's parameters, which it has if it was given them."""
+    names = []
+    for group in groups:
+        if isinstance(group.get("param_names"), list):
+            names += [_unwrapped(str(name)) for name in group["param_names"]]
+    return names
+
+
 def _lists_parameters(group: Tree) -> bool:
     match group:
         case {"params": list(numbers)}:
@@ -163,6 +203,5 @@ def _lists_parameters(group: Tree) -> bool:
 
 def _numbered_parameters(stored: Tree, optimizer: Any) -> list[tuple[Hashable, Array]]:
     numbers = [number for group in stored["param_groups"] for number in group["params"]]
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    pairs = zip(numbers, parameters, strict=True)
+    pairs = zip(numbers, parameters_of(optimizer), strict=True)
     return [(number, tensor) for number, tensor in pairs if not is_uninitialised(tensor)]
