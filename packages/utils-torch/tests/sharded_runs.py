@@ -256,6 +256,8 @@ def damage_in_place(folder):
             run.load(2, like=model)
         assert values() == {3}
         damage(3)
+        # As if the damage came only after the verifying pass, when the weights are being read in.
+        core._formats.shards.reading.StepReader.verify = lambda self, regions: None
         with pytest.warns(RuntimeWarning, match="using step 1"):
             assert run.resume(model) == (1, model)
         assert values() == {1}
