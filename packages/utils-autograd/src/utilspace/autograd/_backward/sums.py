@@ -52,17 +52,16 @@ def _summed_axes(source: tuple[int, ...], target: tuple[int, ...]) -> tuple[int,
 
 
 def _sum_numpy(x: Array, axes: tuple[int, ...]) -> Array:
-    if x.size >= _MANY_ELEMENTS and _sums_short_rows(x, axes):
-        # NumPy pays a fixed cost for each row. A product with ones is exact and ten times as fast.
-        width = x.shape[-1]
-        return x.reshape(-1, width).dot(np.ones(width, x.dtype))
+    # NumPy pays a fixed cost for each row, and BLAS does not. A product with ones is exact.
+    if x.size >= _MANY_ELEMENTS and x.dtype in (np.float32, np.float64) and x.flags.c_contiguous:
+        height, width = x.shape[0], x.shape[-1]
+        if axes == (x.ndim - 1,) and width <= _SHORT_ROW:
+            return x.reshape(-1, width).dot(np.ones(width, x.dtype))
+        if 0 in axes and height > 1 and _keeps_an_axis(x, axes):
+            x = np.ones(height, x.dtype).dot(x.reshape(height, -1)).reshape(1, *x.shape[1:])
     return np.asarray(np.add.reduce(x, axes))  # not a scalar, if no axis is left
 
 
-def _sums_short_rows(x: Array, axes: tuple[int, ...]) -> bool:
-    return (
-        axes == (x.ndim - 1,)
-        and x.shape[-1] <= _SHORT_ROW
-        and x.dtype in (np.float32, np.float64)
-        and x.flags.c_contiguous
-    )
+def _keeps_an_axis(x: Array, axes: tuple[int, ...]) -> bool:
+    """If so, NumPy too keeps a running sum along the first axis. If not, it sums pairwise."""
+    return any(length > 1 and axis not in axes for axis, length in enumerate(x.shape))

@@ -1,15 +1,15 @@
-"""The check against finite differences: in float64, or for JAX in the function's own precision."""
+"""The check against finite differences: in float64, or else in the function's own precision."""
 
 import textwrap
 from dataclasses import replace
 
 import numpy as np
 
+from .._types import Kind
 from . import reporting
 from .adapters.base import BackwardPassError
 from .engine.fault_search import FaultSearch
-from .engine.faults import Tolerance
-from .engine.hidden_rounding import HiddenRoundingError
+from .engine.faults import Tolerance, TooCoarseError
 from .flat_function import FlatFunction
 from .leaves import FLOAT32_EPSILON
 from .problem import Options, Pose, Problem
@@ -20,31 +20,28 @@ DEFAULT = Tolerance(rtol=1e-4, atol=1e-5)
 _REMEDY = "compare it with a trusted function instead: check_gradients(f, ..., reference=fn)"
 
 
-def check_against_differences(pose: Pose, is_jax: bool, options: Options) -> GradientReport:
+def check_against_differences(pose: Pose, kind: Kind | None, options: Options) -> GradientReport:
     """Check the function that `pose` sets up.
 
     Raises:
         TypeError: If it is too coarse for finite differences.
     """
     try:
-        if is_jax:
-            return _in_either_precision(pose, options)
-        with pose(False) as problem:
-            return _check(problem, options)
-    except HiddenRoundingError:
-        raise TypeError(
-            "f rounds inside, as a cast to float16 or bfloat16 does, so finite differences would "
-            f"take zero for its gradient; {_REMEDY}"
-        ) from None
+        return _in_either_precision(pose, kind, options)
+    except TooCoarseError as error:
+        raise TypeError(f"{error}; {_REMEDY}") from None
 
 
-def _in_either_precision(pose: Pose, options: Options) -> GradientReport:
+def _in_either_precision(pose: Pose, kind: Kind | None, options: Options) -> GradientReport:
+    # torch objects to float64 in the first call of f, which `pose` makes. JAX may do so later.
+    may_be_the_dtype = kind in ("torch", "jax")
     try:
         with pose(False) as problem:
+            may_be_the_dtype = kind == "jax"
             return _check(problem, options)
-    except HiddenRoundingError:
-        raise
     except Exception as error:  # one that is not about float64 will be raised again
+        if isinstance(error, TooCoarseError) or not may_be_the_dtype:
+            raise
         cause = textwrap.shorten(f"{type(error).__name__}: {error}", 100, placeholder=" ...")
     with pose(True) as problem:
         if problem.vjp is None:  # each input element will cost several calls

@@ -104,8 +104,8 @@ def _run_reference(pose: Pose, ours: list[FlatFunction], probes: Probes) -> _Tru
         except Exception as error:
             errors.append(error)
     if not results:
-        errors[0].add_note("raised for the reference, which is called like f")
-        raise errors[0]
+        errors[-1].add_note("raised for the reference, which is called like f")
+        raise errors[-1]
     return _Trusted(results, numerical=False)
 
 

@@ -41,8 +41,8 @@ def check_gradients(
     as far as finite differences can tell: rounding noise widens the margin, and on a kink any
     subgradient passes. A right backward pass usually takes under ten calls of `f`, at any size.
 
-    `f` gets float64 or complex128, with the strides of the inputs; a JAX function that cannot run
-    so gets their own dtypes. Each call sees the same global random numbers. The inputs, modules
+    `f` gets float64 or complex128, with the strides of the inputs; torch or JAX code that cannot
+    run so gets their own dtypes. Each call sees the same global random numbers. The inputs, modules
     among them, all `.grad` attributes and those generators are left as they were.
 
     Args:
@@ -71,7 +71,7 @@ def check_gradients(
 
     Raises:
         TypeError: For plain arrays without `vjp`, a mix of frameworks, a sparse or unknown type
-            of tensor, or without `reference` an `f` that computes in less than float32.
+            of tensor, or without `reference` an `f` whose rounding hides its slopes.
         ValueError: If there are no floats to check, an option is out of range, `f` reads an input
             through a closure that cannot be followed, or `order=2` or `forward=True` meets an
             operation that does not support it.
@@ -101,7 +101,7 @@ def check_gradients(
         def check(vjp: Function | None) -> GradientReport:
             pose = partial(of_trees, f, trees, vjp, states)
             if reference is None:
-                return check_against_differences(pose, trees.kind == "jax", options)
+                return check_against_differences(pose, trees.kind, options)
             trusted = partial(of_trees, reference, trees, None, states, needs_backward=vjp is None)
             return check_against_reference(pose, trusted, options)
 
@@ -159,7 +159,7 @@ def gradient_check(
     _validate(options, None)
     with RandomStates() as states, np.errstate(all="ignore"):
         pose = partial(of_one_input, f, x, args, kwargs, states)
-        report = check_against_differences(pose, array_kind(x) == "jax", options)
+        report = check_against_differences(pose, array_kind(x), options)
     if not report:
         print(report)
     return bool(report)

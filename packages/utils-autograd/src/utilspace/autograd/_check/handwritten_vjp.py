@@ -6,7 +6,7 @@ from utilspace.core.backend import ABSENT, array_kind, pair_up
 
 from .._types import Keys, Leaves, Tree
 from .adapters.base import BackwardPassError
-from .leaves import describe_path, is_float
+from .leaves import describe_path, is_float, is_foreign_data, require_checkable
 
 CONVENTION = "vjp is called as vjp(*inputs, upstream)"
 
@@ -33,7 +33,11 @@ def gradients_by_path(
         if node is ABSENT and path[:-1] in needed:
             reason = f"vjp returned a gradient for {_describe(path)}, which is not there"
             raise BackwardPassError(reason, path[:-1])
-        if gradient is None or path not in needed:
+        if gradient is None:
+            continue
+        if gradient is not ABSENT and is_foreign_data(node) and path[0] in wrt:
+            require_checkable(node, path)  # it is no constant, and its gradient would go unchecked
+        if path not in needed:
             continue
         if gradient is ABSENT:
             raise _missing(path)

@@ -11,7 +11,7 @@ from .._types import Array, Keys, Kind, Leaves, Tree
 from .adapters.base import Adapter
 from .adapters.torch_modules import ModuleState, is_module, named_parameters
 from .handwritten_vjp import call_vjp, gradients_by_path
-from .leaves import ParameterName, is_float, output_leaves, require_checkable
+from .leaves import ParameterName, is_float, is_foreign_data, output_leaves, require_checkable
 from .random_states import RandomStates
 
 
@@ -28,6 +28,7 @@ class InputTrees:
         constants: The other floats.
         unchecked: The paths of those floats that `wrt` does not exclude.
         opaque: The objects that may hold floats, but are no trees.
+        foreign: The arrays of libraries without gradients, which reach `f` as they are.
     """
 
     def __init__(self, trees: tuple[Tree, ...], wrt: Iterable[int] | None) -> None:
@@ -36,14 +37,13 @@ class InputTrees:
         self.expanded = map_leaves(self._expand, trees, is_leaf=is_module)
         self.wrt = _positions(wrt, len(trees))
         self.opaque: Leaves = {}
+        self.foreign: Leaves = {}
         floats = {}
         for path, leaf in leaves_with_paths(self.expanded):
-            if path[0] in self.wrt:
-                require_checkable(leaf, path)
-                if _is_opaque(leaf):
-                    self.opaque[path] = leaf
             if is_float(leaf):
                 floats[path] = leaf
+            elif path[0] in self.wrt:
+                self._sort_other(path, leaf)
         self.kind = _framework(floats, self.wrt)
 
         self.checked: Leaves = {}
@@ -55,6 +55,7 @@ class InputTrees:
             if path[0] not in self.wrt or not self._can_vary(path, leaf):
                 self.constants[path] = leaf
                 continue
+            require_checkable(leaf, path)
             # These are varied where they live, so one that occurs twice is one input.
             identity: object = path
             if array_kind(leaf) == "syna" or id(leaf) in parameters:
@@ -63,7 +64,7 @@ class InputTrees:
                 slot_of[identity] = len(self.checked)
                 self.checked[path] = leaf
             self.slots[path] = slot_of[identity]
-        self.unchecked = [path for path in self.constants if path[0] in self.wrt]
+        self.unchecked = [path for path in [*self.constants, *self.foreign] if path[0] in self.wrt]
         self._require_something_to_check(named=wrt is not None)
 
     def _expand(self, leaf: Tree) -> Tree:
@@ -71,6 +72,14 @@ class InputTrees:
             return leaf
         self.modules.append(leaf)
         return named_parameters(leaf)
+
+    def _sort_other(self, path: Keys, leaf: object) -> None:
+        if is_foreign_data(leaf):
+            self.foreign[path] = leaf
+            return
+        require_checkable(leaf, path)
+        if _is_opaque(leaf):
+            self.opaque[path] = leaf
 
     def _can_vary(self, path: Keys, leaf: Array) -> bool:
         if _is_parameter(path):
@@ -80,6 +89,9 @@ class InputTrees:
 
     def _require_something_to_check(self, named: bool) -> None:
         empty = set(self.wrt) - {path[0] for path in self.slots}
+        for path, leaf in self.foreign.items():
+            if not self.checked or (named and path[0] in empty):
+                require_checkable(leaf, path)
         if named and empty:
             raise ValueError(
                 f"expected floats of the framework in input {min(empty)}, which wrt names, found "

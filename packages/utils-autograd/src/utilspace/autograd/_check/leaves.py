@@ -73,7 +73,7 @@ def output_leaves(result: Tree) -> Leaves:
     if is_float(result):
         return {(): result}
     for _, leaf in leaves_with_paths(result):
-        if _is_unknown_tensor(leaf):
+        if is_unknown_tensor(leaf):
             raise TypeError(f"expected f to return {_KNOWN}, found {_type_name(leaf)}")
     return float_leaves(result)
 
@@ -96,7 +96,7 @@ def describe_input(path: Keys) -> str:
 
 def require_checkable(leaf: object, path: Keys) -> None:
     """Refuse an input that would go unchecked, or be checked as something that it is not."""
-    if _is_unknown_tensor(leaf) or (is_float(leaf) and _redefines_operations(leaf)):
+    if is_unknown_tensor(leaf) or (is_float(leaf) and _redefines_operations(leaf)):
         raise TypeError(
             f"expected {_KNOWN} as {describe_input(path)}, found {_type_name(leaf)}; pass its "
             "values as a plain array and wrap them inside f, or leave it out of wrt"
@@ -108,6 +108,15 @@ def require_checkable(leaf: object, path: Keys) -> None:
         )
 
 
+def is_foreign_data(leaf: object) -> bool:
+    """Tell an array of a library without gradients, such as SciPy or pandas, from a tensor."""
+    if not is_unknown_tensor(leaf):
+        return False
+    if any(hasattr(leaf, name) for name in ("grad", "backward", "requires_grad", "trainable")):
+        return False
+    return hasattr(leaf, "__array__") or hasattr(leaf, "toarray")
+
+
 def is_dense(tensor: Array) -> bool:
     """Tell whether a torch tensor is an ordinary block of memory with strides."""
     return tensor.layout == sys.modules["torch"].strided and not tensor.is_nested
@@ -116,7 +125,8 @@ def is_dense(tensor: Array) -> bool:
 _KNOWN = "a NumPy, torch, JAX or syna-style array"
 
 
-def _is_unknown_tensor(leaf: object) -> bool:
+def is_unknown_tensor(leaf: object) -> bool:
+    """Tell whether a leaf looks like an array of floats, but is of no kind that we know."""
     if array_kind(leaf) is not None or isinstance(leaf, type):
         return False
     if type(leaf).__name__ == "ShapeDtypeStruct":  # JAX's description of an array holds no values

@@ -3,7 +3,7 @@
 import sys
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from numpy.typing import NDArray
@@ -22,7 +22,8 @@ _NARROW_DTYPES = {
     "f8_e5": "float8",
     "f32": "float32",
 }
-_FOREIGN_CODE = ("callback", "ffi_call", "custom_call")
+# These can round without a narrow dtype in the jaxpr.
+_HIDING_CASTS = ("callback", "ffi_call", "custom_call", "reduce_precision", "bitcast_convert_type")
 
 
 class JaxAdapter(Adapter):
@@ -88,6 +89,9 @@ class JaxAdapter(Adapter):
             return results
 
         results, backward = self._jax.vjp(_ordered(traced), list(tensors))
+        if 0 < len(detached) < len(results) and not nested:
+            with_tangents = self._with_tangents(f, tensors)
+            detached = [path for path in detached if path not in with_tangents]
 
         def pullback(upstream: Sequence[Array]) -> list[Array]:
             jnp = self._jax.numpy
@@ -97,6 +101,23 @@ class JaxAdapter(Adapter):
             return list(gradients)
 
         return Linearization(results, pullback, detached)
+
+    def _with_tangents(self, f: Forward, tensors: Sequence[Array]) -> list[Keys]:
+        """Only forward mode tells `stop_gradient` from a `custom_jvp` rule that returns zeros."""
+        paths: list[Keys] = []
+
+        def traced(tracers: Sequence[Array]) -> None:
+            paths.extend(path for path, y in f(tracers).items() if type(y) is type(tracers[0]))
+
+        def forward_mode(primals: Sequence[Array]) -> object:
+            return self._jax.jvp(traced, [primals], [primals])
+
+        with suppress(Exception):  # a `custom_vjp` allows it only without values
+            self._jax.eval_shape(forward_mode, list(tensors))
+            return paths
+        with suppress(Exception):  # f needs values
+            forward_mode(list(tensors))
+        return paths
 
     def _shape_errors(self) -> AbstractContextManager[object]:
         if self.own_dtype:
@@ -120,7 +141,7 @@ class JaxAdapter(Adapter):
             return Rounding()
         dtypes = [name for short, name in _NARROW_DTYPES.items() if f":{short}" in program]
         epsilon = max(map(epsilon_of, ["float64", *dtypes]))
-        return Rounding(epsilon, not any(name in program for name in _FOREIGN_CODE))
+        return Rounding(epsilon, not any(name in program for name in _HIDING_CASTS))
 
     def refuse_ignored(self, f: Forward, inputs: Leaves, paths: Collection[Keys]) -> None:
         tensors = [self.substitute(widened(leaf), leaf) for leaf in inputs.values()]

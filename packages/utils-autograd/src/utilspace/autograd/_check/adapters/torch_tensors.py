@@ -48,12 +48,11 @@ class TorchAdapter(Adapter):
         values = [(widened(leaf), leaf) for leaf in inputs.values()]
         found = read_through_closure(f, inputs, [self.substitute(*pair) for pair in values])
         for path, leaf in found.items():
-            given_twice = sum(other is leaf for other in inputs.values()) > 1
-            if given_twice or leaf.dtype != self._dtype(leaf):
-                raise ValueError(
-                    f"f reads {describe_input(path)} through a closure, so it must be float64 "
-                    f"and be passed once; {CLOSURE_REMEDY}"
-                )
+            subject = f"f reads {describe_input(path)} through a closure"
+            if leaf.dtype != self._dtype(leaf):  # the check then starts anew, in its own precision
+                raise TypeError(f"{subject}, as {dtype_name(leaf)}")
+            if sum(other is leaf for other in inputs.values()) > 1:
+                raise ValueError(f"{subject}, so it must be passed once; {CLOSURE_REMEDY}")
             self._varied_in_place[id(leaf)] = leaf.detach()
             self._cleanup.enter_context(restored(leaf))
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..._types import Floats
 from ..flat_function import FlatFunction
-from .faults import Fault, Tolerance
+from .faults import Fault, Tolerance, TooCoarseError
 from .finite_differences import FiniteDifferences
 
 Indices = NDArray[np.intp]
@@ -17,6 +17,7 @@ class Columns:
     """Holds estimates of the columns at `indices`. In its methods, `which` selects among them.
 
     An entry that passes only because its bounds are more than 1 % wide is added to `loose`.
+    `steepest` is the size of the largest gradient, against which rounding is weighed.
     """
 
     def __init__(
@@ -26,9 +27,10 @@ class Columns:
         indices: Indices,
         tolerance: Tolerance,
         loose: set[tuple[int, int]],
+        steepest: float,
     ) -> None:
         self._function, self._differences, self._indices = function, differences, indices
-        self._tolerance, self._loose = tolerance, loose
+        self._tolerance, self._loose, self._steepest = tolerance, loose, steepest
         self._estimates = np.array([differences.central(column) for column in indices.tolist()])
         self._bounds: dict[int, tuple[Floats, Floats]] = {}
 
@@ -106,8 +108,20 @@ class Columns:
             reason = f"{source} disagrees with finite differences"
             return Fault(reason, column, row, float(analytic), (low + high) / 2)
         if (high - low) / 2 > 0.01 * abs(analytic) + 100 * self._tolerance.atol:
+            self._refuse_if_drowned(row, column, analytic, (high - low) / 2)
             self._loose.add((row, column))
         return None
+
+    def _refuse_if_drowned(self, row: int, column: int, analytic: float, doubt: float) -> None:
+        """Bounds that rounding makes as wide as the gradients confirm nothing. A long step may."""
+        margin = max(self._steepest, 1000 * self._tolerance.atol) / 10
+        if min(doubt, self._differences.blur(row)) <= margin:
+            return
+        if not abs(analytic - self._differences.above_noise(row, column, margin / 4)) <= margin:
+            raise TooCoarseError(
+                "the outputs of f are so large that rounding hides its slopes, and any gradient "
+                "would pass"
+            )
 
     def _close(self, analytic: Floats, estimates: Floats) -> NDArray[np.bool_]:
         within = np.abs(analytic - estimates) <= self._tolerance.around(estimates)

@@ -38,7 +38,7 @@ class FaultSearch:
         """Check the backward pass.
 
         Raises:
-            HiddenRoundingError: If `f` rounds so coarsely inside that no verdict would be sound.
+            TooCoarseError: If `f` rounds so coarsely inside that no verdict would be sound.
         """
         function, (first, second) = self._function, self._upstream
         fault = consistency.not_finite(function)
@@ -58,7 +58,7 @@ class FaultSearch:
 
         fault = self._search_columns()
         if fault is None:
-            refuse_if_excused_by_rounding(function, self._upstream, self.gradients)
+            refuse_if_excused_by_rounding(function, self._upstream, self.gradients, self._tolerance)
         elif fault.column is not None:
             refuse_if_blamed_on_rounding(function, first, fault.column)
         return fault
@@ -79,7 +79,10 @@ class FaultSearch:
         return FiniteDifferences(self._function)
 
     def _columns(self, indices: Indices) -> Columns:
-        return Columns(self._function, self._differences, indices, self._tolerance, self.loose)
+        steepest = float(np.abs(np.nan_to_num(self.gradients, posinf=0, neginf=0)).max()) / 2
+        return Columns(
+            self._function, self._differences, indices, self._tolerance, self.loose, steepest
+        )
 
     def _search_columns(self) -> Fault | None:
         function = self._function

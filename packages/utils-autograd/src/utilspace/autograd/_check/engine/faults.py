@@ -17,6 +17,10 @@ class Fault(NamedTuple):
     numerical: float | None = None
 
 
+class TooCoarseError(Exception):
+    """A function rounds so much that finite differences cannot judge it."""
+
+
 class Tolerance(NamedTuple):
     """How far a derivative may be off, as in `numpy.allclose`."""
 

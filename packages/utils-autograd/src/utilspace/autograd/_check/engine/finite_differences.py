@@ -9,6 +9,7 @@ from .random_weights import random_weights
 from .step_sizes import EPSILON, central_steps
 
 _COARSE = 1e-9  # a relative error from which on a function is treated like one in float32
+_LONGEST = 1.1  # of the steps that bounds are taken from, for inputs of ordinary size
 _RATIO = 3.7  # of one step to the next; with powers of two, rounding errors would look regular
 _UNEVEN = np.arange(1, 17) + np.sqrt(np.arange(2, 18)) * 7 % 0.6  # for the same reason
 
@@ -36,6 +37,17 @@ class FiniteDifferences:
         # Only long steps rise above float32's rounding. Extrapolation takes their curvature out.
         return (4 * self._central(column, 16 * step) - self._central(column, 32 * step)) / 3
 
+    def blur(self, row: int) -> float:
+        """Return how much doubt rounding alone leaves in the bounds of an output's slopes."""
+        return float(8 * self._noise[row] * _RATIO**3 / _LONGEST)
+
+    def above_noise(self, row: int, column: int, error: float) -> float:
+        """Return the slope over a step that keeps rounding below `error`; NaN if none is short."""
+        step = self._noise[row] / error
+        if step > max(_LONGEST, abs(self._function.point[column]) / 10):
+            return np.nan
+        return float(self._central(column, step)[row])
+
     def _central(self, column: int, step: float) -> Floats:
         x = self._function.point[column]
         ahead, behind = x + step, x - step
@@ -49,7 +61,7 @@ class FiniteDifferences:
         bounds take in every subgradient. Where neither side has a value they are NaN.
         """
         x = self._function.point[column]
-        longest = max(1.1, abs(x) / 1000)
+        longest = max(_LONGEST, abs(x) / 1000)
         shortest = 1e-13
         if x != 0:
             shortest = max(abs(x) * 1e-14, min(1e-13, abs(x) * 1e-8), 1e-300)

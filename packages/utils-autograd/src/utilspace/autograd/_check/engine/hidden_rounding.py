@@ -1,60 +1,81 @@
-"""Notices a function that rounds to half precision inside, and returns a wider dtype.
+"""Notices a function that rounds to a narrow dtype inside, and returns a wider one.
 
 Such a function is a staircase. Short steps stay on one tread, so they would confirm a gradient of
 zero and reject the right one. `floor` and `round` are staircases too, and zero is their gradient.
-A framework can tell which is meant. Failing that, their treads are all equally wide, while those
-of floating-point numbers depend on the size of the number.
+A framework can tell which is meant. Failing that, their steps are all equally wide or equally
+high, while those of floating-point numbers depend on the size of the number.
 """
 
-from bisect import bisect_left
-from typing import NamedTuple
+import math
 
 import numpy as np
 
 from ..._types import Floats
 from ..flat_function import FlatFunction
 from ..leaves import FLOAT32_EPSILON
+from .faults import Tolerance, TooCoarseError
 from .random_weights import random_weights
+from .staircases import Line, Stairs, finite, stairs_at
+from .step_sizes import EPSILON
 
 _SHORT = 1 / 64  # of each input: several treads of bfloat16, and little curvature
 _LONG = 1 / 4
-_NARROWEST_HALF_TREAD = 2.0**-14  # of the input; finite differences cope with narrower ones
-# In treads. bfloat16 has up to 256 between a number and zero, and float16 up to 2048.
-_DISTANCES = (200, 1500, -200, -201, -1500, -1501)
-
-
-class HiddenRoundingError(Exception):
-    """Finite differences cannot judge this function."""
+_NARROWEST_TREAD = 2.0**-14  # of the input; finite differences cope with narrower ones
+# In treads. bfloat16 has up to 256 between a number and zero, float16 2048, and float32 2**24.
+_HALF_DISTANCES = (-9, -40, -41, 40, 200, -200, -201, 1500, -1500, -1501)
+_FLOAT32_DISTANCES = (1.05e7, 1.2e7, -1.05e7, -1.2e7)
+_MOST_EQUAL_HALF_STEPS = 2048
+# What `round(x, decimals)` and integer quantisers divide by.
+_DIVISORS = (*(10**decimals for decimals in range(1, 7)), *(2**bits - 1 for bits in range(2, 17)))
+_REASON = (
+    "f rounds inside, as a cast to float16 or bfloat16 does, or one of large numbers to float32, "
+    "so finite differences would take zero for its gradient"
+)
 
 
 def refuse_if_excused_by_rounding(
-    function: FlatFunction, upstream: Floats, gradients: list[Floats]
+    function: FlatFunction, upstream: Floats, gradients: list[Floats], tolerance: Tolerance
 ) -> None:
     """After a pass: raise if the gradients are the slope of one tread, and not of the stairs."""
+    if _only_float64(function):
+        return
     moves = [_towards_zero(function, _SHORT)]
     if not gradients[0].all():
         moves.append(np.where(gradients[0] == 0, _towards_zero(function, _LONG), 0))
     for move in moves:
-        change = _finite(function.attempt(function.point + move) - function.value)
+        ahead, behind = (function.attempt(function.point + step) for step in (move, -move))
+        change = finite(ahead - behind) / 2
         for weights, gradient in zip(upstream, gradients, strict=True):
-            line = _Line(function, weights, function.point, function.value, move)
+            line = Line(function, weights, function.point, function.value, move)
             predicted = float(gradient @ move)
             size = max(abs(predicted), float(np.linalg.norm(gradient * move)))
-            followed = abs(weights @ change - predicted) <= size / 10 + line.noise
+            followed = abs(weights @ change - predicted) <= size / 2000 + line.noise
             if followed and function.rounding.epsilon <= FLOAT32_EPSILON:
                 continue
             if abs(line.slope() - predicted) <= size / 100 + line.noise:
-                _refuse_staircase(function, line, narrowest=0)
+                stairs = _find_stairs(function, line)
+                if stairs and _left_out(function, stairs, tolerance):
+                    _refuse_unless_meant(function, stairs)
             break
 
 
 def refuse_if_blamed_on_rounding(function: FlatFunction, upstream: Floats, column: int) -> None:
     """After a fault in a column: raise if the right gradient would have failed as well."""
+    if _only_float64(function):
+        return
     alone = np.zeros_like(function.point)
     alone[column] = _towards_zero(function, _LONG)[column]
     for move in alone, _towards_zero(function, _SHORT):
-        line = _Line(function, upstream, function.point, function.value, move)
-        _refuse_staircase(function, line, _NARROWEST_HALF_TREAD)
+        line = Line(function, upstream, function.point, function.value, move)
+        stairs = _find_stairs(function, line)
+        if stairs and stairs.tread >= _NARROWEST_TREAD * max(
+            abs(function.point[stairs.column]), 0.1
+        ):
+            _refuse_unless_meant(function, stairs)
+
+
+def _only_float64(function: FlatFunction) -> bool:
+    return function.rounding.rules_out_half and function.rounding.epsilon == EPSILON
 
 
 def _towards_zero(function: FlatFunction, fraction: float) -> Floats:
@@ -64,119 +85,70 @@ def _towards_zero(function: FlatFunction, fraction: float) -> Floats:
     return move
 
 
-def _finite(change: Floats) -> Floats:
-    """An output that has left its domain tells nothing."""
-    return np.where(np.isfinite(change), change, 0)
-
-
-class _Jump(NamedTuple):
-    """Two places on a line, all but equal, between which the outputs differ."""
-
-    before: float
-    after: float
-
-
-class _Line:
-    """The change of a weighted sum of the outputs from `start` to `start + t * move`."""
-
-    def __init__(
-        self, function: FlatFunction, weights: Floats, start: Floats, value: Floats, move: Floats
-    ) -> None:
-        self._function, self._weights, self._value = function, weights, value
-        self.start, self.move = start, move
-        self.noise = 100 * function.precision * float(np.linalg.norm(weights * value))
-        self._slope: float | None = None
-
-    def __call__(self, t: float) -> float:
-        return float(self._weights @ _finite(self._function.attempt(self.at(t)) - self._value))
-
-    def at(self, t: float) -> Floats:
-        return self.start + t * self.move
-
-    def slope(self) -> float:
-        """Return the slope at the start, over a step that stays on its tread."""
-        if self._slope is None:
-            self._slope = self(1e-7) / 1e-7
-        return self._slope
-
-    def rise(self, t: float) -> float:
-        """Return the change that the slope at the start does not explain."""
-        return self(t) - t * self.slope()
-
-    def find_jump(self, low: float, high: float) -> _Jump | None:
-        """Keep the half that rises more. Only at a jump does the rise neither shrink nor grow."""
-        at_low, at_high = self.rise(low), self.rise(high)
-        rises = [abs(at_high - at_low)]
-        for _ in range(36):
-            if not rises[-1] > max(self.noise, 1e-5 * rises[0]):
-                return None
-            middle = (low + high) / 2
-            at_middle = self.rise(middle)
-            if abs(at_middle - at_low) >= abs(at_high - at_middle):
-                high, at_high = middle, at_middle
-            else:
-                low, at_low = middle, at_middle
-            rises.append(abs(at_high - at_low))
-        if rises[-1] > 4 * rises[-10]:  # a pole
-            return None
-        return _Jump(low, high)
-
-
-def _refuse_staircase(function: FlatFunction, line: _Line, narrowest: float) -> None:
+def _find_stairs(function: FlatFunction, line: Line) -> Stairs | None:
+    """Any jump will do as a reason to refuse, if the framework has shown a cast."""
     jump = line.find_jump(0, 1)
     if jump is None:
-        return
+        return None
     if function.rounding.epsilon > FLOAT32_EPSILON:
-        raise HiddenRoundingError
-    if function.rounding.rules_out_half:
-        return
-    stairs = _stairs_at(function, line, jump)
-    if stairs is not None and stairs.tread >= narrowest * stairs.input_size and _uneven(stairs):
-        raise HiddenRoundingError
+        raise TooCoarseError(_REASON)
+    return stairs_at(function, line, jump)
 
 
-class _Stairs(NamedTuple):
-    """One output as a function of one input, from just after a jump. `line` counts in treads."""
-
-    line: _Line
-    tread: float
-    input_size: float
-
-
-def _stairs_at(function: FlatFunction, line: _Line, jump: _Jump) -> _Stairs | None:
-    """Return the stairs that a jump is a step of, if they are fine and could be rounding."""
-    before, after = line.at(jump.before), line.at(jump.after)
-    low, high = function.attempt(before), function.attempt(after)
-    heights = np.nan_to_num(np.abs(high - low), posinf=0)
-    row = int(heights.argmax())
-    if not heights[row] > 1000 * function.precision * abs(low[row]):
-        return None  # the rounding of the output's own dtype, which finite differences allow for
-    if heights[row] == 1 and low[row].is_integer():
-        return None  # a count or an index
-
-    def has_jumped(last_moved: int) -> bool:
-        point = np.concatenate([after[: last_moved + 1], before[last_moved + 1 :]])
-        return bool(abs(function.attempt(point)[row] - low[row]) > heights[row] / 2)
-
-    column = bisect_left(range(len(before) - 1), True, key=has_jumped)
-    weights, move = np.zeros_like(high), np.zeros_like(after)
-    weights[row] = 1
-    move[column] = np.copysign(max(abs(after[column]), 1) / 16, line.move[column])
-    onward = _Line(function, weights, after, np.nan_to_num(high), move)
-    reaches = (t for t in 2.0 ** np.arange(-20, 1) if abs(onward.rise(t)) > heights[row] / 32)
-    reach = next(reaches, None)
-    if reach is None:
-        return None
-    next_jump = onward.find_jump(reach / 2, reach)
-    if next_jump is None:
-        return None
-    if abs(onward(next_jump.after)) < heights[row] / 100:
-        return None  # a sawtooth, such as a remainder, which climbs no further than it falls
-    tread = move * next_jump.after
-    stairs = _Line(function, weights, after, np.nan_to_num(high), tread)
-    return _Stairs(stairs, abs(tread[column]), abs(after[column]))
+def _left_out(function: FlatFunction, stairs: Stairs, tolerance: Tolerance) -> bool:
+    """Tell whether the backward pass gives the slope of a tread, where the difference matters."""
+    weights, move = np.zeros_like(function.value), np.zeros_like(function.point)
+    weights[stairs.row] = 1
+    move[stairs.column] = stairs.tread * 1000
+    analytic = function.backward(weights)[stairs.column]
+    on_tread = Line(function, weights, function.point, function.value, move).slope()
+    climb = stairs.height / stairs.tread
+    if climb <= tolerance.around(analytic):
+        return False
+    return bool(abs(analytic - on_tread / move[stairs.column]) < climb / 2)
 
 
-def _uneven(stairs: _Stairs) -> bool:
-    """Look far off for a jump where even stairs would have the middle of a tread."""
-    return any(stairs.line.find_jump(count + 0.1, count + 0.9) for count in _DISTANCES)
+def _refuse_unless_meant(function: FlatFunction, stairs: Stairs) -> None:
+    if _has_even_treads(stairs):
+        meant = not _has_finer_steps_far_off(stairs)
+    else:
+        meant = function.rounding.rules_out_half or _has_even_heights(stairs)
+    if not meant:
+        raise TooCoarseError(_REASON)
+
+
+def _has_even_treads(stairs: Stairs) -> bool:
+    """Look for jumps where even stairs, such as `round(x, 3)`, have the middle of a tread."""
+    least = stairs.height / 1e4
+    return not any(stairs.line.find_jump(n + 0.1, n + 0.9, least) for n in _HALF_DISTANCES)
+
+
+def _has_finer_steps_far_off(stairs: Stairs) -> bool:
+    """A large float32 makes even stairs too, until it has shrunk by millions of treads."""
+    least = stairs.height / 1e3
+    for n in _FLOAT32_DISTANCES:
+        first = stairs.line.find_jump(n, n + 0.45, least)
+        if first and stairs.line.find_jump(n + 0.5, n + 0.95, least):
+            return first.height < 0.6 * stairs.height
+    return False
+
+
+def _has_even_heights(stairs: Stairs) -> bool:
+    """Tell `round(exp(x), 3)` from floats, whose steps are even between two powers of two."""
+    values = [stairs.value]
+    for n in (-40, 40, -200, 200, -1500, 1500):
+        jump = stairs.line.find_jump(n, n + 20, stairs.height / 1e4)
+        if jump is None:
+            continue
+        if not math.isclose(jump.height, stairs.height, rel_tol=1e-3):
+            return False
+        values.append(stairs.value + stairs.line(jump.after))
+    sizes = np.abs(values)
+    exponent = math.log2(stairs.height)
+    if abs(exponent) < 1e-5:  # counts, unless all lie where half precision has steps of 1
+        return not any(low <= sizes.min() and sizes.max() <= 2 * low for low in (128, 1024))
+    if abs(exponent - round(exponent)) < 1e-5:
+        return False
+    if any(math.isclose(stairs.height * n, 1, rel_tol=1e-5) for n in _DIVISORS):
+        return True
+    return max(values) - min(values) > _MOST_EQUAL_HALF_STEPS * stairs.height
