@@ -1,4 +1,6 @@
-"""Right and wrong backward passes, each judged on every kind of tensor."""
+"""Right and wrong backward passes, judged on arrays, and some on every kind of tensor."""
+
+import re
 
 import numpy as np
 import pytest
@@ -115,7 +117,13 @@ CASES = [pytest.param(*case, True, id=f"right: {name}") for name, case in RIGHT.
 CASES += [pytest.param(*case, False, id=f"wrong: {name}") for name, case in WRONG.items()]
 
 
-@pytest.mark.parametrize("x, forward, backward, right", CASES)
+# The engine is the same for all kinds. These are the cases in which an adapter has a say.
+ADAPTED = "identity|constant|flip|mean|float32 (in|out)put|masked|missing|NaN|shape|one e|ignores"
+
+
+@pytest.mark.parametrize(
+    "x, forward, backward, right", [case for case in CASES if re.search(ADAPTED, case.id)]
+)
 def test_on_tensors(kind, capsys, x, forward, backward, right):
     assert gradient_check(kind.op(forward, backward), kind.tensor(x)) is right
     printed = capsys.readouterr().out

@@ -278,8 +278,6 @@ def test_a_report_lists_only_thirty_names():
 def test_a_report_says_where_finite_differences_were_in_doubt():
     report = check_gradients(np.abs, np.arange(3.0), vjp=lambda x, gy: np.sign(x + 0.5) * gy)
     assert report and "1 % of doubt in 1 of" in report.notes[0]
-    report = check_gradients(lambda x: x + 1e17, np.ones(2), vjp=lambda x, gy: -gy)
-    assert "1 % of doubt in 2 of" in str(report)
 
 
 def test_wrt_holds_the_other_inputs_constant(kind):

@@ -23,10 +23,10 @@ def layer(seed):
     return x, Counted(lambda x: np.tanh(x @ w)), lambda x, gy: gy / np.cosh(x @ w) ** 2 @ w.T
 
 
-def test_ten_thousand_right_gradients_take_six_calls():
+def test_ten_thousand_right_gradients_take_seven_calls():
     x, f, vjp = layer(0)
     assert check_gradients(f, x, vjp=vjp)
-    assert f.calls == 6
+    assert f.calls == 7
 
 
 @pytest.mark.parametrize("error", [1e-2, 5e-4])

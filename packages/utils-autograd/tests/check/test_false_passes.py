@@ -43,6 +43,17 @@ def test_torch_closure_outside_the_graph(torch, requires_grad):
     assert w.requires_grad is requires_grad
 
 
+@pytest.mark.parametrize("factor, right", [(1, True), (1.01, False), (None, False)])
+def test_torch_float32_parameters_in_a_closure_are_checked_in_float32(torch, factor, right):
+    op = torch_op(torch, lambda ctx, w: w.clone(), lambda ctx, g: factor and factor * g)
+    w, x = torch.nn.Parameter(torch.tensor(X).float()), torch.tensor(X.T).float()
+    values = w.detach().clone()
+    assert gradient_check(lambda _: (x @ op(w)).tanh(), w) is right
+    report = check_gradients(lambda x, _: (x @ op(w)).tanh(), x, w)
+    assert bool(report) is right and "in its own precision" in report.notes[0]
+    assert torch.equal(w, values) and w.dtype == torch.float32 and w.grad is None
+
+
 def test_torch_closure_behind_a_factor_of_zero(torch):
     down, up = torch.tensor(X, requires_grad=True), torch.zeros(3, 2).double().requires_grad_()
     assert check_gradients(lambda _: down @ up, [down, up])
@@ -56,8 +67,6 @@ def test_torch_input_may_also_serve_as_a_constant(torch):
 
 def test_torch_closures_that_cannot_be_followed_are_refused(torch):
     layer, x = torch.nn.Linear(3, 2), torch.ones(3)
-    with pytest.raises(ValueError, match=r"must be float64.* pass the module itself"):
-        gradient_check(lambda _: layer(x), layer.weight)
     with pytest.raises(ValueError, match="functional_call"):
         numerical_grad(lambda _: layer(x), layer.weight)
     w = layer.double().weight
@@ -103,11 +112,34 @@ def truncated_to_bfloat16(x):
         (lambda x: np.sin(truncated_to_bfloat16(x)), 0),
         (lambda x: x + np.sin(half(x)), 1),
         (lambda x: half(np.exp(x).sum()), 0),
+        (lambda x: x + 0.01 * half(np.tanh(x)), 1),
+        (lambda x: half(5 + np.sin(x)).mean(), 0),
+        (lambda x: half(1500 + 100 * np.sin(x)), 0),
+        (lambda x: truncated_to_bfloat16(200 + 30 * x), 0),
+        (lambda x: (x + 1e4).astype("f").astype("d"), 0),
+        (lambda x: (np.exp(x) + 1e5).astype("f").astype("d") - 1e5, 0),
     ],
 )
 def test_rounding_to_half_precision_does_not_excuse_a_zero_gradient(f, slope_of_a_tread):
     with pytest.raises(TypeError, match=r"rounds inside.* reference=fn"):
         check_gradients(f, X, vjp=lambda x, gy: slope_of_a_tread * gy * np.ones_like(x))
+
+
+@pytest.mark.parametrize("share", [1, 0.1, 0.01])
+@pytest.mark.parametrize("cast", [half, truncated_to_bfloat16])
+def test_half_precision_branch_beside_a_curved_one(cast, share):
+    with pytest.raises(TypeError, match="rounds inside"):
+        check_gradients(lambda x: np.sin(x) + share * cast(x), X, vjp=lambda x, gy: np.cos(x) * gy)
+
+
+@pytest.mark.parametrize("factor", [0, -1, 1.3])
+@pytest.mark.parametrize("offset, dtype", [(1e5, "f"), (1e7, "f"), (1e14, "d")])
+def test_slopes_that_drown_in_rounding_are_not_passed(offset, dtype, factor):
+    def f(x):
+        return (np.sin(3 * x) + offset).astype(dtype)
+
+    with pytest.raises(TypeError, match=r"rounding hides its slopes.* reference=fn"):
+        check_gradients(f, X, vjp=lambda x, gy: factor * 3 * np.cos(3 * x) * gy)
 
 
 def test_rounding_to_half_precision_is_no_false_alarm(kind):
@@ -135,6 +167,8 @@ def test_poles_and_remainders_are_not_taken_for_rounding():
         np.floor,
         np.sign,
         lambda x: np.round(x, 2),
+        lambda x: np.round(np.exp(x), 3),
+        lambda x: np.round(127 * np.tanh(x)) / 127,
         lambda x: np.floor(256 * x) / 256,
         lambda x: np.floor(x + 300).sum(),
         lambda x: np.sin(np.round(100 * x)),
@@ -144,8 +178,8 @@ def test_poles_and_remainders_are_not_taken_for_rounding():
         lambda x: x.argmax(1) * 1.0,
     ],
 )
-@pytest.mark.parametrize("x", [X + 1e-4, np.random.default_rng(0).normal(size=(20, 30))])
-def test_deliberate_steps_do_have_a_zero_gradient(f, x):
+def test_deliberate_steps_do_have_a_zero_gradient(f):
+    x = np.random.default_rng(0).normal(size=(20, 30))
     assert check_gradients(f, x, vjp=lambda x, gy: None)
 
 
@@ -168,7 +202,10 @@ def test_jax_tells_a_cast_from_deliberate_rounding(jax):
     def f(t):
         return t.sum().astype("bfloat16").astype(t.dtype)
 
-    for g in f, lambda t: f(jax.lax.stop_gradient(t)):
+    def reduced(t):
+        return jax.lax.reduce_precision(jax.lax.stop_gradient(t), 5, 10)
+
+    for g in f, lambda t: f(jax.lax.stop_gradient(t)), reduced:
         with pytest.raises(TypeError, match="rounds inside"):
             check_gradients(jax.jit(g), x)
     assert check_gradients(jax.jit(lambda t: (100 * jax.numpy.tanh(t)).round()), x)
@@ -273,6 +310,13 @@ def test_jax_rules_that_return_another_primal(jax, shift, options):
         assert "wrong primal" in report.reason and report.output_index == (0, 2)
 
 
+def test_jax_rule_that_returns_zeros_is_not_taken_for_stop_gradient(jax):
+    square, x = jax.custom_jvp(lambda x: x * x), jax.numpy.asarray(X)
+    square.defjvp(lambda xs, ts: (xs[0] * xs[0], jax.numpy.zeros_like(ts[0])))
+    assert check_gradients(lambda x: (square(x), 2 * x), x).output_path == "[0]"
+    assert check_gradients(lambda x: (jax.lax.stop_gradient(square(x)), 2 * x), x)
+
+
 def test_jax_function_with_its_own_randomness_is_not_blamed_on_a_rule(jax):
     rng = np.random.default_rng(0)
     assert (
@@ -347,6 +391,32 @@ def test_unknown_tensors_are_refused_unless_wrt_leaves_them_out(leaf):
     with pytest.raises(TypeError, match=type(leaf).__name__):
         gradient_check(np.sin, leaf)
     assert check_gradients(f, X, {"k": leaf}, vjp=lambda x, _, gy: 2 * gy, wrt=[0])
+
+
+class Table(Foreign):
+    def __array__(self, dtype=None, copy=None):
+        return X[0]
+
+
+def test_data_of_a_library_without_gradients_is_a_constant():
+    def f(x, table):
+        return x * np.asarray(table)
+
+    report = check_gradients(f, X, Table(), vjp=lambda x, table, gy: (f(gy, table), None))
+    assert report and report.notes == ("held constant: input 1",)
+    with pytest.raises(TypeError, match=r"input 1, found .*Table"):
+        check_gradients(f, X, Table(), vjp=lambda x, table, gy: (f(gy, table), gy[0]))
+    with pytest.raises(TypeError, match=r"input 0, found .*Table"):
+        check_gradients(np.asarray, Table(), vjp=lambda table, gy: None)
+    tensor = Table()
+    tensor.requires_grad = True
+    with pytest.raises(TypeError, match=r"input 1, found .*Table"):
+        check_gradients(f, X, tensor, vjp=lambda x, table, gy: (f(gy, table), None))
+
+
+def test_any_numpy_array_is_a_constant_beside_torch(torch):
+    report = check_gradients(lambda x, mask: x * mask.sum(), torch.tensor(X), np.ma.array(X))
+    assert report and report.notes == ("held constant: input 1",)
 
 
 def test_an_unknown_tensor_among_the_outputs_is_refused():

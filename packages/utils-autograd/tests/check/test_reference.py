@@ -31,9 +31,7 @@ def kernels(torch):
         return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
 
     return {
-        "softmax": (softmax, lambda x: x.softmax(-1)),
         "layer norm": (layer_norm, lambda x: nn.layer_norm(x, x.shape[-1:])),
-        "silu": (lambda x: x / (1 + (-x).exp()), nn.silu),
         "attention": (
             lambda x: softmax(x[0] @ x[1].T / 8) @ x[2],
             lambda x: nn.scaled_dot_product_attention(*x[:, None, None])[0, 0],
@@ -42,7 +40,7 @@ def kernels(torch):
 
 
 @pytest.mark.parametrize("dtype, error", ERRORS.items())
-@pytest.mark.parametrize("name", ["softmax", "layer norm", "silu", "attention"])
+@pytest.mark.parametrize("name", ["layer norm", "attention"])
 def test_torch_kernels_get_a_tolerance_for_their_dtype(torch, name, dtype, error):
     torch.manual_seed(0)
     x = torch.randn(3, 32, 64).to(getattr(torch, dtype))

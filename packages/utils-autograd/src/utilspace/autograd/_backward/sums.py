@@ -10,6 +10,8 @@ from .shapes import ArrayT
 
 _SHORT_ROW = 128  # up to this length NumPy keeps one running sum too, so BLAS is as accurate
 _MANY_ELEMENTS = 1024
+_FOLD = 16  # so many blocks of rows are added up first; NumPy's own running sums are no shorter
+_WORTH_FOLDING = 2**16
 
 
 def sum_to(x: ArrayT, shape: tuple[int, ...]) -> ArrayT:
@@ -57,11 +59,6 @@ def _sum_numpy(x: Array, axes: tuple[int, ...]) -> Array:
         height, width = x.shape[0], x.shape[-1]
         if axes == (x.ndim - 1,) and width <= _SHORT_ROW:
             return x.reshape(-1, width).dot(np.ones(width, x.dtype))
-        if 0 in axes and height > 1 and _keeps_an_axis(x, axes):
-            x = np.ones(height, x.dtype).dot(x.reshape(height, -1)).reshape(1, *x.shape[1:])
+        if 0 in axes and height % _FOLD == 0 and x.size >= _WORTH_FOLDING:
+            x = np.ones(_FOLD, x.dtype).dot(x.reshape(_FOLD, -1)).reshape(-1, *x.shape[1:])
     return np.asarray(np.add.reduce(x, axes))  # not a scalar, if no axis is left
-
-
-def _keeps_an_axis(x: Array, axes: tuple[int, ...]) -> bool:
-    """If so, NumPy too keeps a running sum along the first axis. If not, it sums pairwise."""
-    return any(length > 1 and axis not in axes for axis, length in enumerate(x.shape))

@@ -39,7 +39,7 @@ def check_gradients(
 
     Every entry of the Jacobian must satisfy `|analytic - numerical| <= atol + rtol * |numerical|`,
     as far as finite differences can tell: rounding noise widens the margin, and on a kink any
-    subgradient passes. A right backward pass usually takes under ten calls of `f`, at any size.
+    subgradient passes. A right backward pass usually takes about ten calls of `f`, at any size.
 
     `f` gets float64 or complex128, with the strides of the inputs; torch or JAX code that cannot
     run so gets their own dtypes. Each call sees the same global random numbers. The inputs, modules
