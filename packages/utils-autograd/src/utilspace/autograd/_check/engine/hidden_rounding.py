@@ -68,9 +68,10 @@ def refuse_if_blamed_on_rounding(function: FlatFunction, upstream: Floats, colum
     for move in alone, _towards_zero(function, _SHORT):
         line = Line(function, upstream, function.point, function.value, move)
         stairs = _find_stairs(function, line)
-        if stairs and stairs.tread >= _NARROWEST_TREAD * max(
-            abs(function.point[stairs.column]), 0.1
-        ):
+        if stairs is None:
+            continue
+        input_size = max(abs(function.point[stairs.column]), 0.1)
+        if stairs.tread >= _NARROWEST_TREAD * input_size:
             _refuse_unless_meant(function, stairs)
 
 
