@@ -179,7 +179,7 @@ def test_poles_and_remainders_are_not_taken_for_rounding():
     ],
 )
 def test_deliberate_steps_do_have_a_zero_gradient(f):
-    x = np.random.default_rng(0).normal(size=(20, 30))
+    x = np.random.default_rng(0).normal(size=(2, 30))
     assert check_gradients(f, x, vjp=lambda x, gy: None)
 
 

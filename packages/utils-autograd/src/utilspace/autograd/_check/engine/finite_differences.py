@@ -33,7 +33,11 @@ class FiniteDifferences:
         """Return a central difference. Enough to confirm a gradient, not to reject one."""
         step = self._steps[column]
         if not self._coarse:
-            return self._central(column, step)
+            slopes = self._central(column, step)
+            swallowed = (slopes == 0) & (self._noise > step / 100)
+            if swallowed.any():  # such zeros must not confirm a gradient of zero
+                slopes[swallowed] = self._central(column, max(step, _LONGEST / 4))[swallowed]
+            return slopes
         # Only long steps rise above float32's rounding. Extrapolation takes their curvature out.
         return (4 * self._central(column, 16 * step) - self._central(column, 32 * step)) / 3
 

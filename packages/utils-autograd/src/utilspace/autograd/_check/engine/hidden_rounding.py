@@ -152,4 +152,5 @@ def _has_even_heights(stairs: Stairs) -> bool:
         return False
     if any(math.isclose(stairs.height * n, 1, rel_tol=1e-5) for n in _DIVISORS):
         return True
-    return max(values) - min(values) > _MOST_EQUAL_HALF_STEPS * stairs.height
+    level = abs(stairs.line(0.5)) < stairs.height / 100  # or the range is that of another branch
+    return level and max(values) - min(values) > _MOST_EQUAL_HALF_STEPS * stairs.height
