@@ -13,14 +13,15 @@ from utilspace.core._arrays.specs import ArraySpec
 from utilspace.core._formats.opening import open_reader
 
 GRID = np.arange(12, dtype="i4").reshape(3, 4)
-ARRAYS = {"grid": GRID, "odd": np.ones(3, "u1"), "fortran": GRID.T, "empty": np.ones((0, 2))}
+# In alphabetical order, as HDF5 lists them.
+ARRAYS = {"grid": GRID, "odd": np.ones(3, "u1"), "transposed": GRID.T, "void": np.ones((0, 2))}
 
 
 @pytest.fixture(params=["a.npz", "deflated.npz", "a.safetensors", "a.h5"])
 def path(request, tmp_path):
     path = tmp_path / request.param
     if path.suffix == ".h5":
-        with pytest.importorskip("h5py").File(path, "w", track_order=True) as file:
+        with pytest.importorskip("h5py").File(path, "w") as file:
             file.update(ARRAYS)
     else:
         save_tree(path, ARRAYS, compress=path.stem == "deflated")

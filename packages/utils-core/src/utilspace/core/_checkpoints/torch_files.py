@@ -91,7 +91,7 @@ def _load_old_format(torch: ModuleType, file: IO[bytes]) -> Tree:
     try:
         return _unpickle(torch, file, mmap=False)
     except UnreadableFileError as error:
-        if "unexpected EOF" in str(error) or not file.read(1):
+        if "unexpected EOF" in str(error.__context__) or not file.read(1):
             raise DamagedFileError("it is cut short") from None
         raise
 

@@ -454,11 +454,13 @@ Operand: TypeAlias = NumbersDict | Mapping[Key, Number | None] | Number | None
 
 def _is_plain(operand: Operand) -> TypeGuard[NumbersDict]:
     """Tell whether this is a NumbersDict of Python's numbers, with no broadcast value."""
-    return (
-        type(operand) is NumbersDict  # a subclass may have a rule of its own
-        and operand.value is None
-        and _PYTHON_NUMBERS.issuperset(map(type, operand.dict.values()))
-    )
+    if type(operand) is not NumbersDict:  # a subclass may have a rule of its own
+        return False
+    for value in operand.dict.values():
+        kind = type(value)
+        if kind is not float and kind is not int:
+            return False
+    return operand.value is None
 
 
 def _with_entries(operand: Value) -> Value:
