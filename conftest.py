@@ -19,7 +19,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-FRAMEWORK = re.compile(r"torch|jax|syna|ml_dtypes")
+FRAMEWORK = re.compile(r"torch|jax|syna|ml_dtypes|bfloat16|float8")
 
 
 def pytest_addoption(parser):

@@ -35,6 +35,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 _wheels: dict[str, str] = {}
 _wheelhouse = tempfile.TemporaryDirectory()
+_cpu_legs: list[str] = []  # where the backends' legs of this run have their packages
 
 
 @nox.session(tags=["ci"])
@@ -96,6 +97,7 @@ def torch(session: nox.Session, flavour: str) -> None:
         install_members(session, "core", "torch", "autograd")
         install(session, *group("test-torch"))
         check_flavours(session, torch=flavour)
+        lend_packages(session, flavour)
         run_tests(session, "torch", "core", "autograd", framework_only=not is_full(session))
 
 
@@ -111,6 +113,7 @@ def jax(session: nox.Session, flavour: str) -> None:
         install_members(session, "core", "jax", "autograd")
         install(session, *group("test-jax"))
         check_flavours(session, jax=flavour)
+        lend_packages(session, flavour)
         run_tests(session, "jax", "core", "autograd", framework_only=not is_full(session))
 
 
@@ -144,6 +147,8 @@ def syna(session: nox.Session) -> None:
 @nox.session(tags=["ci"])
 def together(session: nox.Session) -> None:
     """Run mypy --strict, the tests that cross between backends, the examples and the manual."""
+    # Installing and compiling the frameworks a second time would take longer than these tests.
+    Path(site_packages(session), "legs.pth").write_text("\n".join(_cpu_legs))
     install_everything(session)
     install(session, *group("types"))
     run_mypy(session)
@@ -262,6 +267,18 @@ def install_everything(session: nox.Session) -> None:
     check_flavours(session, torch="cpu", jax="cpu")
 
 
+def lend_packages(session: nox.Session, flavour: str) -> None:
+    """Offer a backend leg's packages to `together`, if that could use them."""
+    if flavour == "cpu" and session.python == CURRENT:
+        _cpu_legs.append(site_packages(session))
+
+
+def site_packages(session: nox.Session) -> str:
+    """Return the folder that a session installs into."""
+    code = "import sysconfig; print(sysconfig.get_path('purelib'))"
+    return str(session.run("python", "-c", code, silent=True)).strip()
+
+
 def package_folder(session: nox.Session, member: str) -> str:
     """Return where a member is installed."""
     code = f"import utilspace.{member} as m; print(*m.__path__)"
@@ -309,7 +326,8 @@ def run_tests(
 def run_pytest(session: nox.Session, *arguments: str, env: dict[str, str] | None = None) -> None:
     """Run pytest on all cores, with the arguments that follow `--` on the command line."""
     given = [argument for argument in session.posargs if argument != "--full"]
-    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments, *given, env=env)
+    pytest = ["python", "-P", "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
+    session.run(*pytest, *arguments, *given, env=env)
 
 
 @contextlib.contextmanager

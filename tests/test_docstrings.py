@@ -59,6 +59,9 @@ def test_examples(public_module, tmp_path_factory, monkeypatch):
     for name, export in own_exports(public_module):
         monkeypatch.chdir(tmp_path_factory.mktemp("example"))
         for example in doctest.DocTestFinder().find(export, name, module=False, globs=names):
-            runner.run(example, out=report.append)
+            failures = []
+            runner.run(example, out=failures.append)
+            if "extra of utilspace" not in "".join(failures):  # core's leg has every extra
+                report += failures
     assert not report, "\n".join(report)
     assert runner.tries

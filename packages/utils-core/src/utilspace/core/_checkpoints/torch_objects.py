@@ -136,10 +136,10 @@ def optimizer_faults(stored: Tree, optimizer: Any) -> list[str]:
         return [f"has groups of {found} parameters in the file, but of {expected} in `like`"]
     stored_names, names = _names(stored["param_groups"]), _names(optimizer.param_groups)
     if sorted(stored_names) == sorted(names):  # torch goes by position, whatever the names
-        for number, (stored_name, name) in enumerate(zip(stored_names, names, strict=True)):
+        for position, (stored_name, name) in enumerate(zip(stored_names, names, strict=True)):
             if stored_name != name:
                 return [
-                    f"has {stored_name} as parameter {number} in the file, but {name} in `like`"
+                    f"has {stored_name} as parameter {position} in the file, but {name} in `like`"
                 ]
     faults = []
     for number, parameter in _numbered_parameters(stored, optimizer):
