@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import pkgutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -36,12 +38,23 @@ def main() -> None:
             parser.error(f"unknown job {name!r}; expected one of {', '.join(JOBS)}")
 
     print("| Workload | Ours | Compared with | Theirs | Ratio |\n|---|---|---|---|---|")
+    sys.stdout.flush()
     for name in args.jobs or JOBS:
+        # A process per job: memory that an earlier one freed would spare the next its page faults.
         with tempfile.TemporaryDirectory() as scratch:
             options = Options(Path(scratch), args.corpus, args.turns, args.charts)
-            for measurement in JOBS[name](options):
-                for figure in measurement.measure(options):
-                    print("|", " | ".join(figure.cells()), "|", flush=True)
+            process = multiprocessing.get_context("fork").Process(target=run, args=(name, options))
+            process.start()
+            process.join()
+        if process.exitcode:
+            sys.exit(f"the job {name} failed")
+
+
+def run(name: str, options: Options) -> None:
+    """Print the rows of one job."""
+    for measurement in JOBS[name](options):
+        for figure in measurement.measure(options):
+            print("|", " | ".join(figure.cells()), "|", flush=True)
 
 
 main()

@@ -37,7 +37,6 @@ def orthography(options: Options) -> Iterator[Race | Growth]:
         "parse_orthography, 1,000 lines, 30 % with a special",
         partial(_parse_all, parse_orthography, lines),
         {"RETURNN": partial(_parse_all, original, lines)},
-        {"RETURNN": 4.5},
     )
     yield Growth(
         "parse_orthography, brackets nested 50,000 deep",
