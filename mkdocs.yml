@@ -54,6 +54,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections, search.highlight]
 
+extra_css: [style.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

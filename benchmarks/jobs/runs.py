@@ -77,7 +77,7 @@ def runs(options: Options) -> Iterator[Figure]:
         panels = {
             f"{title} (400 MB, 2 ranks, elapsed)": {
                 "utilspace.torch": torch[verb],
-                "torch.distributed.checkpoint": torch[f"DCP {verb}"],
+                "DCP": torch[f"DCP {verb}"],
                 "utilspace.jax": jax[verb],
                 "Orbax": jax[f"Orbax {verb}"],
             }
