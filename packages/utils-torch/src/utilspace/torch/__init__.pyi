@@ -2,7 +2,11 @@
 
 # Checkpoints
 from ._checkpoints import load_tree as load_tree
-from utilspace.core import PerRank as PerRank, save_tree as save_tree
+from utilspace.core import (
+    DamagedFileError as DamagedFileError,
+    PerRank as PerRank,
+    save_tree as save_tree,
+)
 from ._runs import Checkpoints as Checkpoints
 
 # Pre-emption and batches
