@@ -1,8 +1,10 @@
+import pytest
 import torch
 
 from utilspace.core import NumbersDict
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="its torch.compile needs a graph break here")
 def test_sums_of_a_numbers_dict_compile_into_one_graph():
     @torch.compile(backend="eager", fullgraph=True)
     def doubled(numbers):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Mapping
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NoReturn, Protocol, Self, TypeAlias, TypeGuard
 
 from .versioning import checked_state
@@ -376,11 +376,11 @@ class NumbersDict:
 
     def max_value(self) -> Value:
         """Return the greatest of `values()`, or raise ValueError if there are none."""
-        return self._extreme_value(_greater)
+        return self._extreme_value(operator.gt)
 
     def min_value(self) -> Value:
         """Return the least of `values()`, or raise ValueError if there are none."""
-        return self._extreme_value(_lesser)
+        return self._extreme_value(operator.lt)
 
     def __repr__(self) -> str:
         return self._describe(repr)
@@ -399,10 +399,14 @@ class NumbersDict:
             state.pop("max", None)  # it would hide the classmethod
         vars(self).update(checked_state(state, "NumbersDict", _VERSION, ("dict", "value")))
 
-    def _extreme_value(self, pick: Operator) -> Value:
+    def _extreme_value(self, beats: Operator) -> Value:
         if not self.has_values():
             raise ValueError("expected at least one value, found an empty NumbersDict")
-        return reduce(pick, self.values())
+        best, *others = self.values()
+        for value in others:
+            if _calculate(beats, value, best):
+                best = value
+        return best
 
     def _describe(self, show: Callable[[Value], str]) -> str:
         pairs = ", ".join(f"{key!r}: {show(value)}" for key, value in self.dict.items())
