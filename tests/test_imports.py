@@ -1,6 +1,7 @@
 """Importing is cheap and changes nothing."""
 
 import pkgutil
+import sys
 
 STATE = """
 import builtins, logging, os, signal, sys, threading, warnings
@@ -44,7 +45,10 @@ def test_common_names_need_no_numpy(run_python):
         hms(1), NumbersDict({"a": 1}) + 1, parse_orthography("a"), LockFile(".")
         print(*sys.modules)
     """
-    assert not {"numpy", "inspect", "ast", "subprocess"} & set(run_python(source).split())
+    slow = {"numpy", "inspect", "subprocess"}
+    if sys.version_info < (3, 14):  # later, `typing.NamedTuple` itself imports it
+        slow.add("ast")
+    assert not slow & set(run_python(source).split())
 
 
 def test_no_module_is_public_or_could_replace_an_export(public_module):

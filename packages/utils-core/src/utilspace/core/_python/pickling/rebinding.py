@@ -60,7 +60,11 @@ def _reduce_function(function: types.FunctionType) -> Recipe:
     args = function.__code__, function.__globals__, function.__name__, None, function.__closure__
     names = "__defaults__", "__kwdefaults__", "__dict__", "__module__", "__qualname__", "__doc__"
     attributes = {name: getattr(function, name) for name in names}
-    attributes["__annotations__"] = Shared(dict(function.__annotations__))
+    annotate = getattr(function, "__annotate__", None)
+    if annotate is None:
+        attributes["__annotations__"] = Shared(dict(function.__annotations__))
+    else:  # from Python 3.14 they are evaluated on demand, and may name what is not defined
+        attributes["__annotate__"] = Shared(annotate)
     return _built_then_filled(types.FunctionType, args, attributes)
 
 
@@ -83,7 +87,8 @@ def _reduce_class(cls: type) -> Recipe:
     for name, value in vars(cls).items():
         if name == "_abc_impl" or isinstance(value, made_with_class):
             continue
-        if isinstance(value, (*_METHOD_TYPES, type)):
+        # From Python 3.14 a function computes the annotations; it is no method.
+        if isinstance(value, (*_METHOD_TYPES, type)) and name != "__annotate_func__":
             attributes[name] = value
         else:
             attributes[name] = Shared(value)
