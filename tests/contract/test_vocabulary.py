@@ -74,7 +74,8 @@ def test_the_backends_take_the_same_arguments():
     shared = set(torch.__all__) & set(jax.__all__)
     assert {"move_to_device", "seed_all", "all_reduce", "get_element_size"} < shared
     for name in shared:
-        assert parameters(getattr(torch, name)) == parameters(getattr(jax, name)), name
+        in_torch, in_jax = getattr(torch, name), getattr(jax, name)
+        assert in_torch is in_jax or parameters(in_torch) == parameters(in_jax), name
 
 
 def test_tree_map(anywhere):
