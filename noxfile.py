@@ -22,7 +22,7 @@ FLAVOURS = [nox.param("cpu", id="cpu"), nox.param("cuda", id="cuda", tags=["cuda
 EVERYWHERE = ("tests/contract", "tests/test_docstrings.py", "tests/test_imports.py")
 
 nox.needs_version = ">=2025.2.9"
-nox.options.default_venv_backend = "venv"  # uv would ignore pip's mirror settings
+nox.options.default_venv_backend = "uv|venv"  # pip takes minutes longer
 nox.options.error_on_missing_interpreters = True
 nox.options.sessions = [
     *("lint", "walls", "api"),
@@ -147,9 +147,12 @@ def syna(session: nox.Session) -> None:
 @nox.session(tags=["ci"])
 def together(session: nox.Session) -> None:
     """Run mypy --strict, the tests that cross between backends, the examples and the manual."""
-    # Installing and compiling the frameworks a second time would take longer than these tests.
-    Path(site_packages(session), "legs.pth").write_text("\n".join(_cpu_legs))
-    install_everything(session)
+    if len(_cpu_legs) == 2:  # borrow the frameworks, which those legs have compiled
+        Path(site_packages(session), "legs.pth").write_text("\n".join(_cpu_legs))
+        install_members(session, CORE_WITH_EXTRAS)
+        check_flavours(session, torch="cpu", jax="cpu")
+    else:
+        install_everything(session)
     install(session, *group("types"))
     run_mypy(session)
     run_pytest(session, "tests/contract", "tests/test_examples.py", "tests/test_manual.py")
@@ -234,23 +237,34 @@ def install_members(session: nox.Session, *members: str, tools: str = "test") ->
     for member in members:
         name, bracket, extras = member.partition("[")
         if name not in _wheels:
-            folder = Path(_wheelhouse.name, name)
-            source = f"./packages/utils-{name}"
-            session.run("pip", "wheel", "--no-deps", "-w", str(folder), source, silent=True)
-            _wheels[name] = str(next(folder.glob("*.whl")))
+            _wheels[name] = build_wheel(session, name)
         paths.append(_wheels[name])
         requirements.append(_wheels[name] + bracket + extras)
     session.install("--no-deps", "--force-reinstall", *paths)  # a reused environment has old ones
     install(session, *requirements, *group(tools))
 
 
+def build_wheel(session: nox.Session, member: str) -> str:
+    """Build a member's wheel, and return its path."""
+    folder = Path(_wheelhouse.name, member)
+    build = ["pip", "wheel", "--no-deps", "--wheel-dir"]
+    if session.venv_backend == "uv":
+        build = ["uv", "build", "--wheel", "--out-dir"]
+    session.run(*build, str(folder), f"./packages/utils-{member}", silent=True, external=True)
+    return str(next(folder.glob("*.whl")))
+
+
 def install_torch(session: nox.Session, flavour: str) -> None:
     """Install torch before anything that would pull PyPI's build, which on Linux is CUDA's."""
+    install(session, "pip")  # uv would not find a wheel through pip's mirror settings
+    pip = ["python", "-m", "pip", "install", "--no-compile"]
     if flavour == "cuda" or sys.platform == "darwin":
-        return install(session, "torch")
+        session.run_install(*pip, "torch", silent=True)
+        return
     for index in ((), ("--index-url", TORCH_CPU_INDEX)):  # a mirror that has the wheel wins
         with contextlib.suppress(nox.command.CommandFailed):
-            return install(session, TORCH_CPU, "--retries", "1", *index)
+            session.run_install(*pip, TORCH_CPU, "--retries", "1", *index, silent=True)
+            return
     give_up = session.error if os.environ.get("CI") else session.skip
     give_up(
         f"{TORCH_CPU} for Python {session.python or CURRENT} is neither on your index nor to be "

@@ -15,7 +15,7 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: python -m pip install nox
+      - run: python -m pip install "nox[uv]"
       - run: nox -s api
       - run: nox -s release -- "$GITHUB_REF_NAME"
       - uses: actions/upload-artifact@v7

@@ -27,7 +27,7 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: python -m pip install nox
+      - run: python -m pip install "nox[uv]"
       - id: list
         run: |
           for tag in ci cuda; do
@@ -52,7 +52,7 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install nox
+      - run: python -m pip install "nox[uv]"
       - run: nox -- --full
 
   smoke:
@@ -68,7 +68,7 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
-      - run: python -m pip install nox
+      - run: python -m pip install "nox[uv]"
       - run: nox -s smoke
 
   # Opt in by setting the repository variable GPU_RUNNER to a runner's label.
@@ -90,5 +90,5 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install nox
+      - run: python -m pip install "nox[uv]"
       - run: nox -- --full --require-gpu
