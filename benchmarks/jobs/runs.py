@@ -60,7 +60,10 @@ def runs(options: Options) -> Iterator[Figure]:
     yield compare("Sharded save, JAX", jax_cpu["save"], "Orbax", jax_cpu["Orbax save"])
     name = "Sharded save, torch, elapsed"
     yield compare(name, torch["save"], "safetensors with fsync", torch["safetensors save"])
-    yield compare("Sharded load, torch, elapsed", torch["load"], "DCP", torch["DCP load"])
+    name = "Sharded load into a live model, torch, elapsed"
+    yield compare(name, torch["load"], "DCP", torch["DCP load"])
+    name = "Sharded load into new tensors, torch, elapsed"
+    yield compare(name, torch["load anew"], "DCP, into existing ones", torch["DCP load"])
     yield compare("Sharded load, JAX, elapsed", jax["load"], "Orbax", jax["Orbax load"])
     for verb in "save", "load":
         name = f"5,000 tiny tensors, one rank, {verb}"

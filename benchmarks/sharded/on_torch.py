@@ -24,6 +24,11 @@ def _equal(first: Tensors, second: Tensors) -> bool:
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+def _zero(tensors: Tensors) -> None:
+    for tensor in tensors.values():
+        tensor.zero_()
+
+
 def _clear(folder: Path) -> None:
     dist.barrier()
     if dist.get_rank() == 0:
@@ -40,19 +45,23 @@ def sharded(folder: Path, samples: Samples) -> None:
         {name: DTensor.from_local(tensor, mesh, [Shard(0)]) for name, tensor in tensors.items()}
         for tensors in (local, target)
     )
+    model = torch.nn.ParameterDict(like)  # it shares the memory of `target`
     for _ in range(TURNS):
         with Checkpoints(folder / "ours", background=False) as run:
             with samples.timing("save"):
                 run.save(1, state)
+            _zero(target)
             with samples.timing("load"):
+                run.load(like=model)
+            check(_equal(local, target), "Checkpoints")
+            with samples.timing("load anew"):
                 loaded = run.load(like=like)
         check(_equal(local, {name: x.to_local() for name, x in loaded.items()}), "Checkpoints")
         del loaded
 
         with samples.timing("DCP save"):
             dcp.save(state, checkpoint_id=folder / "dcp")
-        for tensor in target.values():
-            tensor.zero_()
+        _zero(target)
         with samples.timing("DCP load"):
             dcp.load(like, checkpoint_id=folder / "dcp")
         check(_equal(local, target), "DCP")

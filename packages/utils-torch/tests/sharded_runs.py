@@ -140,6 +140,11 @@ def check_loads(run, mesh, placements, step=None):
         )
         assert loaded[name].to_local().tolist() == expected.to_local().tolist(), (name, placements)
 
+    model = torch.nn.ParameterDict(placed(zeros, mesh, placements))
+    assert run.load(step, like=model) is model
+    for name, expected in placed(arrays(), mesh, placements).items():
+        assert model[name].to_local().tolist() == expected.to_local().tolist(), (name, placements)
+
 
 def reshard(rank, folder):
     line = init_device_mesh("cpu", (4,))

@@ -79,6 +79,9 @@ def test_any_region_of_any_shape(tmp_path_factory, data):
         folder = save(tmp_path_factory.mktemp("run"), {"a": array})
     with open_reader(folder) as reader:
         assert np.array_equal(reader.read_regions("a", [region])[0].data, array[region])
+        filled = np.zeros_like(array[region])
+        reader.fill_region("a", region, filled)
+        assert np.array_equal(filled, array[region])
 
 
 @pytest.mark.parametrize("region", [np.s_[700:1400, :], np.s_[:, :1400]], ids=["rows", "columns"])

@@ -16,6 +16,7 @@ from ._trees.pairs import ABSENT as ABSENT, pair_up as pair_up
 
 # Arrays of any backend
 from ._arrays.conversion import array_kind as array_kind, as_numpy as as_numpy
+from ._arrays.sharding import local_tensor as local_tensor
 
 # Files of arrays
 from ._arrays.extra_dtypes import StoredArray as StoredArray

@@ -6,9 +6,16 @@ from typing import Any, TypeVar, overload
 
 import torch
 
-from utilspace.core.backend import ArraySpec, Converter, StoredArray, read_tree, to_tensor
+from utilspace.core.backend import (
+    ArraySpec,
+    Converter,
+    StoredArray,
+    local_tensor,
+    read_tree,
+    to_tensor,
+)
 
-from ._shards import Region, from_local, is_dtensor, local_regions, local_tensor
+from ._shards import Region, from_local, is_dtensor, local_regions
 
 T = TypeVar("T")
 

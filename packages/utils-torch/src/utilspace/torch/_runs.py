@@ -6,12 +6,12 @@ from typing import Any
 import torch.distributed as dist
 
 from utilspace import core
-from utilspace.core.backend import RunBackend, Shard
+from utilspace.core.backend import RunBackend, Shard, local_tensor
 
 from ._checkpoints import CONVERTER
 from ._distributed import all_gather, in_group
 from ._seeding import get_rng_state, seed_all, set_rng_state
-from ._shards import is_dtensor, layout_of, local_tensor
+from ._shards import is_dtensor, layout_of
 
 
 class _TorchBackend(RunBackend):

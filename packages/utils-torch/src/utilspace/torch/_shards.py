@@ -3,9 +3,11 @@
 import itertools
 import sys
 import weakref
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
+
+from utilspace.core.backend import local_tensor
 
 DTensor = Any  # its module takes a second to import, and has moved between releases
 Region = tuple[slice, ...]
@@ -55,18 +57,6 @@ def layout_of(tensor: DTensor, local: torch.Tensor) -> Layout:
 def local_regions(tensor: DTensor) -> list[tuple[Region, Region]]:
     """Return each box that this rank holds, and where it lies in the local tensor."""
     return layout_of(tensor, local_tensor(tensor)).regions
-
-
-def local_tensor(tensor: DTensor) -> torch.Tensor:
-    """Return the local tensor itself, outside autograd."""
-    # A private attribute, but a save asks for thousands while the training loop waits.
-    local: Any = getattr(tensor, "_local_tensor", None)
-    if local is None:  # pragma: no cover (no release so far)
-        with torch.no_grad():
-            local = tensor.to_local()
-    if hasattr(local, "wait"):  # the result of a collective that may still be running
-        local = local.wait()
-    return cast(torch.Tensor, local)
 
 
 def from_local(local: torch.Tensor, like: DTensor) -> DTensor:

@@ -36,14 +36,22 @@ def is_whole_here(x: Any) -> bool:
     return True
 
 
+def local_tensor(dtensor: Any) -> Any:
+    """Return a DTensor's local tensor itself, outside autograd."""
+    # A private attribute, but a save asks for thousands while the training loop waits.
+    local = getattr(dtensor, "_local_tensor", None)
+    if local is None:  # pragma: no cover (no release so far)
+        with sys.modules["torch"].no_grad():
+            local = dtensor.to_local()
+    if hasattr(local, "wait"):  # the result of a collective that may still be running
+        local = local.wait()
+    return local
+
+
 def local_parts(x: Any) -> list[Any]:
     """Return the distinct shards of an array that this rank has; any other array is its own."""
     if is_dtensor(x):
-        with sys.modules["torch"].no_grad():
-            local = x.to_local()
-        if hasattr(local, "wait"):  # the result of a collective that may still be running
-            local = local.wait()
-        return [local]
+        return [local_tensor(x)]
     if _spans_processes(x):
         return list({str(shard.index): shard.data for shard in x.addressable_shards}.values())
     return [x]

@@ -4,9 +4,8 @@ import gc
 import math
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +19,7 @@ _BLOCK_BYTES = 1 << 20
 Blocks = Callable[[], Iterator[NDArray[Any]]]
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """An array that can be saved in any format. Its data is touched only as blocks are taken.
 
     Attributes:
@@ -87,7 +85,7 @@ def _from_numpy(value: object) -> Source:
         raise TypeError(f"expected numbers or strings, found {found}, which would need pickling")
     source = _in_host_memory(_spec(array.shape, array.dtype), array)
     if array.flags.fnc:
-        return replace(source, fortran_blocks=partial(split_into_blocks, array.T))
+        return source._replace(fortran_blocks=partial(split_into_blocks, array.T))
     return source
 
 

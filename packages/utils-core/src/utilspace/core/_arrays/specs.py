@@ -12,7 +12,7 @@ from .extra_dtypes import KEY_PREFIX, StoredArray
 ALIGNMENT = 64  # JAX adopts a buffer that starts on such a boundary without copying it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ArraySpec:
     """What a `StoredArray` is like.
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from .conversion import Array, array_kind, is_plain_tensor
-from .sharding import is_dtensor, local_parts
+from .sharding import is_dtensor, local_tensor
 
 
 def tie_key(array: Array) -> Hashable | None:
@@ -27,7 +27,7 @@ def _tensor_key(tensor: Array) -> Hashable | None:
         return None
     local, placement = tensor, None
     if is_dtensor(tensor):
-        [local] = local_parts(tensor)
+        local = local_tensor(tensor)
         placement = tensor.device_mesh, tuple(tensor.placements)
     if not is_plain_tensor(local):
         return None

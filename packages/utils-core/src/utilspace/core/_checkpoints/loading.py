@@ -147,13 +147,21 @@ class Load:
                 request.value = to_tensor(mapped[request.handle.key])
 
     def _read_into_modules(self) -> None:
-        memories, others = {}, []
+        memories, shards, others = {}, [], []
         for request in self._unread:
-            memory = tensor_memory(request.value, request.handle.spec)
-            if memory is None or request.handle.key in memories:
+            key, regions = request.handle.key, _local_regions(request)
+            [local] = local_parts(request.value)
+            memory = tensor_memory(local, request.handle.spec)
+            if memory is None or key in memories:
                 others.append(request)
+            elif not is_dtensor(request.value):
+                memories[key] = memory
+            elif regions is not None and len(regions) == 1:
+                shards.append((key, regions[0], memory))
             else:
-                memories[request.handle.key] = memory
+                others.append(request)
+        for key, region, memory in shards:
+            self._reader.fill_region(key, region, memory)
         with closing(self._reader.read_many(memories, into=memories)) as arrays:
             for _ in arrays:
                 pass

@@ -9,7 +9,7 @@ from .._arrays.conversion import Array, array_kind
 from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import Branch, split_container
 from .._trees.live import get_state, is_live
-from .._trees.plain import Encoder, Json, Special, decode
+from .._trees.plain import Encoder, Json, Special, check_depth, decode
 from .handles import ArrayHandle, MemberKind
 from .names import (
     Name,
@@ -42,7 +42,7 @@ def make_outline(
     Args:
         tree: May hold an `ArrayHandle` in place of an array.
         store: Takes a path and an array, and returns the array's key.
-        special: Is asked first about every node. It returns JSON data to stand there, or None.
+        special: Is asked about every node but an array. It returns JSON data for it, or None.
         path: Where `tree` is.
     """
     return _Outliner(store, special).encode(tree, path)
@@ -95,8 +95,11 @@ class _Outliner(Encoder):
         self._in_live_object = False
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
+        if array_kind(node) and not is_sparse(node):
+            check_depth(len(path))
+            return {self._member_kind(node): self._store(path, node)}
         if stands_for_its_value(node):
-            node = node.value
+            return self.encode(node.value, path)
         if isinstance(node, bytearray):
             node = bytes(node)
         if isinstance(node, set | frozenset) and not self._in_live_object:
@@ -129,8 +132,6 @@ class _Outliner(Encoder):
             return {"sparse": self.encode(dict(node), path)}
         if isinstance(node, ArrayHandle):
             return {node.kind: self._store(path, node)}
-        if array_kind(node):
-            return {self._member_kind(node): self._store(path, node)}
         if isinstance(node, bytes) and len(node) > _MAX_INLINE_BYTES:
             return {"blob": self._store(path, np.frombuffer(node, np.uint8))}
         if split_container(node) is None:  # an Equinox module is callable, and has a `__name__`

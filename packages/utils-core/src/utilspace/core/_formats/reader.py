@@ -118,6 +118,11 @@ class Reader(ABC):
             parts.append(StoredArray(copy, whole.dtype))
         return parts
 
+    def fill_region(self, key: str, region: tuple[slice, ...], into: NDArray[Any]) -> None:
+        """Read one box of an array into a C-contiguous array of as many bytes."""
+        part = np.asarray(self.read(key).data[region])
+        ArraySpec(part.shape, part.dtype).view(into)[...] = part
+
     def stored_size(self, key: str) -> int:
         """Return about how many bytes an array takes, for planning threads and showing progress."""
         return self.specs[key].nbytes

@@ -18,7 +18,7 @@ from .branches import Branch, split_container
 from .scalars import UNKNOWN, Json, decode_scalar, encode_scalar
 from .walk import MAX_DEPTH, format_path
 
-__all__ = ["Encoder", "Json", "Special", "decode"]
+__all__ = ["Encoder", "Json", "Special", "check_depth", "decode"]
 
 Special = Callable[[KeyPath, Any], Json | None]
 
@@ -38,7 +38,7 @@ class Encoder:
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
         """Encode the node at `path`, or raise an error that gives the path of what is unfit."""
-        _check_depth(len(path))
+        check_depth(len(path))
         encoded = self.special(path, node)
         if encoded is not None:
             return encoded
@@ -92,7 +92,7 @@ class Encoder:
 
     def _encode_key(self, key: Hashable, path: KeyPath, depth: int) -> Json:
         """Encode a key or a member of a set, if what comes back will be found by the original."""
-        _check_depth(depth)
+        check_depth(depth)
         if type(key) is str:
             return key
         if isinstance(key, tuple):
@@ -125,7 +125,7 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
 
     `special` gets each JSON object of a kind unknown here, and returns what shall stand there.
     """
-    _check_depth(depth)
+    check_depth(depth)
     if not isinstance(data, list | dict):
         return data
 
@@ -175,6 +175,7 @@ def _fill(namespace: object, attributes: dict[Any, Tree]) -> object:
     return namespace
 
 
-def _check_depth(depth: int) -> None:
+def check_depth(depth: int) -> None:
+    """Refuse a node that is nested too deeply."""
     if depth >= MAX_DEPTH:
         raise ValueError(f"the tree reaches the limit of {MAX_DEPTH} levels, or contains itself")

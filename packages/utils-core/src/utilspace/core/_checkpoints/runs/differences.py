@@ -1,6 +1,7 @@
 """Finding what differs between ranks although nothing marks it so."""
 
 import json
+from collections.abc import Sequence
 
 from ..._arrays.conversion import array_kind
 from ..._arrays.sources import make_source
@@ -15,26 +16,42 @@ _SMALL = 1 << 16  # bytes; such an array is always compared in full
 _SAMPLE = 256  # elements
 
 
-def compare_ranks(share: Share, group: Group, in_full: bool) -> list[str]:
-    """Return the paths of the values that differ, and settle who holds the boxes on sub-meshes.
+class Comparison:
+    """Compares a rank's share with the others'. If all is the same, one checksum shows it.
 
-    This is a collective. If all is the same, it exchanges only one checksum. Unless
-    `in_full`, large arrays are compared by a sample, so as not to hold up the loop.
-
-    Raises:
-        ValueError: If the ranks do not have the same arrays.
+    Unless `in_full`, large arrays are compared by a sample, so as not to hold up the loop.
     """
-    if group.size == 1:
-        return []
-    with group.agreeing() as summary:
-        fingerprint = _Fingerprint(share, in_full)
-        summary.mine = [fingerprint.digest(), bool(share.on_submesh)]
-    differing = []
-    if summary.differs:
-        differing += fingerprint.compare(group)
-    if any(has_submesh for _, has_submesh in summary.of_each_rank):
-        differing += _find_holders(share, group, in_full)
-    return differing
+
+    def __init__(self, share: Share, group: Group, in_full: bool) -> None:
+        self._share = share
+        self._group = group
+        self._in_full = in_full
+        self._fingerprint: _Fingerprint | None = None
+        if group.size > 1:
+            self._fingerprint = _Fingerprint(share, in_full)
+
+    def summary(self) -> Json:
+        """Return what to send to the other ranks."""
+        if self._fingerprint is None:
+            return None
+        return [self._fingerprint.digest(), bool(self._share.on_submesh)]
+
+    def differing_paths(self, summaries: Sequence[Json]) -> list[str]:
+        """Return where values differ, and settle who holds the boxes on sub-meshes.
+
+        This is a collective.
+
+        Raises:
+            ValueError: If the ranks do not have the same arrays.
+        """
+        differing: list[str] = []
+        if self._fingerprint is None:
+            return differing
+        if any(summary != summaries[0] for summary in summaries):
+            differing += self._fingerprint.compare(self._group)
+        if any(has_submesh for _, has_submesh in summaries):
+            differing += _find_holders(self._share, self._group, self._in_full)
+        return differing
 
 
 class _Fingerprint:

@@ -1,7 +1,7 @@
 """Agreement between ranks: what fails on one is raised on all, so that none is left waiting."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -81,7 +81,7 @@ class Group:
         return result.of_each_rank[0]
 
 
-def check_same_step(steps: list[int]) -> None:
+def check_same_step(steps: Sequence[int]) -> None:
     """Raise ValueError unless all ranks have named one step."""
     for rank, step in enumerate(steps):
         if step != steps[0]:

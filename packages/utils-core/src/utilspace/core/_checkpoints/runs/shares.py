@@ -4,10 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._arrays.conversion import Array, array_kind
 from ..._arrays.sources import Source, make_source
@@ -196,13 +195,18 @@ class Stage:
         if needed > len(self._buffer):
             self._buffer = aligned_bytes(0)  # free the old one first
             self._buffer = aligned_bytes(needed + needed // 64)  # untouched pages cost nothing
-        start = 0
+        start, copies = 0, []
         for part in to_copy:
             spec = part.source.spec
             values = np.ndarray(spec.shape, spec.dtype, self._buffer, start)
-            _copy(part.source, values)
+            if part.source.view is None:
+                part.source.copy_into(values)
+            else:
+                copies.append((values, part.source.view()))
             boxes.append((part.key, part.start, values))
             start += _padded(spec.nbytes)
+        for values, live in copies:  # last, since each copy empties the CPU's caches
+            values[...] = live
         return boxes
 
 
@@ -215,13 +219,6 @@ def live_boxes(parts: list[Part]) -> Iterator[Values]:
         else:
             values = part.source.view()
         yield part.key, part.start, values
-
-
-def _copy(source: Source, target: NDArray[Any]) -> None:
-    if source.view is None:
-        source.copy_into(target)
-    else:
-        target[...] = source.view()
 
 
 def _padded(size: int) -> int:

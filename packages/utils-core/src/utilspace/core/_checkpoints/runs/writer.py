@@ -8,7 +8,7 @@ from ..._formats.shards.index import Head
 from ..._formats.shards.names import new_token
 from ..._trees.aliases import Tree
 from .backend import RunBackend
-from .differences import compare_ranks
+from .differences import Comparison
 from .folder import RunFolder
 from .group import Group, check_same_step
 from .saving import Save
@@ -36,12 +36,14 @@ class Writer:
         """Finish the last save and start the next. This is a collective."""
         self.wait()
         group = Group(self._backend)
-        with group.agreeing() as steps:
+        with group.agreeing() as notes:
             step, metrics = request()
             share = Share(tree, self._backend, group)
-            steps.mine = step
-        check_same_step(steps.of_each_rank)
-        differing = compare_ranks(share, group, in_full=self._is_first_save)
+            comparison = Comparison(share, group, in_full=self._is_first_save)
+            notes.mine = [step, comparison.summary()]
+        steps, summaries = zip(*notes.of_each_rank, strict=True)
+        check_same_step(steps)
+        differing = comparison.differing_paths(summaries)
         self._is_first_save = False
         self._warn_about(differing)
 

@@ -80,6 +80,12 @@ class StepReader(Reader):
                 arrays.append(self._read(key, box, spec.allocate()))
         return arrays
 
+    def fill_region(self, key: str, region: Region, into: NDArray[Any]) -> None:
+        """Read one box of an array into a C-contiguous array of as many bytes."""
+        box = self._box(key, region)
+        with self.naming(key):
+            self._read(key, box, ArraySpec(box.shape, self._entries[key].spec.dtype).view(into))
+
     def read_random_state(self, rank: int) -> bytes:
         """Return the random state that a rank has saved."""
         return self.read(self._random_states[rank]).data.tobytes()
