@@ -110,6 +110,15 @@ def test_a_folder_of_shards_from_torch_save(tmp_path):
     assert load_tree(tmp_path) == {"h.1.w": 1, "h.2.w": 2}
 
 
+def test_the_folder_of_an_adapter_from_torch_save(tmp_path):
+    torch.save({"lora.w": torch.tensor(3)}, tmp_path / "adapter_model.bin")
+    torch.save({"lr": 0.1}, tmp_path / "training_args.bin")
+    assert load_tree(tmp_path) == {"lora.w": 3}
+    torch.save({"w": torch.tensor(4)}, tmp_path / "other_model.bin")
+    with pytest.raises(ValueError, match=r"found adapter_model\.bin and other_model\.bin"):
+        load_tree(tmp_path)
+
+
 class Tripwire:
     def __init__(self, path):
         self.path = path
