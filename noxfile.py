@@ -341,7 +341,8 @@ def run_pytest(session: nox.Session, *arguments: str, env: dict[str, str] | None
     """Run pytest on all cores, with the arguments that follow `--` on the command line."""
     given = [argument for argument in session.posargs if argument != "--full"]
     pytest = ["python", "-P", "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
-    session.run(*pytest, *arguments, *given, env=env)
+    one_thread = {"OMP_NUM_THREADS": "1"}  # there is a worker on each core already
+    session.run(*pytest, *arguments, *given, env=one_thread | (env or {}))
 
 
 @contextlib.contextmanager
