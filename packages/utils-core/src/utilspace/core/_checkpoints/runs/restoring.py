@@ -13,6 +13,7 @@ from ..._formats.shards.folders import RETRIES
 from ..._formats.shards.index import Index, StepGoneError
 from ..._formats.shards.names import step_folder
 from ..._formats.shards.reading import StepReader
+from ..._python.garbage import collector_paused
 from ..._trees.aliases import Tree
 from ..loading import Load
 from .backend import RunBackend
@@ -115,7 +116,7 @@ class Restore:
     def _load_in_stages(self, step: int, stack: ExitStack) -> Tree:
         group = self.group
         # Nothing live is touched until every rank has found its part sound.
-        with group.agreeing() as token:
+        with group.agreeing() as token, collector_paused():
             reader = stack.enter_context(open_step(self.run.path, step, (group.rank, group.size)))
             token.mine = [step, reader.head.token]
             load = Load(reader, self.backend.converter, **self.options)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ..._formats.shards.index import Head
 from ..._formats.shards.names import new_token
+from ..._python.garbage import collector_paused
 from ..._trees.aliases import Tree
 from .backend import RunBackend
 from .differences import Comparison
@@ -36,7 +37,7 @@ class Writer:
         """Finish the last save and start the next. This is a collective."""
         self.wait()
         group = Group(self._backend)
-        with group.agreeing() as notes:
+        with group.agreeing() as notes, collector_paused():
             step, metrics = request()
             share = Share(tree, self._backend, group)
             comparison = Comparison(share, group, in_full=self._is_first_save)
@@ -53,11 +54,13 @@ class Writer:
                 token.mine = new_token()
             parts = share.parts_to_write(self._reported)
             if background:
-                boxes = self._stage.snapshot(parts)
+                with collector_paused():
+                    boxes = self._stage.snapshot(parts)
         retention = self._run.retention
         head = Head(step, token.of_each_rank[0], [], metrics, retention.best, retention.mode)
         self._in_flight = Save(self._run, group, head, share)
         if background:
+            del share, comparison, parts  # freeing a tensor would hand the GIL to the new thread
             self._in_flight.write_in_background(boxes)
         else:
             try:
