@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 TENSORS, SHAPE = 300, (652, 512)  # 400 MB of float32
-TURNS = 4
+TURNS = 8
 
 
 class Samples:

@@ -106,7 +106,7 @@ def preemption(samples: Samples) -> None:
 def tiny(folder: Path, samples: Samples) -> None:
     """Save and load 5,000 tensors of 64 numbers."""
     state = {f"layer{i}": torch.randn(64) for i in range(5000)}
-    for turn in range(TURNS - 1):
+    for turn in range(TURNS // 2):
         like = {name: torch.zeros(64) for name in state}
         with Checkpoints(folder / f"ours{turn}", background=False) as run:
             with samples.timing("tiny save"):
