@@ -38,6 +38,13 @@ def test_the_counts_are_those_of_a_cheapest_alignment(hypothesis, reference):
     assert hits + substitutions + insertions == len(hypothesis)
 
 
+@pytest.mark.parametrize("unit", ["word", "char"])
+@given(st.text("abİ \t\xa0"), st.text("abİ \t\xa0"))
+def test_a_string_counts_the_same_beside_sentences_of_tokens(unit, hypothesis, reference):
+    alone = counts([hypothesis], [reference], unit=unit, lowercase=True)
+    assert counts([hypothesis, []], [reference, []], unit=unit, lowercase=True) == alone
+
+
 def test_the_rate_is_total_errors_over_total_length():
     wer = corpus_wer(["x", "a b c d e f g h i"], ["a", "a b c d e f g h i"])
     assert (wer.score, wer.ref_len) == (10, 10)

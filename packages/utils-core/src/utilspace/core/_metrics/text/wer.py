@@ -3,14 +3,14 @@
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..._python.extras import import_extra
 from .accumulator import Accumulator
-from .corpus import Chunk, Corpus, require_stream
+from .corpus import Chunk, Corpus, Sentence, require_stream
 from .metric import Metric, case_field
 from .ngrams import Integers
 from .tokens import by_value, token_list
@@ -18,6 +18,7 @@ from .tokens import by_value, token_list
 Unit = Literal["word", "char"]
 Transcript = str | Iterable[Hashable]
 Transcripts = Iterable[Transcript]
+Units = Sequence[Hashable]
 
 _NAMES = {"word": "WER", "char": "CER"}
 _FLAT = "a flat list with one string, or one list of tokens, for each sentence"
@@ -178,8 +179,7 @@ class Wer(Metric[WerScore]):
         editops = _levenshtein().editops
         (references,) = chunk.references
         counts = []
-        for position, items in enumerate(zip(references, *chunk.systems, strict=True), chunk.start):
-            wanted, *outputs = self._comparable(items, position)
+        for wanted, *outputs in self._comparable([references, *chunk.systems], chunk.start):
             for output in outputs:
                 edits = editops(wanted, output)
                 # Applied to marks in place of the units, the edits leave a `=` for each hit. That
@@ -231,15 +231,16 @@ class Wer(Metric[WerScore]):
             return line.split()
         return _BETWEEN_WORDS.split(line)
 
-    def _comparable(self, items: Sequence[Any], position: int) -> list[Sequence[Hashable]]:
-        """Return the units of a reference and of its hypotheses, in a form that rapidfuzz takes."""
-        has_text = [isinstance(item, str) for item in items]
-        if all(has_text):
-            return [self._split(item) for item in items]
+    def _comparable(self, streams: list[list[Sentence]], start: int) -> Iterator[Sequence[Units]]:
+        """Return the units of each sentence in all streams, in a form that rapidfuzz takes."""
+        if all(set(map(type, stream)) == {str} for stream in streams):
+            return zip(*(map(self._split, stream) for stream in streams), strict=True)
+        return map(self._numbered, zip(*streams, strict=True), count(start))
 
+    def _numbered(self, items: Sequence[Transcript], position: int) -> list[Units]:
         # rapidfuzz compares hashes, which would make "a" equal to 97. Numbers are exact.
         numbers: dict[Hashable, int] = {}
-        numbered: list[Sequence[Hashable]] = []
+        numbered: list[Units] = []
         for item in items:
             try:
                 units = self._units(item)
@@ -249,11 +250,12 @@ class Wer(Metric[WerScore]):
                     f"sentence {position} is not a sequence of hashable tokens ({error}); "
                     f"pass {_FLAT}"
                 ) from error
-        if any(has_text):
+        has_text = [isinstance(item, str) for item in items]
+        if any(has_text) and not all(has_text):
             self._require_units(numbers, position)
         return numbered
 
-    def _units(self, item: Transcript) -> Sequence[Hashable]:
+    def _units(self, item: Transcript) -> Units:
         if isinstance(item, str):
             return self._split(item)
         tokens = by_value(token_list(item))
