@@ -169,3 +169,18 @@ def test_resampling_makes_no_copy_of_all_rows_as_floats():
         tracemalloc.stop()
     assert result.low == 100
     assert peak < as_floats * 0.7
+
+
+def test_a_corpus_of_many_chunks_is_resampled_as_a_whole():
+    pytest.importorskip("rapidfuzz")
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 20, 12_000)
+    lengths[9_000] = 300  # only one part of the table needs more than a byte
+    errors = rng.integers(lengths + 1)
+    references = ["a " * n for n in lengths]
+    hypotheses = ["b " * k + "a " * (n - k) for n, k in zip(lengths, errors, strict=True)]
+    [found] = paired_bootstrap([hypotheses], references, metric=WerStats(), n_samples=20, seed=1)
+    draws = np.random.default_rng(1).integers(12_000, size=(20, 12_000))
+    scores = 100 * errors[draws].sum(axis=1) / lengths[draws].sum(axis=1)
+    assert found.score == pytest.approx(100 * errors.sum() / lengths.sum(), abs=1e-9)
+    assert (found.low, found.high) == pytest.approx((scores.min(), scores.max()), abs=1e-9)

@@ -12,10 +12,11 @@ from .corpus import Chunk
 from .metric import Metric, Score
 
 Floats = NDArray[np.float64]
-Table = NDArray[np.unsignedinteger[Any]]  # a row for each sentence, in the smallest type that fits
+Rows = NDArray[np.unsignedinteger[Any]]  # one for each sentence, in the smallest type that fits
+Table = list[Rows]  # never joined, which would hold it twice
 
 _BLOCK = 80_000  # sentences drawn at a time
-_ROWS = 4096  # rows of the table turned into floats at a time
+_ROWS = 4096  # about this many rows of the table are turned into floats at a time
 
 
 @dataclass(frozen=True)
@@ -56,26 +57,28 @@ class Bootstrap(Generic[Score]):
         self.metric = metric
         self._n_samples = n_samples
         self._seed = seed
-        self._parts: list[Table] = []
+        self._table: Table = []
         self._reference_counts: set[int] = set()
 
     def add(self, chunk: Chunk) -> None:
         """Keep the rows of a chunk, those of all systems side by side."""
         rows = self.metric.rows(chunk)
-        self._parts.append(np.hstack(list(rows)).astype(np.min_scalar_type(rows.max())))
+        part = np.hstack(list(rows)).astype(np.min_scalar_type(rows.max()))
+        if self._table and len(self._table[-1]) < _ROWS:
+            part = np.concatenate([self._table.pop(), part])
+        self._table.append(part)
         self._reference_counts |= chunk.reference_counts()
 
     def results(
         self, on_progress: Callable[[float], None] = lambda share: None
     ) -> list[BootstrapScore[Score]]:
         """Run the test, telling `on_progress` the share of resamples that is done."""
-        if not self._parts:
+        if not self._table:
             raise ValueError("the corpus is empty; resampling needs at least one sentence")
-        metric, n_samples, seed = self.metric, self._n_samples, self._seed
-        table = np.concatenate(self._parts)
-        self._parts = [table]  # frees the pieces
+        metric, table, n_samples, seed = self.metric, self._table, self._n_samples, self._seed
         signature = metric.signature(self._reference_counts, f"bs:{n_samples}", f"seed:{seed}")
-        sums = table.sum(axis=0, dtype=np.int64).reshape(-1, metric.width)
+        sums_of_parts = [part.sum(axis=0, dtype=np.int64) for part in table]
+        sums = np.sum(sums_of_parts, axis=0).reshape(-1, metric.width)
         results = [metric.result(row, signature) for row in sums.tolist()]
 
         resampled = _resampled_sums(table, n_samples, seed, on_progress).reshape(-1, metric.width)
@@ -96,8 +99,8 @@ def _resampled_sums(
     table: Table, n_samples: int, seed: int, on_progress: Callable[[float], None]
 ) -> Floats:
     generator = np.random.default_rng(seed)
-    sentences = len(table)
-    sums = np.empty((n_samples, table.shape[1]))
+    sentences = sum(map(len, table))
+    sums = np.empty((n_samples, table[0].shape[1]))
     step = max(1, _BLOCK // sentences)
     for start in range(0, n_samples, step):
         on_progress(start / n_samples)
@@ -112,10 +115,11 @@ def _resampled_sums(
 def _product(times: Floats, table: Table) -> Floats:
     """Return `times @ table` without a copy of the whole table."""
     # Floats multiply far quicker than integers, and in double precision the sums stay exact.
-    product = np.zeros((len(times), table.shape[1]))
-    for start in range(0, len(table), _ROWS):
-        rows = slice(start, start + _ROWS)
-        product += times[:, rows] @ table[rows].astype(np.float64)
+    product = np.zeros((len(times), table[0].shape[1]))
+    start = 0
+    for part in table:
+        product += times[:, start : start + len(part)] @ part.astype(np.float64)
+        start += len(part)
     return product
 
 
