@@ -74,6 +74,7 @@ def test_a_file_from_torch_save_restores_live_objects(path, as_zip):
     assert_trees_close(fresh, saved, rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:Validating sparse tensor invariants")  # since torch 2.14
 def test_all_that_the_restricted_loader_gives(path):
     grid = torch.arange(6.0).view(2, 3).bfloat16()
     tree = {

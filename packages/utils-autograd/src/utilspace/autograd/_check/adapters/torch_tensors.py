@@ -133,8 +133,9 @@ class TorchAdapter(Adapter):
                 # A tangent gets the layout of its primal, which it cannot if elements share memory.
                 if torch_like(tangent, tensor).stride() != tensor.stride():
                     tensor = tensor.contiguous()
-                with warnings.catch_warnings():  # torch warns of its own use of `jit.script`
-                    warnings.simplefilter("ignore", DeprecationWarning)
+                # torch warns of its own use of `jit.script`, in a category that varies by release.
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "`torch.jit.script`")
                     duals.append(forward_ad.make_dual(tensor, tangent))
             try:
                 results = f(duals)
