@@ -83,6 +83,8 @@ def test_two_processes(tmp_path):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     env = {k: v for k, v in os.environ.items() if not k.lower().endswith(("_proxy", "rank"))}
     env.update(JAX_PLATFORMS="cpu", XLA_FLAGS="--xla_force_host_platform_device_count=2")
+    # jax 0.12.1 hangs in a collective that the ranks reach from different lines.
+    env["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
     processes = [
         subprocess.Popen([sys.executable, "-c", WORKER, address, str(rank)], cwd=tmp_path, env=env)
         for rank in range(2)
