@@ -47,7 +47,7 @@ def test_specs_buffers_and_regions(path):
         parts = reader.read_regions(key, [np.s_[1:, 2:3], np.s_[:1, :]])
         assert [part.data.tolist() for part in parts] == [[[6], [10]], [[0, 1, 2, 3]]]
         column = np.zeros((2, 1), parts[0].data.dtype)
-        reader.fill_region(key, np.s_[1:, 2:3], column)
+        reader.fill_regions([(key, np.s_[1:, 2:3], column)])
         assert column.tolist() == [[6], [10]]
         with pytest.raises(ValueError, match="contiguous buffer of 48 bytes"):
             reader.read(key, np.zeros(24, "i4")[::2])

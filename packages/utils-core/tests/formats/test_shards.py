@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 
 from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, load_tree
 from utilspace.core._formats.opening import open_reader
-from utilspace.core._formats.shards import reading, tiles
+from utilspace.core._formats.shards import data_file, reading, tiles
 
 FIXTURE = Path(__file__).parent / "fixtures" / "run-v1"
 INDEX = "utilspace-index.jsonl"
@@ -75,12 +75,12 @@ def test_any_region_of_any_shape(tmp_path_factory, data):
     region = tuple(slice(*pair) for pair in bounds)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "TILE_BYTES", 24)
-        patch.setattr(tiles, "_tile_shape", tiles._tile_shape.__wrapped__)
+        patch.setattr(data_file, "tile_shape", tiles.tile_shape.__wrapped__)
         folder = save(tmp_path_factory.mktemp("run"), {"a": array})
     with open_reader(folder) as reader:
         assert np.array_equal(reader.read_regions("a", [region])[0].data, array[region])
         filled = np.zeros_like(array[region])
-        reader.fill_region("a", region, filled)
+        reader.fill_regions([("a", region, filled)])
         assert np.array_equal(filled, array[region])
 
 

@@ -43,11 +43,11 @@ def torch_dtype(name: str) -> Any:
 
 
 def tensor_memory(tensor: Array, spec: ArraySpec) -> NDArray[Any] | None:
-    """Return a tensor's bytes, if an array of the stored dtype can be read straight into them."""
+    """Return a tensor's memory, if an array of the stored dtype can be read straight into it."""
     if not (is_plain_tensor(tensor) and tensor.is_cpu and tensor.is_contiguous()):
         return None
     if tensor.is_conj() or tensor.is_neg() or not tensor.untyped_storage().nbytes():
         return None
     if dtype_name(tensor) != spec.dtype_name or not spec.dtype.isnative:
         return None
-    return borrow_memory(tensor.detach().view(-1).view(sys.modules["torch"].uint8))
+    return borrow_memory(tensor.detach(), spec.dtype)

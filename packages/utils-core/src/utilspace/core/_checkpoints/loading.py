@@ -160,8 +160,7 @@ class Load:
                 shards.append((key, regions[0], memory))
             else:
                 others.append(request)
-        for key, region, memory in shards:
-            self._reader.fill_region(key, region, memory)
+        self._reader.fill_regions(shards)
         with closing(self._reader.read_many(memories, into=memories)) as arrays:
             for _ in arrays:
                 pass

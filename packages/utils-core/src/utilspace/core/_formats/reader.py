@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from .._arrays.specs import ArraySpec
 from .errors import UnreadableFileError
 from .parallel import in_batches, in_order
 
+T = TypeVar("T")
 Outline = Any  # JSON data, as docs/file-formats.md describes it
 ReadJob = Callable[[], StoredArray]
 
@@ -118,10 +119,12 @@ class Reader(ABC):
             parts.append(StoredArray(copy, whole.dtype))
         return parts
 
-    def fill_region(self, key: str, region: tuple[slice, ...], into: NDArray[Any]) -> None:
-        """Read one box of an array into a C-contiguous array of as many bytes."""
-        part = np.asarray(self.read(key).data[region])
-        ArraySpec(part.shape, part.dtype).view(into)[...] = part
+    def fill_regions(self, regions: Iterable[tuple[str, tuple[slice, ...], NDArray[Any]]]) -> None:
+        """Read each box into a C-contiguous array of as many bytes."""
+        for key, region, into in regions:
+            part = np.asarray(self.read(key).data[region])
+            ArraySpec(part.shape, part.dtype).view(into)[...] = part
+            del part  # or two whole arrays would be in memory
 
     def stored_size(self, key: str) -> int:
         """Return about how many bytes an array takes, for planning threads and showing progress."""
@@ -131,7 +134,7 @@ class Reader(ABC):
         """Put this file's name, and the key at fault if any, into a refusal."""
         return naming_file(self.name, key)
 
-    def run(self, key: str, job: ReadJob) -> StoredArray:
+    def run(self, key: str, job: Callable[[], T]) -> T:
         """Run a job, putting this file's name and the key into a refusal."""
         try:
             return job()

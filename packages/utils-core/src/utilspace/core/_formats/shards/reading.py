@@ -1,7 +1,7 @@
 """The reader of a step's folder."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from ..._arrays.extra_dtypes import StoredArray
 from ..._arrays.specs import ArraySpec
 from ..errors import DamagedFileError, UnreadableFileError
-from ..parallel import in_order
+from ..parallel import in_batches
 from ..reader import Reader, ReadJob, naming_file, target_array
 from ..shared_file import SharedFile
+from .data_file import read_piece
 from .index import Head, Index, StepGoneError
 from .names import data_name
-from .tiles import Box, read_tiles
+from .tiles import Box, Piece
 
 Region = tuple[slice, ...]
 
@@ -73,18 +74,20 @@ class StepReader(Reader):
     def read_regions(self, key: str, regions: Sequence[Region]) -> list[StoredArray]:
         """Read boxes of an array, from the tiles that they touch."""
         arrays = []
-        with self.naming(key):
-            for region in regions:
-                box = self._box(key, region)
-                spec = ArraySpec(box.shape, self._entries[key].spec.dtype)
-                arrays.append(self._read(key, box, spec.allocate()))
+        for region in regions:
+            box = self._box(key, region)
+            target = self._spec(key, box).allocate()
+            arrays.append(self.run(key, partial(self._read, key, box, target)))
         return arrays
 
-    def fill_region(self, key: str, region: Region, into: NDArray[Any]) -> None:
-        """Read one box of an array into a C-contiguous array of as many bytes."""
-        box = self._box(key, region)
-        with self.naming(key):
-            self._read(key, box, ArraySpec(box.shape, self._entries[key].spec.dtype).view(into))
+    def fill_regions(self, regions: Iterable[tuple[str, Region, NDArray[Any]]]) -> None:
+        """Read each box into a C-contiguous array of as many bytes."""
+        jobs = []
+        for key, region, into in regions:
+            box = self._box(key, region)
+            jobs.append(self._job(key, box, self._spec(key, box).view(into)))
+        for _, job in jobs:
+            job()
 
     def read_random_state(self, rank: int) -> bytes:
         """Return the random state that a rank has saved."""
@@ -92,14 +95,8 @@ class StepReader(Reader):
 
     def verify(self, regions: Iterable[tuple[str, Region | None]]) -> None:
         """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
-        jobs = []
-        for key, region in regions:
-            box = self._box(key, region)
-            size = ArraySpec(box.shape, self._entries[key].spec.dtype).nbytes
-            jobs.append((size, partial(self._verify, key, box)))
-        with closing(in_order(jobs, sum(size for size, _ in jobs))) as results:
-            for _ in results:
-                pass
+        jobs = [self._job(key, self._box(key, region), None) for key, region in regions]
+        in_batches(jobs, sum(size for size, _ in jobs))
 
     def verify_all(self) -> None:
         """Compare every checksum of the step."""
@@ -113,26 +110,35 @@ class StepReader(Reader):
             size[axis] = stop - start[axis]
         return Box(tuple(start), tuple(size))
 
-    def _verify(self, key: str, box: Box) -> None:
-        with self.naming(key):
-            self._read_pieces(key, box, None)
+    def _spec(self, key: str, box: Box) -> ArraySpec:
+        return ArraySpec(box.shape, self._entries[key].spec.dtype)
+
+    def _job(
+        self, key: str, box: Box, target: NDArray[Any] | None
+    ) -> tuple[int, Callable[[], None]]:
+        """Return the size of a box, and the job that verifies it and fills `target`, if any."""
+        job = partial(self._read_pieces, key, self._pieces(key, box), box, target)
+        return self._spec(key, box).nbytes, partial(self.run, key, job)
+
+    def _pieces(self, key: str, box: Box) -> list[Piece]:
+        return [piece for piece in self._entries[key].pieces if piece.box.touches(box)]
 
     def _read(self, key: str, box: Box, target: NDArray[Any]) -> StoredArray:
-        self._read_pieces(key, box, target)
+        self._read_pieces(key, self._pieces(key, box), box, target)
         return StoredArray(target, self._entries[key].spec.extra_dtype)
 
-    def _read_pieces(self, key: str, box: Box, target: NDArray[Any] | None) -> None:
-        spec, pieces = self._entries[key]
+    def _read_pieces(
+        self, key: str, pieces: list[Piece], box: Box, target: NDArray[Any] | None
+    ) -> None:
+        dtype = self._entries[key].spec.dtype
         for piece in pieces:
-            if piece.box != box and piece.box.overlap(box) is None:
-                continue
             name = data_name(self.head.token, piece.rank)
             try:
                 if piece.rank < len(self._files):
-                    read_tiles(self._files[piece.rank], name, piece, spec.dtype, box, target)
+                    read_piece(self._files[piece.rank], name, piece, dtype, box, target)
                 else:
                     with closing(self._open(piece.rank)) as file:
-                        read_tiles(file, name, piece, spec.dtype, box, target)
+                        read_piece(file, name, piece, dtype, box, target)
             except OSError:  # on NFS, even an open file goes when it is deleted
                 self._check_still_committed()
                 raise

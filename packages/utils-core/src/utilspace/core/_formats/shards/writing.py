@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from ..._files.atomic import atomic_write, sync_directory
 from ..errors import DamagedFileError, NewerFormatError
+from .data_file import DataWriter
 from .index import Contents, Head, Index, StepGoneError, encode_index
 from .names import INDEX, data_name, list_files, marker_name
-from .tiles import Piece, TileWriter
+from .tiles import Piece
 
 Values = tuple[str, tuple[int, ...], NDArray[Any]]
 """The key of an array, the first corner of a box in it, and the box's values."""
@@ -27,7 +28,7 @@ def write_data(
     path = os.path.join(folder, name)
     try:
         with open(path, "xb") as file:
-            writer = TileWriter(file, name, rank)
+            writer = DataWriter(file, name, rank)
             pieces = [(key, writer.write(values, start)) for key, start, values in boxes]
             writer.flush()
     except OSError as error:

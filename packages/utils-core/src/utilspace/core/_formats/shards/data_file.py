@@ -1,0 +1,117 @@
+"""The data file of a rank: boxes of arrays end to end, each as tiles with a checksum."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..checksums import crc32
+from ..errors import DamagedFileError
+from ..shared_file import SharedFile
+from .tiles import CRC_BYTES, Box, Piece, Shape, Strip, strips, tile_shape
+
+_WRITE_BYTES = 1 << 21  # whole pages at a time cost the kernel a third less
+_WRITEBACK_BYTES = 16 << 20
+
+
+class DataWriter:
+    """Appends pieces to a new data file, which need not be seekable. Call `flush` at the end."""
+
+    def __init__(self, file: IO[bytes], name: str, rank: int) -> None:
+        self._file = file
+        self._name = name
+        self._rank = rank
+        self._buffer = _new_buffer(2 * _WRITE_BYTES)
+        self._buffered = 0
+        self._written = 0
+
+    @property
+    def size(self) -> int:
+        """The length of the file so far."""
+        return self._written + self._buffered
+
+    def write(self, array: NDArray[Any], start: Shape) -> Piece:
+        """Write an array that is not empty as the box at `start`."""
+        box = Box(start, array.shape)
+        piece = Piece(self._rank, self.size, box, tile_shape(array.shape, array.itemsize))
+        for strip in strips(box, piece.tile, array.itemsize, box):
+            data = self._reserve(strip.size)
+            # The copy also keeps the checksums true of an array that is changing.
+            strip.in_file(data, array.dtype)[...] = strip.in_box(array)
+            for end, checksum in _checksums(data, strip, self._name, piece):
+                data[end : end + CRC_BYTES] = checksum
+            while self._buffered >= _WRITE_BYTES:
+                self._write_out(_WRITE_BYTES)
+        return piece
+
+    def flush(self) -> None:
+        """Put all that was written on the disk."""
+        self._write_out(self._buffered)
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def _reserve(self, count: int) -> memoryview:
+        start, self._buffered = self._buffered, self._buffered + count
+        if self._buffered > len(self._buffer):  # a single element may be larger than a tile
+            self._buffer = memoryview(bytearray(self._buffer).ljust(self._buffered))
+        return self._buffer[start : self._buffered]
+
+    def _write_out(self, count: int) -> None:
+        self._file.write(self._buffer[:count])
+        self._written += count
+        self._buffered -= count
+        self._buffer[: self._buffered] = self._buffer[count : count + self._buffered]
+        if self._written % _WRITEBACK_BYTES == 0 and hasattr(os, "posix_fadvise"):
+            # On dirty pages this only starts the writeback, so the disk works while we do.
+            start = self._written - _WRITEBACK_BYTES
+            with suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def read_piece(
+    file: SharedFile,
+    name: str,
+    piece: Piece,
+    dtype: np.dtype[Any],
+    box: Box,
+    target: NDArray[Any] | None,
+) -> None:
+    """Verify the tiles of a piece that a box touches, and copy its part of them to `target`."""
+    buffer = _new_buffer(0)
+    for strip in strips(piece.box, piece.tile, dtype.itemsize, box):
+        if len(buffer) < strip.size:
+            buffer = _new_buffer(strip.size)
+        data = buffer[: strip.size]
+        _fill(file, name, data, piece.offset + strip.offset)
+        for end, checksum in _checksums(data, strip, name, piece):
+            if data[end : end + CRC_BYTES] != checksum:
+                offset = piece.offset + strip.offset + end + CRC_BYTES - strip.stride
+                raise DamagedFileError(f"the checksum of {name} is wrong from byte {offset:,}")
+        if target is not None:
+            strip.in_box(target)[...] = strip.in_file(data, dtype)
+
+
+def _checksums(
+    data: memoryview, strip: Strip, name: str, piece: Piece
+) -> Iterator[tuple[int, bytes]]:
+    """Yield where each tile of a strip ends, and the checksum that belongs there."""
+    offset, size = piece.offset + strip.offset, strip.stride - CRC_BYTES
+    for start in range(0, strip.size, strip.stride):
+        place = crc32(f"{name}@{offset + start}".encode())  # so a sound tile from elsewhere fails
+        yield start + size, crc32(data[start : start + size], place).to_bytes(CRC_BYTES, "little")
+
+
+def _new_buffer(size: int) -> memoryview:
+    return np.empty(size, np.uint8).data
+
+
+def _fill(file: SharedFile, name: str, target: memoryview, offset: int) -> None:
+    while target:
+        count = file.read_some(target, offset)
+        if not count:
+            raise DamagedFileError(f"{name} ends too early")
+        target = target[count:]
+        offset += count
