@@ -2,10 +2,12 @@
 
 import gc
 import math
+import operator
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,31 +18,99 @@ from .specs import ArraySpec, as_bytes
 
 _BLOCK_BYTES = 1 << 20
 
-Blocks = Callable[[], Iterator[NDArray[Any]]]
+Blocks = Iterator[NDArray[Any]]
 
 
-class Source(NamedTuple):
-    """An array that can be saved in any format. Its data is touched only as blocks are taken.
+class Source(ABC):
+    """An array that can be saved in any format. Its data is touched only when it is asked for.
 
     Attributes:
         spec: What the array is like once stored.
-        blocks: Starts a pass over the data, in C order. A block may be a view of the live array.
-        fortran_blocks: The same in Fortran order, if that is how the array lies in memory.
-        view: Returns the whole array in the stored dtype without a copy, if it is in host memory.
     """
 
     spec: ArraySpec
-    blocks: Blocks
-    fortran_blocks: Blocks | None = None
-    view: Callable[[], NDArray[Any]] | None = None
 
-    def copy_into(self, buffer: NDArray[Any]) -> None:
-        """Copy the data, in C order, into a contiguous array of as many bytes."""
-        target = as_bytes(self.spec.view(buffer))
-        start = 0
+    @abstractmethod
+    def blocks(self) -> Blocks:
+        """Start a pass over the data, in C order. A block may be a view of the live array."""
+
+    def fortran_blocks(self) -> Blocks | None:
+        """Do the same in Fortran order, if that is how the array lies in memory."""
+        return None
+
+    def view(self) -> NDArray[Any] | None:
+        """Return the whole array in the stored dtype without a copy, if it is in host memory."""
+        return None
+
+    def copy_into(self, target: NDArray[Any]) -> None:
+        """Copy the data into a contiguous array of its spec."""
+        memory, start = as_bytes(target), 0
         for block in self.blocks():
-            target[start : start + block.nbytes] = as_bytes(block)
+            memory[start : start + block.nbytes] = as_bytes(block)
             start += block.nbytes
+
+    def start_copy(self, target: NDArray[Any]) -> Callable[[], object]:
+        """Return the job that does as `copy_into`, in one go where that can be."""
+        return partial(self.copy_into, target)
+
+
+class Stream(Source):
+    """An array whose blocks come from a function."""
+
+    def __init__(self, spec: ArraySpec, blocks: Callable[[], Blocks]) -> None:
+        self.spec = spec
+        self._blocks = blocks
+
+    def blocks(self) -> Blocks:
+        """Call the function."""
+        return self._blocks()
+
+
+class _HostArray(Source):
+    def __init__(self, spec: ArraySpec, array: NDArray[Any]) -> None:
+        if spec.extra_dtype is not None:
+            array = array.view(spec.dtype)
+        self.spec = spec
+        self._array = array
+
+    def blocks(self) -> Blocks:
+        return split_into_blocks(self._array)
+
+    def fortran_blocks(self) -> Blocks | None:
+        if self._array.flags.fnc:
+            return split_into_blocks(self._array.T)
+        return None
+
+    def view(self) -> NDArray[Any]:
+        return self._array
+
+    def start_copy(self, target: NDArray[Any]) -> Callable[[], object]:
+        return partial(operator.setitem, target, ..., self._array)
+
+
+class _Tensor(Source):
+    def __init__(self, tensor: Any) -> None:
+        self.spec, self._stored_as = _torch_spec(tensor.shape, tensor.dtype)
+        self._tensor = tensor.detach()
+
+    def blocks(self) -> Blocks:
+        for block in split_into_blocks(self._tensor):
+            yield borrow_memory(self._bits(block.cpu()))
+
+    def view(self) -> NDArray[Any] | None:
+        tensor = self._tensor
+        if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+            return None
+        return borrow_memory(tensor, self.spec.dtype)
+
+    def start_copy(self, target: NDArray[Any]) -> Callable[[], object]:
+        tensor = self._tensor
+        if self.spec.extra_dtype is not None:
+            tensor = self._bits(tensor)
+        return partial(sys.modules["torch"].from_numpy(target).copy_, tensor)
+
+    def _bits(self, tensor: Any) -> Any:
+        return tensor.resolve_conj().resolve_neg().view(self._stored_as)
 
 
 def make_source(value: object, label: str) -> Source:
@@ -83,16 +153,7 @@ def _from_numpy(value: object) -> Source:
         if array_kind(value):
             found = f"an array of {array.dtype}"
         raise TypeError(f"expected numbers or strings, found {found}, which would need pickling")
-    source = _in_host_memory(_spec(array.shape, array.dtype), array)
-    if array.flags.fnc:
-        return source._replace(fortran_blocks=partial(split_into_blocks, array.T))
-    return source
-
-
-def _in_host_memory(spec: ArraySpec, array: NDArray[Any]) -> Source:
-    if spec.extra_dtype is not None:
-        array = array.view(spec.dtype)
-    return Source(spec, partial(split_into_blocks, array), view=lambda: array)
+    return _HostArray(_spec(array.shape, array.dtype), array)
 
 
 def _from_torch(tensor: Any) -> Source:
@@ -105,30 +166,20 @@ def _from_torch(tensor: Any) -> Source:
         raise TypeError(f"expected a plain tensor, found {type(tensor).__name__}; gather it first")
     if tensor.numel() and not tensor.untyped_storage().nbytes():
         raise ValueError("expected a tensor with values, found one whose storage was freed")
-    stored_as, dtype, extra_dtype = _torch_storage(tensor.dtype)
-    spec = ArraySpec(tuple(tensor.shape), dtype, extra_dtype)
-    tensor = tensor.detach()
-    blocks = partial(_torch_blocks, tensor, stored_as)
-    if tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg()):
-        return Source(spec, blocks, view=partial(borrow_memory, tensor, dtype))
-    return Source(spec, blocks)
+    return _Tensor(tensor)
 
 
-@cache
-def _torch_storage(dtype: Any) -> tuple[object, np.dtype[Any], str | None]:
-    """Return the dtype that a torch dtype is stored as, in torch and NumPy, and any extra dtype."""
+@lru_cache(maxsize=1024)  # a model has few shapes
+def _torch_spec(shape: tuple[int, ...], dtype: Any) -> tuple[ArraySpec, object]:
+    """Return the spec of a tensor, and torch's name for the dtype that it is stored as."""
     torch = sys.modules["torch"]
     name = str(dtype).removeprefix("torch.")
     stored_as, extra_dtype = dtype, None
     # torch has a name for int4 and its kin, but no values.
     if bits_dtype(name) is not None and (dtype.is_floating_point or dtype.is_complex):
         stored_as, extra_dtype = getattr(torch, f"uint{8 * dtype.itemsize}"), name
-    return stored_as, torch.empty(0, dtype=stored_as, device="cpu").numpy().dtype, extra_dtype
-
-
-def _torch_blocks(tensor: Any, stored_as: object) -> Iterator[NDArray[Any]]:
-    for block in split_into_blocks(tensor):
-        yield borrow_memory(block.cpu().resolve_conj().resolve_neg().view(stored_as))
+    in_numpy = torch.empty(0, dtype=stored_as, device="cpu").numpy().dtype
+    return ArraySpec(tuple(shape), in_numpy, extra_dtype), stored_as
 
 
 def _from_jax(array: Any) -> Source:
@@ -146,11 +197,11 @@ def _from_jax(array: Any) -> Source:
     device, *others = array.devices()
     if device.platform == "cpu" and not others and array.itemsize > 1:  # int4 is packed
         # While a NumPy view exists, JAX does not reuse the buffer of a donated array.
-        return _in_host_memory(spec, np.asarray(array))
-    return Source(spec, partial(_jax_blocks, array))
+        return _HostArray(spec, np.asarray(array))
+    return Stream(spec, partial(_jax_blocks, array))
 
 
-def _jax_blocks(array: Any) -> Iterator[NDArray[Any]]:
+def _jax_blocks(array: Any) -> Blocks:
     # A JAX array caches its host copy for good, so copy from a throwaway alias of its buffers.
     jax = sys.modules["jax"]
     shards = [jax.device_put(shard.data, shard.data.sharding) for shard in array.addressable_shards]

@@ -1,7 +1,8 @@
 """Telling when two arrays are one: the same elements of the same memory, as tied weights are."""
 
 import sys
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -19,6 +20,31 @@ def tie_key(array: Array) -> Hashable | None:
     if isinstance(array, np.ndarray) and array.size:
         return array.ctypes.data, array.shape, array.strides, array.dtype
     return None
+
+
+def find_ties(arrays: Mapping[str, Array]) -> dict[str, str]:
+    """Return, for each array that is tied to an earlier one, the key of the first."""
+    storages = {key: _storage(array) for key, array in arrays.items()}
+    users = Counter(storages.values())
+    ties = {}
+    first_keys: dict[Hashable, str] = {}
+    for key, storage in storages.items():
+        if users[storage] > 1:  # most tensors have theirs alone
+            memory = tie_key(arrays[key])
+            if memory is not None and first_keys.setdefault(memory, key) != key:
+                ties[key] = first_keys[memory]
+    return ties
+
+
+def _storage(array: Array) -> Hashable:
+    """Return a tensor's storage, or None for any other array and for a tensor without one."""
+    if is_dtensor(array):
+        array = local_tensor(array)
+    try:
+        storage: Hashable = array.untyped_storage()
+    except (AttributeError, RuntimeError, ValueError):
+        return None
+    return storage
 
 
 def _tensor_key(tensor: Array) -> Hashable | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from .._arrays.extra_dtypes import StoredArray
-from .._arrays.sources import Source, split_into_blocks
+from .._arrays.sources import Source, Stream, split_into_blocks
 from .._arrays.specs import ArraySpec
 from .._formats.reader import Reader
 
@@ -44,7 +44,7 @@ class ArrayHandle:
 
     def source(self) -> Source:
         """Return a source that reads the array only while it is being written elsewhere."""
-        return Source(self.spec, self._blocks)
+        return Stream(self.spec, self._blocks)
 
     def plain_value(self, stored: StoredArray) -> object:
         """Return the NumPy scalar or the bytes that a scalar or a blob was made from."""

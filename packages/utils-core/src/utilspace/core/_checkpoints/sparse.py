@@ -28,7 +28,9 @@ class SparseParts(dict[str, Any]):
 
 def is_sparse(x: Any) -> bool:
     """Tell whether something is a sparse tensor."""
-    return array_kind(x) == "torch" and _layout(x) in _INDICES
+    if array_kind(x) != "torch" or x.layout is sys.modules["torch"].strided:
+        return False
+    return _layout(x) in _INDICES
 
 
 def split_sparse(tensor: Array) -> SparseParts:

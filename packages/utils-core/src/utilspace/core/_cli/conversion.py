@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._arrays.sources import Source, make_source
+from .._arrays.sources import Source, Stream, make_source
 from .._checkpoints.plan import plan_save
 from .._formats.writer import is_safetensors_name, key_namer, write_file
 from .._trees.aliases import Tree
@@ -32,7 +32,7 @@ def write_converted(path: str, tree: Tree) -> None:
                 progress.advance(block.nbytes / passes)
                 yield block
 
-        counted = {key: Source(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
+        counted = {key: Stream(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
         write_file(path, counted, plan.outline, version=plan.version, ties=plan.ties)
 
 

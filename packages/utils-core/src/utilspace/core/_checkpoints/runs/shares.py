@@ -1,18 +1,17 @@
-"""A rank's share of a save: which boxes of which arrays it writes, and a snapshot of them."""
+"""A rank's share of a save: which boxes of which arrays it writes."""
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.conversion import Array, array_kind
+from ..._arrays.conversion import Array
 from ..._arrays.sources import Source, make_source
-from ..._arrays.specs import ALIGNMENT, ArraySpec, aligned_bytes
-from ..._arrays.ties import tie_key
-from ..._formats.shards.writing import Values
+from ..._arrays.specs import ArraySpec
+from ..._arrays.ties import find_ties
 from ..._trees.aliases import KeyPath, Tree
 from ..._trees.plain import Json
 from ..._trees.walk import format_path
@@ -60,14 +59,21 @@ class Share:
         self._backend = backend
         self._rank, self._size = group.rank, group.size
         self._parts: list[Part] = []
-        self._first_keys: dict[Hashable, tuple[str, Array]] = {}
+        self._own: dict[str, Array] = {}
+        self._common: dict[str, Array] = {}
         self.marked: dict[str, Marked] = {}
+        self.outline = make_outline(tree, self._store_common, self._outline_per_rank)
+        self.common = list(self._common)
+        self.ties = find_ties(self._common) | find_ties(self._own)
         self.specs: dict[str, ArraySpec] = {}
-        self.ties: dict[str, str] = {}
-        self.common: list[str] = []
         self.unsharded: list[Part] = []
         self.on_submesh: list[Part] = []
-        self.outline = make_outline(tree, self._store_common, self._outline_per_rank)
+        for key, array in self._common.items():
+            if key not in self.ties:
+                self._add_common(key, array)
+        for key, array in self._own.items():
+            if key not in self.ties:
+                self._add_own(key, array)
 
         self.random_key = f"the random state of rank {self._rank}"
         state = np.frombuffer(pack(backend.get_random_state()), np.uint8)
@@ -108,45 +114,39 @@ class Share:
         marked = self.marked[format_path(path)] = Marked([], outline)
         return {"by_rank": marked.place}
 
-    def _store_own(self, path: KeyPath, array: Array) -> str:
-        key = self._new_key(f"{format_path(path)} of rank {self._rank}")
-        shards = self._shards(key, array)
-        if shards is not None:
-            if sum(math.prod(shard.data.shape) for shard in shards) != math.prod(array.shape):
-                raise ValueError(
-                    f"cannot save {key}: expected this rank's own values in a PerRank, "
-                    "found an array that is sharded over ranks"
-                )
-            shards = [shard._replace(holders=(self._rank,)) for shard in shards]
-        if not self._is_tied(key, array, "own"):
-            self._add(key, array, shards, [self._rank])
-        return key
-
     def _store_common(self, path: KeyPath, array: Array) -> str:
         key = self._new_key(format_path(path))
-        self.common.append(key)
-        if not self._is_tied(key, array, "common"):
-            shards = self._shards(key, array)
-            self._add(key, array, shards, range(self._size))
-            if shards is None:
-                self.unsharded.append(self._parts[-1])
+        self._common[key] = array
+        return key
+
+    def _store_own(self, path: KeyPath, array: Array) -> str:
+        key = self._new_key(f"{format_path(path)} of rank {self._rank}")
+        self._own[key] = array
         return key
 
     def _new_key(self, key: str) -> str:
-        while key in self.specs or key in self.ties:
+        while key in self._common or key in self._own:
             key += "~"
         return key
 
-    def _is_tied(self, key: str, array: Array, scope: str) -> bool:
-        """Note the tie if an earlier array has the same memory."""
-        memory = tie_key(array)
-        if memory is None:
-            return False
-        # The array is kept, so that no later one can get its address.
-        first, _ = self._first_keys.setdefault((scope, memory), (key, array))
-        if first != key:
-            self.ties[key] = first
-        return first != key
+    def _add_common(self, key: str, array: Array) -> None:
+        shards = self._shards(key, array)
+        if shards is None:
+            self.unsharded.append(self._add_whole(key, array, range(self._size)))
+        else:
+            self._add_shards(key, array, shards)
+
+    def _add_own(self, key: str, array: Array) -> None:
+        shards = self._shards(key, array)
+        if shards is None:
+            self._add_whole(key, array, [self._rank])
+            return
+        if sum(math.prod(shard.data.shape) for shard in shards) != math.prod(array.shape):
+            raise ValueError(
+                f"cannot save {key}: expected this rank's own values in a PerRank, "
+                "found an array that is sharded over ranks"
+            )
+        self._add_shards(key, array, [shard._replace(holders=(self._rank,)) for shard in shards])
 
     def _shards(self, key: str, array: Array) -> list[Shard] | None:
         try:
@@ -154,72 +154,19 @@ class Share:
         except ValueError as error:
             raise ValueError(f"cannot save {key}: {error}") from None
 
-    def _add(
-        self, key: str, array: Array, shards: list[Shard] | None, holders: Sequence[int]
-    ) -> None:
-        if shards is None:
-            self._add_whole(key, array, holders)
-            return
-        for shard in shards:
-            source = make_source(shard.data, key)
+    def _add_shards(self, key: str, array: Array, shards: list[Shard]) -> None:
+        for region, data, holders in shards:
+            source = make_source(data, key)
             spec = source.spec
-            words = spec.shape[shard.data.ndim :]  # the last axis of PRNG keys
-            start = tuple([axis.start for axis in shard.region]) + (0,) * len(words)
-            self._parts.append(Part(key, start, shard.holders or (), shard.data, source))
-            if shard.holders is None and spec.nbytes:
+            words = spec.shape[data.ndim :]  # the last axis of PRNG keys
+            start = tuple([axis.start for axis in region]) + (0,) * len(words)
+            self._parts.append(Part(key, start, holders or (), data, source))
+            if holders is None and spec.nbytes:
                 self.on_submesh.append(self._parts[-1])
         self.specs[key] = ArraySpec((*array.shape, *words), spec.dtype, spec.extra_dtype)
 
-    def _add_whole(self, key: str, array: Array, holders: Sequence[int]) -> None:
+    def _add_whole(self, key: str, array: Array, holders: Sequence[int]) -> Part:
         source = make_source(array, key)
         self.specs[key] = source.spec
         self._parts.append(Part(key, (0,) * len(source.spec.shape), holders, array, source))
-
-
-class Stage:
-    """The memory that snapshots go into. It is reused, since new pages cost more than the copy."""
-
-    def __init__(self) -> None:
-        self._buffer = aligned_bytes(0)
-
-    def snapshot(self, parts: list[Part]) -> list[Values]:
-        """Return the boxes with values that no later step can change."""
-        boxes, to_copy = [], []
-        for part in parts:
-            # JAX never changes an array, and does not donate one while a view of it is alive.
-            if array_kind(part.array) == "jax" and part.source.view is not None:
-                boxes.append((part.key, part.start, part.source.view()))
-            else:
-                to_copy.append(part)
-        needed = sum(_padded(part.source.spec.nbytes) for part in to_copy)
-        if needed > len(self._buffer):
-            self._buffer = aligned_bytes(0)  # free the old one first
-            self._buffer = aligned_bytes(needed + needed // 64)  # untouched pages cost nothing
-        start, copies = 0, []
-        for part in to_copy:
-            spec = part.source.spec
-            values = np.ndarray(spec.shape, spec.dtype, self._buffer, start)
-            if part.source.view is None:
-                part.source.copy_into(values)
-            else:
-                copies.append((values, part.source.view()))
-            boxes.append((part.key, part.start, values))
-            start += _padded(spec.nbytes)
-        for values, live in copies:  # last, since each copy empties the CPU's caches
-            values[...] = live
-        return boxes
-
-
-def live_boxes(parts: list[Part]) -> Iterator[Values]:
-    """Yield the boxes without a snapshot, fetching from a GPU one at a time."""
-    for part in parts:
-        if part.source.view is None:
-            values = part.source.spec.allocate()
-            part.source.copy_into(values)
-        else:
-            values = part.source.view()
-        yield part.key, part.start, values
-
-
-def _padded(size: int) -> int:
-    return size + -size % ALIGNMENT
+        return self._parts[-1]

@@ -13,7 +13,8 @@ from .differences import Comparison
 from .folder import RunFolder
 from .group import Group, check_same_step
 from .saving import Save
-from .shares import Share, Stage, live_boxes
+from .shares import Share
+from .stage import Stage, live_boxes
 
 _PATHS_SHOWN = 5
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._arrays.sources import Source, make_source
+from ..._arrays.sources import Blocks, Source, make_source
 from ..._arrays.specs import as_bytes
 from ..._files.atomic import atomic_write
 from ..._files.paths import StrPath
@@ -69,17 +69,17 @@ def write_sources(
 
 
 def _new_member(name: str, source: Source, compress: bool) -> NewMember:
-    header = npy.make_header(source.spec, source.fortran_blocks is not None)
-    chunks = _chunks(name, header, source)
+    fortran_blocks = source.fortran_blocks()
+    header = npy.make_header(source.spec, fortran_blocks is not None)
+    chunks = _chunks(name, header, fortran_blocks or source.blocks(), source.spec.nbytes)
     return NewMember(name.encode(), len(header) + source.spec.nbytes, chunks, compress)
 
 
-def _chunks(name: str, header: bytes, source: Source) -> Iterator[memoryview]:
+def _chunks(name: str, header: bytes, blocks: Blocks, expected: int) -> Iterator[memoryview]:
     yield memoryview(header)
-    blocks = source.fortran_blocks or source.blocks
     size = 0
-    for block in blocks():
+    for block in blocks:
         size += block.nbytes
         yield as_bytes(block).data
-    if size != source.spec.nbytes:
+    if size != expected:
         raise ValueError(f"cannot save {name!r}: its size changed while it was being saved")
