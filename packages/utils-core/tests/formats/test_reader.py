@@ -44,7 +44,7 @@ def test_specs_buffers_and_regions(path):
             np.testing.assert_array_equal(stored.data, array, strict=True)
             assert buffers[key].tobytes() == array.tobytes()
         key = next(iter(reader.specs))
-        parts = reader.read_regions(key, [np.s_[1:, 2:3], np.s_[:1, :]])
+        [parts] = reader.read_regions([(key, [np.s_[1:, 2:3], np.s_[:1, :]])])
         assert [part.data.tolist() for part in parts] == [[[6], [10]], [[0, 1, 2, 3]]]
         column = np.zeros((2, 1), parts[0].data.dtype)
         reader.fill_regions([(key, np.s_[1:, 2:3], column)])

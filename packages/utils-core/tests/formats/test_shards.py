@@ -1,5 +1,6 @@
 """The format of a step's folder."""
 
+import itertools
 import json
 import os
 import shutil
@@ -10,7 +11,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, load_tree
 from utilspace.core._formats.opening import open_reader
@@ -66,22 +66,62 @@ def test_all_kinds_of_arrays(tmp_path):
         assert np.array_equal(loaded[key], value)
 
 
-@settings(max_examples=40)
+def as_documented(array, name, tile):
+    """Return the bytes of a piece at the start of its file, a tile at a time."""
+    data = b""
+    for corner in itertools.product(*map(range, itertools.repeat(0), array.shape, tile)):
+        values = array[(*map(slice, corner, np.add(corner, tile)), ...)].tobytes()
+        checksum = zlib.crc32(f"{name}@{len(data)}".encode() + values)
+        data += values + checksum.to_bytes(4, "little")
+    return data
+
+
+@settings(max_examples=150)
 @given(st.data())
 def test_any_region_of_any_shape(tmp_path_factory, data):
-    shape = data.draw(arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=9))
-    array = np.arange(np.prod(shape, dtype=int), dtype="u2").reshape(shape)
+    axes = data.draw(st.integers(0, 4))
+    lengths = st.integers(0, [0, 300, 40, 12, 6][axes])
+    shape = data.draw(st.tuples(*[lengths] * axes))
+    dtype = data.draw(st.sampled_from(["u2", ">f8", "S5"]))
+    array = np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
     bounds = [sorted(data.draw(st.tuples(*[st.integers(0, n)] * 2))) for n in shape]
     region = tuple(slice(*pair) for pair in bounds)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiles, "TILE_BYTES", 24)
+        patch.setattr(tiles, "TILE_BYTES", data.draw(st.sampled_from([1, 24, 200])))
         patch.setattr(data_file, "tile_shape", tiles.tile_shape.__wrapped__)
-        folder = save(tmp_path_factory.mktemp("run"), {"a": array})
+        patch.setattr(data_file, "_WRITE_BYTES", 64)
+        folder = save(tmp_path_factory.mktemp("run"), array)
+        tile = data_file.tile_shape(shape, array.itemsize)
+    if array.size:
+        (path,) = folder.glob("*.data")
+        assert path.read_bytes().startswith(as_documented(array, path.name, tile))
+    expected = array[(*region, ...)]
     with open_reader(folder) as reader:
-        assert np.array_equal(reader.read_regions("a", [region])[0].data, array[region])
-        filled = np.zeros_like(array[region])
-        reader.fill_regions([("a", region, filled)])
-        assert np.array_equal(filled, array[region])
+        (key,) = reader.specs
+        [[found]] = reader.read_regions([(key, [region])])
+        assert np.array_equal(found.data, expected)
+        filled = np.zeros_like(expected)
+        reader.fill_regions([(key, region, filled)])
+        assert np.array_equal(filled, expected)
+
+
+def test_arrays_of_many_axes_or_large_elements(tmp_path):
+    many_axes = np.arange(90_000.0).reshape(300, *[1] * 30, 300)
+    large = np.array([b"a", b"b" * 5_000_000, b"c"])
+    found = load_tree(save(tmp_path, [many_axes, large]))
+    assert np.array_equal(found[0], many_axes)
+    assert np.array_equal(found[1], large)
+
+
+def test_damage_is_found_in_each_tile_of_a_strip(tmp_path):
+    folder = save(tmp_path, np.ones(1 << 20, np.uint8))
+    (path,) = folder.glob("*.data")
+    sound = path.read_bytes()
+    for start in range(0, 1 << 20, tiles.TILE_BYTES + 4):
+        for at in start, start + tiles.TILE_BYTES + 3:
+            path.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
+            with pytest.raises(DamagedFileError, match=f"wrong from byte {start:,}$"):
+                load_tree(folder)
 
 
 @pytest.mark.parametrize("region", [np.s_[700:1400, :], np.s_[:, :1400]], ids=["rows", "columns"])
@@ -95,8 +135,8 @@ def test_a_part_costs_little_more_than_its_size(tmp_path, monkeypatch, region):
 
     monkeypatch.setattr(reading.SharedFile, "read_some", counting)
     with open_reader(folder) as reader:
-        size = reader.read_regions("a", [region])[0].data.nbytes
-    assert size < sum(counts) < 1.2 * size
+        [[found]] = reader.read_regions([("a", [region])])
+    assert found.data.nbytes < sum(counts) < 1.2 * found.data.nbytes
 
 
 def test_every_byte_is_under_a_checksum(tmp_path):

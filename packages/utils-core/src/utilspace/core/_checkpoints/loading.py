@@ -124,15 +124,18 @@ class Load:
         return self._tree
 
     def _read(self, requests: list[Request]) -> Iterator[tuple[Request, Array]]:
-        whole = []
+        whole, sharded, wanted = [], [], []
         for request in requests:
             regions = _local_regions(request)
             if regions is None:
                 whole.append(request)
-                continue
-            pieces = self._reader.read_regions(request.handle.key, regions)
-            pieces = [_cast(request, piece) for piece in pieces]
-            yield request, request.converter.from_regions(_spec(request), pieces, request.like)
+            else:
+                sharded.append(request)
+                wanted.append((request.handle.key, regions))
+        with closing(self._reader.read_regions(wanted)) as boxes:
+            for request in sharded:
+                pieces = [_cast(request, piece) for piece in next(boxes)]
+                yield request, request.converter.from_regions(_spec(request), pieces, request.like)
         with closing(self._reader.read_many([request.handle.key for request in whole])) as arrays:
             for request in whole:
                 yield request, _convert(request, next(arrays)[1])

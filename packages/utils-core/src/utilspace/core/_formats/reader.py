@@ -17,6 +17,9 @@ from .parallel import in_batches, in_order
 T = TypeVar("T")
 Outline = Any  # JSON data, as docs/file-formats.md describes it
 ReadJob = Callable[[], StoredArray]
+Region = tuple[slice, ...]
+Regions = tuple[str, Sequence[Region]]
+"""The key of an array, and some boxes of it."""
 
 NO_OUTLINE = object()  # None is the outline of the tree `None`
 
@@ -64,7 +67,7 @@ class Reader(ABC):
         """Map an array, and return the job that verifies it; or None if it cannot be mapped."""
         return None
 
-    def verify(self, regions: Iterable[tuple[str, tuple[slice, ...] | None]]) -> None:
+    def verify(self, regions: Iterable[tuple[str, Region | None]]) -> None:
         """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
         with closing(self.read_many(dict(regions))) as arrays:
             for _ in arrays:
@@ -108,23 +111,15 @@ class Reader(ABC):
         arrays = in_batches(jobs.values(), sum(size for size, _ in jobs.values()))
         return dict(zip(jobs, arrays, strict=True))
 
-    def read_regions(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[StoredArray]:
-        """Read boxes of an array. A checksum covers a whole array, so all of it is read here."""
-        whole = self.read(key)
-        parts = []
-        for region in regions:
-            part = np.asarray(whole.data[region])
-            copy = ArraySpec(part.shape, whole.data.dtype).allocate()
-            copy[...] = part
-            parts.append(StoredArray(copy, whole.dtype))
-        return parts
+    def read_regions(self, wanted: Sequence[Regions]) -> Generator[list[StoredArray], None, None]:
+        """Yield some boxes of each array. Close the generator."""
+        for key, regions in wanted:
+            yield self._cut_out(key, regions)
 
-    def fill_regions(self, regions: Iterable[tuple[str, tuple[slice, ...], NDArray[Any]]]) -> None:
+    def fill_regions(self, wanted: Iterable[tuple[str, Region, NDArray[Any]]]) -> None:
         """Read each box into a C-contiguous array of as many bytes."""
-        for key, region, into in regions:
-            part = np.asarray(self.read(key).data[region])
-            ArraySpec(part.shape, part.dtype).view(into)[...] = part
-            del part  # or two whole arrays would be in memory
+        for key, region, into in wanted:
+            self._cut_into(key, region, into)
 
     def stored_size(self, key: str) -> int:
         """Return about how many bytes an array takes, for planning threads and showing progress."""
@@ -147,6 +142,20 @@ class Reader(ABC):
             return partial(self.run, key, self.start_reading(key, into))
         except UnreadableFileError as error:
             raise _named(error, self.name, key) from None
+
+    def _cut_out(self, key: str, regions: Sequence[Region]) -> list[StoredArray]:
+        whole = self.read(key)  # a checksum covers all of it
+        parts = []
+        for region in regions:
+            part = np.asarray(whole.data[region])
+            copy = ArraySpec(part.shape, whole.data.dtype).allocate()
+            copy[...] = part
+            parts.append(StoredArray(copy, whole.dtype))
+        return parts
+
+    def _cut_into(self, key: str, region: Region, into: NDArray[Any]) -> None:
+        part = np.asarray(self.read(key).data[region])
+        ArraySpec(part.shape, part.dtype).view(into)[...] = part
 
     def __enter__(self) -> Self:
         return self

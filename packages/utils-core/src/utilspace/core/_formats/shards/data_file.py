@@ -1,7 +1,6 @@
 """The data file of a rank: boxes of arrays end to end, each as tiles with a checksum."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from ..checksums import crc32
 from ..errors import DamagedFileError
 from ..shared_file import SharedFile
-from .tiles import CRC_BYTES, Box, Piece, Shape, Strip, strips, tile_shape
+from .tiles import CRC_BYTES, Box, Piece, Shape, strips, tile_shape
 
 _WRITE_BYTES = 1 << 21  # whole pages at a time cost the kernel a third less
 _WRITEBACK_BYTES = 16 << 20
@@ -41,8 +40,8 @@ class DataWriter:
             data = self._reserve(strip.size)
             # The copy also keeps the checksums true of an array that is changing.
             strip.in_file(data, array.dtype)[...] = strip.in_box(array)
-            for end, checksum in _checksums(data, strip, self._name, piece):
-                data[end : end + CRC_BYTES] = checksum
+            offset = piece.offset + strip.offset
+            strip.checksums(data)[...] = _checksums(data, strip.stride, self._name, offset)
             while self._buffered >= _WRITE_BYTES:
                 self._write_out(_WRITE_BYTES)
         return piece
@@ -84,24 +83,23 @@ def read_piece(
     for strip in strips(piece.box, piece.tile, dtype.itemsize, box):
         if len(buffer) < strip.size:
             buffer = _new_buffer(strip.size)
-        data = buffer[: strip.size]
-        _fill(file, name, data, piece.offset + strip.offset)
-        for end, checksum in _checksums(data, strip, name, piece):
-            if data[end : end + CRC_BYTES] != checksum:
-                offset = piece.offset + strip.offset + end + CRC_BYTES - strip.stride
+        data, offset = buffer[: strip.size], piece.offset + strip.offset
+        _fill(file, name, data, offset)
+        found = _checksums(data, strip.stride, name, offset)
+        for tile, checksum in enumerate(strip.checksums(data).tolist()):
+            if checksum != found[tile]:
+                offset += tile * strip.stride
                 raise DamagedFileError(f"the checksum of {name} is wrong from byte {offset:,}")
         if target is not None:
             strip.in_box(target)[...] = strip.in_file(data, dtype)
 
 
-def _checksums(
-    data: memoryview, strip: Strip, name: str, piece: Piece
-) -> Iterator[tuple[int, bytes]]:
-    """Yield where each tile of a strip ends, and the checksum that belongs there."""
-    offset, size = piece.offset + strip.offset, strip.stride - CRC_BYTES
-    for start in range(0, strip.size, strip.stride):
-        place = crc32(f"{name}@{offset + start}".encode())  # so a sound tile from elsewhere fails
-        yield start + size, crc32(data[start : start + size], place).to_bytes(CRC_BYTES, "little")
+def _checksums(data: memoryview, stride: int, name: str, offset: int) -> list[int]:
+    """Cover each tile's place too, so that a sound tile from elsewhere fails."""
+    starts, size = range(0, len(data), stride), stride - CRC_BYTES
+    places = [crc32(f"{name}@{offset + start}".encode()) for start in starts]
+    tiles = [data[start : start + size] for start in starts]
+    return list(map(crc32, tiles, places))
 
 
 def _new_buffer(size: int) -> memoryview:

@@ -1,25 +1,25 @@
 """The reader of a step's folder."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from ..._arrays.extra_dtypes import StoredArray
 from ..._arrays.specs import ArraySpec
 from ..errors import DamagedFileError, UnreadableFileError
-from ..parallel import in_batches
-from ..reader import Reader, ReadJob, naming_file, target_array
+from ..parallel import in_batches, in_order
+from ..reader import Reader, ReadJob, Region, Regions, naming_file, target_array
 from ..shared_file import SharedFile
 from .data_file import read_piece
 from .index import Head, Index, StepGoneError
 from .names import data_name
 from .tiles import Box, Piece
 
-Region = tuple[slice, ...]
+Target = TypeVar("Target", NDArray[Any], None)
 
 # An open file outlives its deletion by the writer. Those of further ranks are opened for each
 # read, to stay under the limit on open files.
@@ -68,26 +68,27 @@ class StepReader(Reader):
 
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Allocate an array, and return the job that reads it."""
-        target = target_array(self._entries[key].spec, into)
-        return partial(self._read, key, self._box(key, None), target)
+        spec = self._entries[key].spec
+        _, job = self._job(key, self._box(key, None), target_array(spec, into))
+        return lambda: StoredArray(job(), spec.extra_dtype)
 
-    def read_regions(self, key: str, regions: Sequence[Region]) -> list[StoredArray]:
-        """Read boxes of an array, from the tiles that they touch."""
-        arrays = []
-        for region in regions:
-            box = self._box(key, region)
-            target = self._spec(key, box).allocate()
-            arrays.append(self.run(key, partial(self._read, key, box, target)))
-        return arrays
+    def read_regions(self, wanted: Sequence[Regions]) -> Generator[list[StoredArray], None, None]:
+        """Yield some boxes of each array, from the tiles that they touch. Close the generator."""
+        boxes = [(key, self._box(key, region)) for key, regions in wanted for region in regions]
+        jobs = (self._job(key, box, self._spec(key, box).allocate()) for key, box in boxes)
+        total = sum(self._spec(key, box).nbytes for key, box in boxes)
+        with closing(in_order(jobs, total)) as arrays:
+            for key, regions in wanted:
+                dtype = self._entries[key].spec.extra_dtype
+                yield [StoredArray(next(arrays), dtype) for _ in regions]
 
-    def fill_regions(self, regions: Iterable[tuple[str, Region, NDArray[Any]]]) -> None:
+    def fill_regions(self, wanted: Iterable[tuple[str, Region, NDArray[Any]]]) -> None:
         """Read each box into a C-contiguous array of as many bytes."""
         jobs = []
-        for key, region, into in regions:
+        for key, region, into in wanted:
             box = self._box(key, region)
             jobs.append(self._job(key, box, self._spec(key, box).view(into)))
-        for _, job in jobs:
-            job()
+        in_batches(jobs, sum(size for size, _ in jobs))
 
     def read_random_state(self, rank: int) -> bytes:
         """Return the random state that a rank has saved."""
@@ -113,23 +114,13 @@ class StepReader(Reader):
     def _spec(self, key: str, box: Box) -> ArraySpec:
         return ArraySpec(box.shape, self._entries[key].spec.dtype)
 
-    def _job(
-        self, key: str, box: Box, target: NDArray[Any] | None
-    ) -> tuple[int, Callable[[], None]]:
+    def _job(self, key: str, box: Box, target: Target) -> tuple[int, Callable[[], Target]]:
         """Return the size of a box, and the job that verifies it and fills `target`, if any."""
-        job = partial(self._read_pieces, key, self._pieces(key, box), box, target)
+        pieces = [piece for piece in self._entries[key].pieces if piece.box.touches(box)]
+        job = partial(self._read, key, pieces, box, target)
         return self._spec(key, box).nbytes, partial(self.run, key, job)
 
-    def _pieces(self, key: str, box: Box) -> list[Piece]:
-        return [piece for piece in self._entries[key].pieces if piece.box.touches(box)]
-
-    def _read(self, key: str, box: Box, target: NDArray[Any]) -> StoredArray:
-        self._read_pieces(key, self._pieces(key, box), box, target)
-        return StoredArray(target, self._entries[key].spec.extra_dtype)
-
-    def _read_pieces(
-        self, key: str, pieces: list[Piece], box: Box, target: NDArray[Any] | None
-    ) -> None:
+    def _read(self, key: str, pieces: list[Piece], box: Box, target: Target) -> Target:
         dtype = self._entries[key].spec.dtype
         for piece in pieces:
             name = data_name(self.head.token, piece.rank)
@@ -142,6 +133,7 @@ class StepReader(Reader):
             except OSError:  # on NFS, even an open file goes when it is deleted
                 self._check_still_committed()
                 raise
+        return target
 
     def _open(self, owner: int) -> SharedFile:
         try:
