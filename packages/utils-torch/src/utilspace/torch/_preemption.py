@@ -37,7 +37,7 @@ def _any_rank(flag: bool) -> bool:
     device = torch.device("cpu")
     if "cpu" not in group_backends():
         device = get_default_device()
-    count = torch.tensor([flag], dtype=torch.int32, device=device)
+    count = torch.full((1,), flag, dtype=torch.int32, device=device)
     work = dist.all_reduce(count, async_op=True)
     work.wait()
     if count.is_cpu:
