@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +15,11 @@ from utilspace.torch import Checkpoints, PerRank, assert_trees_close
 
 SCENARIOS = ["exact_resume", "layouts", "fresh_optimizer", "damage_in_place", "data_parallel"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu("torch"))]
+DTYPES = [
+    *("uint8", "int8", "uint16", "uint32", "int64", "uint64"),
+    *("bfloat16", "float16", "float32", "float64", "complex64"),
+    *sorted(name for name in dir(torch) if name.startswith("float8_")),
+]
 
 
 def run_scenarios(folder, names, **variables):
@@ -61,10 +67,53 @@ def test_one_process_resumes_exactly(tmp_path, device, background):
 
 @pytest.mark.parametrize("background", [True, False])
 def test_tensors_that_numpy_cannot_view(tmp_path, background):
-    tree = [torch.tensor([1j, 2]).conj(), torch.eye(3).to_sparse(), torch.ones(2, 3).T]
+    conjugate = torch.tensor([1j, 2]).conj()
+    tree = [conjugate, conjugate.imag, torch.eye(3).to_sparse(), torch.eye(70, dtype=bool)[1:].T]
     with Checkpoints(tmp_path, background=background) as run:
         run.save(1, tree)
         assert_trees_close(run.load(), tree, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_snapshot_keeps_every_bit_of_any_view(tmp_path, device, dtype):
+    """Random bytes include NaNs of every payload, which a copy by value may change."""
+    dtype = getattr(torch, dtype)
+    bits = np.random.default_rng(0).integers(0, 256, (70, 70, dtype.itemsize), np.uint8)
+    memory = torch.tensor(bits, device=device)
+    x = memory.view(dtype)[..., 0]
+    views = [x, x.T, x[3::2, 5:9], x[:1].expand(4, 70), x[2, 3], x[:0]]
+    expected = [bits, bits.swapaxes(0, 1), bits[3::2, 5:9], bits[[0] * 4], bits[2, 3], bits[:0]]
+    with Checkpoints(tmp_path) as run:
+        run.save(1, views)
+        memory.zero_()
+        for found, view, wanted in zip(run.load(), views, expected, strict=True):
+            assert (found.dtype, found.shape) == (dtype, view.shape)
+            if wanted.size:
+                assert found.reshape(-1).view(torch.uint8).numpy().tobytes() == wanted.tobytes()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_snapshot_leaves_autograd_and_the_storage_alone(tmp_path, device):
+    weight = torch.nn.Parameter(torch.ones(3, device=device))
+    with torch.inference_mode():
+        frozen = torch.arange(3.0, device=device)
+    with Checkpoints(tmp_path) as run:
+        for step, mode in enumerate([torch.inference_mode, torch.enable_grad, torch.no_grad]):
+            with mode():
+                run.save(step, [weight, frozen])
+            assert [x.tolist() for x in run.load()] == [[1, 1, 1], [0, 1, 2]]
+    weight.untyped_storage().resize_(0)  # as FSDP does
+
+
+def test_only_equal_views_of_one_storage_are_tied(tmp_path):
+    flat = torch.arange(8.0)
+    tree = [flat[:4], flat[4:], flat[:4], flat[::2], flat[:4].clone(), PerRank(flat[:4])]
+    with Checkpoints(tmp_path) as run:
+        run.save(1, tree)
+        *found, own = run.load()
+    assert_trees_close([*found, own], tree, rtol=0, atol=0)
+    assert [x is found[0] for x in (*found, own.value)] == [True, False, True, False, False, False]
 
 
 def test_the_random_state_of_another_backend(tmp_path):

@@ -264,6 +264,33 @@ def silent_ranks(folder):
     check(Checkpoints(folder).steps() == [0, 1])
 
 
+def no_memory(folder):
+    """One rank has no room for its snapshot. All hear of it, and the step before stays."""
+
+    def work(rank):
+        large = [np.zeros(1 << 26, np.uint8), np.zeros(1 << 26, np.uint8)]
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        with Checkpoints(folder, keep=1) as run:
+            run.save(victim, state(victim, rank))
+            run.wait()
+            if rank == victim:
+                pages = int(Path("/proc/self/statm").read_text().split()[0])
+                room = pages * resource.getpagesize() + (1 << 25)
+                resource.setrlimit(resource.RLIMIT_AS, (room, limits[1]))
+            run.save(victim + 1, large)
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+            if victim:
+                check(run.steps() == [victim])
+            with raises(MemoryError, "allocate"):
+                run.wait()
+            same(run.resume(state(0, rank)), (victim, state(victim, rank)))
+
+    saving.PATIENCE = 1000
+    for victim in 0, 1:
+        launch(2, work)
+        check(len(list(folder.rglob("*"))) == 4, victim, list(folder.rglob("*")))
+
+
 def full_disk(folder, count=3):
     """A file-size limit on one rank stands in for a full disk."""
     draws = random.Random(0)

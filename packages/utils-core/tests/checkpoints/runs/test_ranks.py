@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 SCENARIOS = ["shares", "disagreements", "silent_ranks", "full_disk", "damage", "kills"]
+if sys.platform == "linux":
+    SCENARIOS.append("no_memory")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the ranks are forked")

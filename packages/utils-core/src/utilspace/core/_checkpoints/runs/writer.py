@@ -38,37 +38,35 @@ class Writer:
         """Finish the last save and start the next. This is a collective."""
         self.wait()
         group = Group(self._backend)
-        with group.agreeing() as notes, collector_paused():
+        with group.agreeing() as notes:
             step, metrics = request()
-            share = Share(tree, self._backend, group)
-            comparison = Comparison(share, group, in_full=self._is_first_save)
-            notes.mine = [step, comparison.summary()]
-        steps, summaries = zip(*notes.of_each_rank, strict=True)
+            with collector_paused():
+                share = Share(tree, self._backend, group)
+                comparison = Comparison(share, group, in_full=self._is_first_save)
+            token = None
+            if group.rank == 0:
+                self._run.prepare(step)
+                token = new_token()
+            notes.mine = [step, token, comparison.summary()]
+        steps, tokens, summaries = zip(*notes.of_each_rank, strict=True)
         check_same_step(steps)
         differing = comparison.differing_paths(summaries)
         self._is_first_save = False
         self._warn_about(differing)
 
-        with group.agreeing() as token:
-            if group.rank == 0:
-                self._run.prepare(step)
-                token.mine = new_token()
-            parts = share.parts_to_write(self._reported)
-            if background:
-                with collector_paused():
-                    boxes = self._stage.snapshot(parts)
+        parts = share.parts_to_write(self._reported)
         retention = self._run.retention
-        head = Head(step, token.of_each_rank[0], [], metrics, retention.best, retention.mode)
-        self._in_flight = Save(self._run, group, head, share)
+        head = Head(step, tokens[0], [], metrics, retention.best, retention.mode)
+        save = Save(self._run, group, head, share)
         if background:
+            with collector_paused():
+                save.take_snapshot(self._stage, parts)
             del share, comparison, parts  # freeing a tensor would hand the GIL to the new thread
-            self._in_flight.write_in_background(boxes)
+            self._in_flight = save
+            save.write_in_background()
         else:
-            try:
-                self._in_flight.write(live_boxes(parts))
-            except BaseException:  # Ctrl-C or `sys.exit`, which is all that the caller need hear
-                self._in_flight = None
-                raise
+            save.write(live_boxes(parts))
+            self._in_flight = save  # not before: Ctrl-C is all that the caller need hear
             self.wait()
 
     def wait(self) -> None:
