@@ -2,7 +2,6 @@
 
 import gc
 import math
-import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -49,10 +48,6 @@ class Source(ABC):
             memory[start : start + block.nbytes] = as_bytes(block)
             start += block.nbytes
 
-    def start_copy(self, target: NDArray[Any]) -> Callable[[], object]:
-        """Return the job that does as `copy_into`, in one go where that can be."""
-        return partial(self.copy_into, target)
-
 
 class Stream(Source):
     """An array whose blocks come from a function."""
@@ -84,8 +79,8 @@ class _HostArray(Source):
     def view(self) -> NDArray[Any]:
         return self._array
 
-    def start_copy(self, target: NDArray[Any]) -> Callable[[], object]:
-        return partial(operator.setitem, target, ..., self._array)
+    def copy_into(self, target: NDArray[Any]) -> None:
+        target[...] = self._array
 
 
 class _Tensor(Source):
@@ -95,22 +90,13 @@ class _Tensor(Source):
 
     def blocks(self) -> Blocks:
         for block in split_into_blocks(self._tensor):
-            yield borrow_memory(self._bits(block.cpu()))
+            yield borrow_memory(block.cpu().resolve_conj().resolve_neg().view(self._stored_as))
 
     def view(self) -> NDArray[Any] | None:
         tensor = self._tensor
         if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
             return None
         return borrow_memory(tensor, self.spec.dtype)
-
-    def start_copy(self, target: NDArray[Any]) -> Callable[[], object]:
-        tensor = self._tensor
-        if self.spec.extra_dtype is not None:
-            tensor = self._bits(tensor)
-        return partial(sys.modules["torch"].from_numpy(target).copy_, tensor)
-
-    def _bits(self, tensor: Any) -> Any:
-        return tensor.resolve_conj().resolve_neg().view(self._stored_as)
 
 
 def make_source(value: object, label: str) -> Source:

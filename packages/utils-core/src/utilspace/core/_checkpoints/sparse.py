@@ -28,7 +28,8 @@ class SparseParts(dict[str, Any]):
 
 def is_sparse(x: Any) -> bool:
     """Tell whether something is a sparse tensor."""
-    if array_kind(x) != "torch" or x.layout is sys.modules["torch"].strided:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(x, torch.Tensor) or x.layout is torch.strided:
         return False
     return _layout(x) in _INDICES
 

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Sequence
 
-from ..._arrays.conversion import array_kind
 from ..._arrays.sources import make_source
 from ..._arrays.specs import as_bytes
 from ..._formats.checksums import crc32
 from ..._trees.plain import Json, decode
 from ..._trees.walk import format_path, leaves_with_paths
 from .group import Group
-from .shares import Part, Share
+from .parts import Part
+from .shares import Share
 
 _SMALL = 1 << 16  # bytes; such an array is always compared in full
 _SAMPLE = 256  # elements
@@ -58,16 +58,21 @@ class _Fingerprint:
     """Checksums of all that this rank takes to be the same on every rank."""
 
     def __init__(self, share: Share, in_full: bool) -> None:
-        self._share = share
+        self._outline = share.outline
         self._values = {part.key: _checksum(part, in_full) for part in share.unsharded}
+        self._layout = dict.fromkeys(share.marked, "a PerRank")
+        for key in share.common:
+            if key in share.ties:
+                self._layout[key] = f"tied to {share.ties[key]}"
+            else:
+                self._layout[key] = share.forms[key].text
+        for part in share.unsharded:
+            if not part.spec.shape:
+                del self._layout[part.key]  # a number, which a rank may lack like a plain one
 
     def digest(self) -> int:
         """Return one checksum of it all."""
-        share = self._share
-        specs = [share.specs[key] for key in share.common if key not in share.ties]
-        ties = {key: share.ties[key] for key in share.common if key in share.ties}
-        forms = [(spec.extra_dtype or spec.dtype.str, spec.shape) for spec in specs]
-        return crc32(json.dumps([share.outline, self._values, forms, ties]).encode())
+        return crc32(json.dumps([self._outline, self._values, self._layout]).encode())
 
     def compare(self, group: Group) -> list[str]:
         """Return the paths of the values that differ between ranks. This is a collective.
@@ -76,9 +81,9 @@ class _Fingerprint:
             ValueError: If the ranks do not have the same arrays.
         """
         values = {}
-        for keys, leaf in leaves_with_paths(decode(self._share.outline, json.dumps)):
+        for keys, leaf in leaves_with_paths(decode(self._outline, json.dumps)):
             values[format_path(keys)] = crc32(ascii(leaf).encode())
-        messages = group.gather([_describe_arrays(self._share), values | self._values])
+        messages = group.gather([self._layout, values | self._values])
         (first_layout, first_values), *others = messages
         differing: dict[str, None] = {}
         for rank, (layout, values) in enumerate(others, 1):
@@ -90,22 +95,6 @@ class _Fingerprint:
                 )
             differing |= dict.fromkeys(_differing(first_values, values))
         return list(differing)
-
-
-def _describe_arrays(share: Share) -> dict[str, str]:
-    """Say, by path, what every rank must have."""
-    texts = dict.fromkeys(share.marked, "a PerRank")
-    for key in share.common:
-        if key in share.ties:
-            texts[key] = f"tied to {share.ties[key]}"
-        else:
-            spec = share.specs[key]
-            texts[key] = f"{spec.extra_dtype or spec.dtype.str} of shape {spec.shape}"
-    for part in share.unsharded:
-        texts[part.key] += ", not sharded"
-        if not part.source.spec.shape:
-            del texts[part.key]  # a number, which a rank may lack like a plain one
-    return texts
 
 
 def _find_holders(share: Share, group: Group, in_full: bool) -> list[str]:
@@ -130,13 +119,13 @@ def _differing(first: dict[str, Json], second: dict[str, Json]) -> list[str]:
 
 
 def _checksum(part: Part, in_full: bool) -> int:
-    source, spec = part.source, part.source.spec
+    source, spec = part.source, part.spec
     if spec.nbytes > _SMALL and not in_full:
         stride = (spec.size // _SAMPLE) | 1  # odd, so that it does not stay in one column
         values = source.view()
         if values is not None:
             return crc32(values.flat[::stride].tobytes())
-        if array_kind(part.array) != "torch":
+        if part.kind != "torch":
             return 0  # JAX would compile a program for each shape
         source = make_source(part.array.detach().reshape(-1)[::stride], part.key)
     checksum = crc32(spec.dtype.str.encode())

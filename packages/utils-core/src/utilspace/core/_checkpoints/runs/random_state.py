@@ -45,7 +45,8 @@ def pack(state: Tree) -> bytes:
             return {"vector": node.tobytes().hex(), "dtype": node.dtype.str}
         return None
 
-    return json.dumps(Encoder(vector, "save").encode(state)).encode()
+    data = json.dumps(Encoder(vector, "save").encode(state)).encode()
+    return data + b" " * (-len(data) % 256)  # a steady size lets `Stage` keep its arrays
 
 
 def unpack(data: bytes) -> Tree:

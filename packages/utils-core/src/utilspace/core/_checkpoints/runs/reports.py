@@ -37,7 +37,7 @@ class Draft:
 
     def __init__(self, share: Share) -> None:
         self._outline = share.outline
-        self._specs = share.specs
+        self._specs = {key: form.spec for key, form in share.forms.items()}
         self._ties = share.ties
         self._marked = share.marked
         self._common = share.common

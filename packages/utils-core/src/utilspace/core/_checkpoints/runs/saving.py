@@ -18,8 +18,9 @@ from ..._formats.shards.names import data_name, marker_name, step_folder
 from ..._system.threads import ProtectedThread
 from .folder import RunFolder
 from .group import Group
+from .parts import Part
 from .reports import Draft, Report, receive_reports, send_report
-from .shares import Part, Share
+from .shares import Share
 from .stage import Stage
 
 PATIENCE = 20.0  # seconds in which no file changes, after which a silent rank counts as dead

@@ -1,13 +1,18 @@
 """The values that a save writes: a snapshot in the background, or else the live arrays."""
 
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..._arrays.conversion import array_kind
-from ..._arrays.specs import ALIGNMENT, aligned_bytes
+from ..._arrays.conversion import Array
+from ..._arrays.extra_dtypes import StoredArray
+from ..._arrays.specs import ALIGNMENT, ArraySpec, aligned_bytes
+from ..._arrays.tensors import to_tensor
 from ..._formats.shards.writing import Values
-from .shares import Part
+from .parts import Part
 
 
 class Stage:
@@ -15,33 +20,54 @@ class Stage:
 
     def __init__(self) -> None:
         self._buffer = aligned_bytes(0)
+        self._specs: list[ArraySpec] = []
+        self._arrays: list[NDArray[Any]] = []
+        self._tensors: dict[int, Array] = {}
 
     def snapshot(self, parts: list[Part]) -> list[Values]:
         """Return the boxes with values that no later step can change."""
         boxes, to_copy = [], []
         for part in parts:
             # JAX never changes an array, and does not donate one while a view of it is alive.
-            if array_kind(part.array) == "jax" and (view := part.source.view()) is not None:
+            if part.kind == "jax" and (view := part.source.view()) is not None:
                 boxes.append((part.key, part.start, view))
             else:
                 to_copy.append(part)
-        sizes = [_padded(part.source.spec.nbytes) for part in to_copy]
-        self._reserve(sum(sizes))
-        start, copies = 0, []
-        for part, size in zip(to_copy, sizes, strict=True):
-            spec = part.source.spec
-            values = np.ndarray(spec.shape, spec.dtype, self._buffer, start)
-            copies.append(part.source.start_copy(values))
-            boxes.append((part.key, part.start, values))
-            start += size
-        for copy in copies:  # last, since each copy empties the CPU's caches
-            copy()
+        self._lay_out([part.spec for part in to_copy])
+        tensors = []
+        for number, part in enumerate(to_copy):
+            boxes.append((part.key, part.start, self._arrays[number]))
+            if part.kind == "torch":
+                tensors.append((self._tensor(number), part.array))
+            else:
+                part.source.copy_into(self._arrays[number])
+        if tensors:  # last, since each copy empties the CPU's caches
+            with sys.modules["torch"].no_grad():
+                for target, tensor in tensors:
+                    target.copy_(tensor)
         return boxes
 
-    def _reserve(self, size: int) -> None:
-        if size > len(self._buffer):
+    def _lay_out(self, specs: list[ArraySpec]) -> None:
+        """Make an array of each spec in the buffer, unless the last snapshot had the same."""
+        if specs == self._specs:
+            return
+        self._specs, self._arrays, self._tensors = [], [], {}
+        needed = sum(_padded(spec.nbytes) for spec in specs)
+        if needed > len(self._buffer):
             self._buffer = aligned_bytes(0)  # free the old one first
-            self._buffer = aligned_bytes(size + size // 64)  # untouched pages cost nothing
+            self._buffer = aligned_bytes(needed + needed // 64)  # untouched pages cost nothing
+        start, arrays = 0, []
+        for spec in specs:
+            arrays.append(np.ndarray(spec.shape, spec.dtype, self._buffer, start))
+            start += _padded(spec.nbytes)
+        self._specs, self._arrays = specs, arrays
+
+    def _tensor(self, number: int) -> Array:
+        if number not in self._tensors:
+            stored = StoredArray(self._arrays[number], self._specs[number].extra_dtype)
+            with sys.modules["torch"].inference_mode(False):  # or no other mode could write to it
+                self._tensors[number] = to_tensor(stored)
+        return self._tensors[number]
 
 
 def live_boxes(parts: list[Part]) -> Iterator[Values]:
@@ -49,7 +75,7 @@ def live_boxes(parts: list[Part]) -> Iterator[Values]:
     for part in parts:
         values = part.source.view()
         if values is None:
-            values = part.source.spec.allocate()
+            values = part.spec.allocate()
             part.source.copy_into(values)
         yield part.key, part.start, values
 

@@ -12,6 +12,7 @@ from .backend import RunBackend
 from .differences import Comparison
 from .folder import RunFolder
 from .group import Group, check_same_step
+from .parts import Splitter
 from .saving import Save
 from .shares import Share
 from .stage import Stage, live_boxes
@@ -30,6 +31,7 @@ class Writer:
         self._backend = backend
         self._pid = os.getpid()
         self._stage = Stage()
+        self._splitter: Splitter | None = None
         self._in_flight: Save | None = None
         self._is_first_save = True
         self._reported: set[str] = set()
@@ -41,7 +43,8 @@ class Writer:
         with group.agreeing() as notes:
             step, metrics = request()
             with collector_paused():
-                share = Share(tree, self._backend, group)
+                self._splitter = Splitter(self._backend, group, last=self._splitter)
+                share = Share(tree, self._backend, self._splitter, group.rank)
                 comparison = Comparison(share, group, in_full=self._is_first_save)
             token = None
             if group.rank == 0:
@@ -59,8 +62,7 @@ class Writer:
         head = Head(step, tokens[0], [], metrics, retention.best, retention.mode)
         save = Save(self._run, group, head, share)
         if background:
-            with collector_paused():
-                save.take_snapshot(self._stage, parts)
+            save.take_snapshot(self._stage, parts)
             del share, comparison, parts  # freeing a tensor would hand the GIL to the new thread
             self._in_flight = save
             save.write_in_background()
