@@ -1,5 +1,6 @@
 """An array's shape and dtype, without its data."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +48,7 @@ class ArraySpec:
         if self.extra_dtype is not None:
             return self.extra_dtype
         if self.dtype.kind in "biufc":
-            return self.dtype.name  # the same in either byte order
+            return _name(self.dtype)  # the same in either byte order
         return str(self.dtype)
 
     @property
@@ -67,6 +68,11 @@ class ArraySpec:
                 f"found {buffer.nbytes:,} bytes with strides {buffer.strides}"
             )
         return np.ndarray(self.shape, self.dtype, as_bytes(buffer))
+
+
+@functools.cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy works it out in Python, each time
 
 
 def aligned_bytes(count: int) -> NDArray[np.uint8]:

@@ -88,6 +88,7 @@ class Load:
             else:
                 self._weights.append(request)
         self._unread: list[Request] = []
+        self._regions = {request: _local_regions(request) for request, *_ in self._groups}
 
     def read(self) -> None:
         """Verify all that is to be loaded, and build the tree and the states of live objects."""
@@ -95,7 +96,7 @@ class Load:
             request.value = value
         self._map_weights()
         self._unread = [request for request in self._weights if request.value is None]
-        self._reader.verify(_regions(self._unread))
+        self._reader.verify(self._boxes(self._unread))
         for request in self._unread:
             request.value = request.target  # `finish` fills it
         for first, *others in self._groups:
@@ -126,7 +127,7 @@ class Load:
     def _read(self, requests: list[Request]) -> Iterator[tuple[Request, Array]]:
         whole, sharded, wanted = [], [], []
         for request in requests:
-            regions = _local_regions(request)
+            regions = self._regions[request]
             if regions is None:
                 whole.append(request)
             else:
@@ -140,6 +141,15 @@ class Load:
             for request in whole:
                 yield request, _convert(request, next(arrays)[1])
 
+    def _boxes(self, requests: list[Request]) -> Iterator[tuple[str, Region | None]]:
+        """Yield the key of each request with each box that this rank reads, or None for all."""
+        for request in requests:
+            regions = self._regions[request]
+            if regions is None:
+                yield request.handle.key, None
+            else:
+                yield from ((request.handle.key, region) for region in regions)
+
     def _map_weights(self) -> None:
         """Give a verified, mapped tensor to each weight that can have one."""
         # For the others, the mapped pages would count on top of the memory that they need.
@@ -152,7 +162,7 @@ class Load:
     def _read_into_modules(self) -> None:
         memories, shards, others = {}, [], []
         for request in self._unread:
-            key, regions = request.handle.key, _local_regions(request)
+            key, regions = request.handle.key, self._regions[request]
             [local] = local_parts(request.value)
             memory = tensor_memory(local, request.handle.spec)
             if memory is None or key in memories:
@@ -231,16 +241,6 @@ def _conflicts(groups: list[list[Request]]) -> list[tuple[Request, Request]]:
             if first is not request:
                 pairs.append((first, request))
     return pairs
-
-
-def _regions(requests: list[Request]) -> Iterator[tuple[str, Region | None]]:
-    """Yield the key of each request with each box that this rank reads, or None for all."""
-    for request in requests:
-        regions = _local_regions(request)
-        if regions is None:
-            yield request.handle.key, None
-        else:
-            yield from ((request.handle.key, region) for region in regions)
 
 
 def _local_regions(request: Request) -> list[Region] | None:

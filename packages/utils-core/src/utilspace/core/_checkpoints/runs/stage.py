@@ -72,8 +72,8 @@ class Stage:
 
 def live_boxes(parts: list[Part]) -> Iterator[Values]:
     """Yield the boxes without a snapshot, fetching from a GPU one at a time."""
-    for part in parts:
-        values = part.source.view()
+    views = [part.source.view() for part in parts]  # first, while the CPU's caches are warm
+    for part, values in zip(parts, views, strict=True):
         if values is None:
             values = part.spec.allocate()
             part.source.copy_into(values)

@@ -28,9 +28,9 @@ class Box(NamedTuple):
     shape: Shape
 
     def touches(self, other: "Box") -> bool:
-        """Tell whether two boxes share an element."""
+        """Tell whether two boxes overlap. An empty one does with a box around it."""
         for at, length, other_at, other_length in zip(*self, *other, strict=True):
-            if max(at, other_at) >= min(at + length, other_at + other_length):
+            if at >= other_at + other_length or other_at >= at + length:
                 return False
         return True
 
@@ -109,8 +109,6 @@ def stored_size(shape: Shape, tile: Shape, itemsize: int) -> int:
 @functools.lru_cache(maxsize=128)  # a model has few shapes
 def strips(stored: Box, tile: Shape, itemsize: int, wanted: Box) -> list[Strip]:
     """Return the tiles of a stored box that another touches. They are stored in C order."""
-    if not stored.touches(wanted):
-        return []
     along = max((axis for axis, step in enumerate(tile) if step < stored.shape[axis]), default=0)
     axes = []
     for axis, step in enumerate(tile):
