@@ -18,9 +18,9 @@ from ..harness import Figure, Options, compare, job
 Times = dict[str, float]
 
 
-def _launch(module: str, size: int, scratch: Path) -> tuple[Times, Times]:
+def _launch(module: str, size: int, options: Options) -> tuple[Times, Times]:
     """Run the ranks on loopback, and return the best elapsed and CPU time under each name."""
-    folder = scratch / f"{module}-{size}"
+    folder = options.scratch / f"{module}-{size}"
     folder.mkdir()
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -29,7 +29,9 @@ def _launch(module: str, size: int, scratch: Path) -> tuple[Times, Times]:
     env["JAX_PLATFORMS"] = "cpu"
     command = [sys.executable, "-m", f"benchmarks.sharded.{module}", folder, address]
     ranks = [
-        subprocess.Popen([*command, str(rank), str(size)], env=env, stdout=subprocess.PIPE)
+        subprocess.Popen(
+            [*command, *map(str, (rank, size, options.turns))], env=env, stdout=subprocess.PIPE
+        )
         for rank in range(size)
     ]
     outputs = [rank.communicate()[0] for rank in ranks]
@@ -47,9 +49,9 @@ def _launch(module: str, size: int, scratch: Path) -> tuple[Times, Times]:
 @job
 def runs(options: Options) -> Iterator[Figure]:
     """Save and load 400 MB in 300 tensors on 2 ranks, and 5,000 tiny tensors on one."""
-    torch, torch_cpu = _launch("on_torch", 2, options.scratch)
-    _, tiny = _launch("on_torch", 1, options.scratch)
-    jax, jax_cpu = _launch("on_jax", 2, options.scratch)
+    torch, torch_cpu = _launch("on_torch", 2, options)
+    _, tiny = _launch("on_torch", 1, options)
+    jax, jax_cpu = _launch("on_jax", 2, options)
 
     name = "Loop blocked by a later background save, torch, elapsed"
     yield compare(name, torch["blocked"], "a memcpy of the rank's share", torch["memcpy"])
@@ -63,7 +65,7 @@ def runs(options: Options) -> Iterator[Figure]:
     name = "Sharded load into a live model, torch, elapsed"
     yield compare(name, torch["load"], "DCP", torch["DCP load"])
     name = "Sharded load into new tensors, torch, elapsed"
-    yield compare(name, torch["load anew"], "DCP, into existing ones", torch["DCP load"])
+    yield compare(name, torch["load anew"], "DCP, into existing ones", torch["DCP load alone"])
     yield compare("Sharded load, JAX, elapsed", jax["load"], "Orbax", jax["Orbax load"])
     for verb in "save", "load":
         name = f"5,000 tiny tensors, one rank, {verb}"

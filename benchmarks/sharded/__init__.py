@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 TENSORS, SHAPE = 300, (652, 512)  # 400 MB of float32
-TURNS = 8
 
 
 class Samples:

@@ -10,7 +10,7 @@ from jax.experimental.multihost_utils import sync_global_devices
 
 from utilspace.jax import Checkpoints
 
-from . import SHAPE, TENSORS, TURNS, Samples, check
+from . import SHAPE, TENSORS, Samples, check
 
 Arrays = dict[str, jax.Array]
 
@@ -22,7 +22,7 @@ def _equal(first: Arrays, second: Arrays) -> bool:
     )
 
 
-def main(folder: Path, address: str, rank: int, size: int) -> None:
+def main(folder: Path, address: str, rank: int, size: int, turns: int) -> None:
     """Save and load 400 MB, each contestant in turn."""
     jax.distributed.initialize(address, size, rank, coordinator_bind_address=address)
     import orbax.checkpoint as ocp
@@ -40,7 +40,7 @@ def main(folder: Path, address: str, rank: int, size: int) -> None:
     like = dict.fromkeys(state, jax.ShapeDtypeStruct(SHAPE, np.float32, sharding=sharding))
 
     with Checkpoints(folder / "ours") as run, ocp.StandardCheckpointer() as orbax:
-        for step in range(TURNS - 1):
+        for step in range(turns):
             with samples.timing("save"):
                 with samples.timing_part("blocked"):
                     run.save(step, state)

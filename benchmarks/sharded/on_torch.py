@@ -15,7 +15,7 @@ from torch.distributed.tensor import DTensor, Shard
 
 from utilspace.torch import Checkpoints, Preemption
 
-from . import SHAPE, TENSORS, TURNS, Samples, check
+from . import SHAPE, TENSORS, Samples, check
 
 Tensors = dict[str, torch.Tensor]
 
@@ -36,7 +36,7 @@ def _clear(folder: Path) -> None:
     dist.barrier()
 
 
-def sharded(folder: Path, samples: Samples) -> None:
+def sharded(folder: Path, samples: Samples, turns: int) -> None:
     """Save and load 400 MB, each contestant in turn."""
     mesh = init_device_mesh("cpu", (2,))
     local = {f"layer{i}": torch.randn(SHAPE[0] // 2, SHAPE[1]) for i in range(TENSORS)}
@@ -46,7 +46,7 @@ def sharded(folder: Path, samples: Samples) -> None:
         for tensors in (local, target)
     )
     model = torch.nn.ParameterDict(like)  # it shares the memory of `target`
-    for _ in range(TURNS):
+    for _ in range(turns):
         with Checkpoints(folder / "ours", background=False) as run:
             with samples.timing("save"):
                 run.save(1, state)
@@ -62,8 +62,11 @@ def sharded(folder: Path, samples: Samples) -> None:
         with samples.timing("DCP save"):
             dcp.save(state, checkpoint_id=folder / "dcp")
         _zero(target)
-        with samples.timing("DCP load"):
-            dcp.load(like, checkpoint_id=folder / "dcp")
+        with samples.timing("DCP load"):  # as its documentation restores a model
+            weights = model.state_dict()
+            with samples.timing_part("DCP load alone"):
+                dcp.load(weights, checkpoint_id=folder / "dcp")
+            model.load_state_dict(weights)
         check(_equal(local, target), "DCP")
 
         path = folder / f"{dist.get_rank()}.safetensors"
@@ -75,7 +78,7 @@ def sharded(folder: Path, samples: Samples) -> None:
 
     background_group = dist.new_group()  # on the default group, DCP's thread can hang the loop
     with Checkpoints(folder / "ours", keep=1) as run:
-        for step in range(TURNS + 1):  # the first pays for new pages, and is not the best
+        for step in range(turns + 1):  # the first pays for new pages, and is not the best
             with samples.timing("blocked"):
                 run.save(step, state)
             run.wait()
@@ -92,21 +95,22 @@ def sharded(folder: Path, samples: Samples) -> None:
 
 def preemption(samples: Samples) -> None:
     """Ask whether to stop, beside the least that any agreement costs."""
-    calls, number = 200, torch.zeros(1)
+    calls, number = 50, torch.zeros(1)
     with Preemption() as asked:
-        for _ in range(TURNS):
-            with samples.timing("requested", calls):
+        # Many short turns, since where gloo's threads happen to run outweighs either.
+        for _ in range(200):
+            with samples.timing_part("requested", calls):
                 for _ in range(calls):
                     asked.requested()
-            with samples.timing("all_reduce", calls):
+            with samples.timing_part("all_reduce", calls):
                 for _ in range(calls):
                     dist.all_reduce(number)
 
 
-def tiny(folder: Path, samples: Samples) -> None:
+def tiny(folder: Path, samples: Samples, turns: int) -> None:
     """Save and load 5,000 tensors of 64 numbers."""
     state = {f"layer{i}": torch.randn(64) for i in range(5000)}
-    for turn in range(TURNS // 2):
+    for turn in range(min(turns, 4)):  # one of DCP's takes seconds
         like = {name: torch.zeros(64) for name in state}
         with Checkpoints(folder / f"ours{turn}", background=False) as run:
             with samples.timing("tiny save"):
@@ -121,15 +125,15 @@ def tiny(folder: Path, samples: Samples) -> None:
         check(_equal(state, like), "DCP")
 
 
-def main(folder: Path, address: str, rank: int, size: int) -> None:
+def main(folder: Path, address: str, rank: int, size: int, turns: int) -> None:
     """Run the workloads for this number of ranks."""
     warnings.filterwarnings("ignore", module="torch.distributed.checkpoint")
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
     samples = Samples(dist.barrier)
     if size == 1:
-        tiny(folder, samples)
+        tiny(folder, samples, turns)
     else:
-        sharded(folder / "sharded", samples)
+        sharded(folder / "sharded", samples, turns)
         preemption(samples)
     samples.print()
     dist.barrier()
