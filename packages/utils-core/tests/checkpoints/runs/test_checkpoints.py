@@ -7,6 +7,7 @@ import random
 import shutil
 import threading
 import time
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +20,9 @@ from utilspace.core import (
     PerRank,
     assert_trees_close,
     load_tree,
+    save_tree,
 )
+from utilspace.core._python.garbage import collector_paused
 
 INDEX = "utilspace-index.jsonl"
 
@@ -182,6 +185,20 @@ def test_ctrl_c_during_a_save_stays_ctrl_c(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt), Checkpoints(tmp_path, background=False) as run:
         run.save(1, state(1))
     assert run.resume(0) == (0, 0)
+
+
+@pytest.mark.parametrize("way", ["background", "blocking", "a.npz", "a.safetensors"])
+def test_what_was_saved_is_freed_without_the_cycle_collector(tmp_path, way):
+    """On a GPU, a copy made for the save would otherwise fill the memory of the next steps."""
+    tree = {"w": np.ones(3)}
+    alive = weakref.ref(tree["w"])
+    with Checkpoints(tmp_path, background=way == "background") as run, collector_paused():
+        if "." in way:
+            save_tree(tmp_path / way, tree)
+        else:
+            run.save(1, [tree, PerRank(tree)])
+        del tree
+        assert alive() is None
 
 
 def test_a_save_is_finished_without_close(tmp_path, run_python):

@@ -45,7 +45,7 @@ def make_outline(
         special: Is asked about every node but an array. It returns JSON data for it, or None.
         path: Where `tree` is.
     """
-    return _Outliner(store, special).encode(tree, path)
+    return _Outliner(store, special or (lambda path, node: None)).encode(tree, path)
 
 
 def format_version(outline: Json) -> int:
@@ -88,10 +88,9 @@ def read_outline(outline: Json, fetch: Callable[[MemberKind, str], Any]) -> Tree
 class _Outliner(Encoder):
     """Adds to the codec of plain values all else that a checkpoint holds."""
 
-    def __init__(self, store: Store, callers_special: Special | None) -> None:
-        super().__init__(self._special, "save")
+    def __init__(self, store: Store, special: Special) -> None:
+        super().__init__(special, "save")
         self._store = store
-        self._callers_special = callers_special
         self._in_live_object = False
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
@@ -119,11 +118,10 @@ class _Outliner(Encoder):
             branch = with_stored_keys(branch)
         return super()._encode_container(node, branch, items, path)
 
-    def _special(self, path: KeyPath, node: Any) -> Json | None:
-        if self._callers_special is not None:
-            outline = self._callers_special(path, node)
-            if outline is not None:
-                return outline
+    def _encode_special(self, path: KeyPath, node: Any) -> Json | None:
+        outline = self.special(path, node)
+        if outline is not None:
+            return outline
         if type(node) in (type(None), bool, int, float, str):
             return None
         if is_sparse(node):

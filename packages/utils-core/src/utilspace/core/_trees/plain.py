@@ -39,7 +39,7 @@ class Encoder:
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
         """Encode the node at `path`, or raise an error that gives the path of what is unfit."""
         check_depth(len(path))
-        encoded = self.special(path, node)
+        encoded = self._encode_special(path, node)
         if encoded is not None:
             return encoded
         encoded = encode_scalar(node)
@@ -56,6 +56,9 @@ class Encoder:
         pairs = zip(branch.keys, branch.children, strict=True)
         items = [self.encode(child, (*path, key)) for key, child in pairs]
         return self._encode_container(node, branch, items, path)
+
+    def _encode_special(self, path: KeyPath, node: Any) -> Json | None:
+        return self.special(path, node)
 
     def _encode_container(
         self, node: Tree, branch: Branch, items: list[Json], path: KeyPath
