@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..chart import bar_chart
 from ..harness import Figure, Options, compare, job

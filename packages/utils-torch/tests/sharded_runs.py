@@ -206,6 +206,34 @@ def layouts(folder):
     launch(4, written_once, folder / "b")
 
 
+def changing_layouts(folder):
+    """One key is sharded another way at each step, mostly with the same local shape."""
+
+    def work(rank):
+        mesh = init_device_mesh("cpu", (2, 2))
+        swapped = DeviceMesh("cpu", mesh.mesh.T)
+        layouts = [
+            (mesh, Shard(0), Shard(1)),
+            (mesh, Shard(1), Shard(0)),
+            (swapped, Shard(1), Shard(0)),
+            (mesh, Shard(0), Shard(0)),
+            (mesh, _StridedShard(0, split_factor=2), Shard(0)),
+            (mesh, Shard(0), Replicate()),
+            (mesh, Replicate(), Shard(0)),
+            (mesh, Replicate(), Replicate()),
+        ]
+        with Checkpoints(folder, keep=1) as run:
+            for step in range(2 * len(layouts)):  # the second of each reuses what the first found
+                on, *placements = layouts[step // 2]
+                whole = torch.arange(64.0).reshape(8, 8) + step
+                run.save(step, distribute_tensor(whole, on, placements, src_data_rank=None))
+                same(run.load(), whole)
+            with pytest.raises(ValueError, match="redistribute it first"):
+                run.save(99, DTensor.from_local(whole, mesh, [Partial(), Replicate()]))
+
+    launch(4, work)
+
+
 def parallel_model(kind):
     model = make_model()
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))

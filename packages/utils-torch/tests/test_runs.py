@@ -4,16 +4,20 @@ import os
 import random
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from utilspace import core
 from utilspace.torch import Checkpoints, PerRank, assert_trees_close
 
 SCENARIOS = ["exact_resume", "layouts", "fresh_optimizer", "damage_in_place", "data_parallel"]
+SCENARIOS += ["changing_layouts"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu("torch"))]
 DTYPES = [
     *("uint8", "int8", "uint16", "uint32", "int64", "uint64"),
@@ -114,6 +118,60 @@ def test_only_equal_views_of_one_storage_are_tied(tmp_path):
         *found, own = run.load()
     assert_trees_close([*found, own], tree, rtol=0, atol=0)
     assert [x is found[0] for x in (*found, own.value)] == [True, False, True, False, False, False]
+
+
+CHANGES = {
+    "same": lambda x: x,
+    "transposed": lambda x: x.T,
+    "reshaped": lambda x: x.reshape(2, 8),
+    "cut": lambda x: x[1:],
+    "empty": lambda x: x[:0],
+    "float16": lambda x: x.half(),
+    "bfloat16": lambda x: x.bfloat16(),
+    "int32": lambda x: x.int(),
+    "complex": lambda x: x * 1j,
+    "conjugate": lambda x: (x * 1j).conj(),
+    "parameter": torch.nn.Parameter,
+    "sparse": lambda x: x.to_sparse(),
+    "numpy": lambda x: x.numpy(),
+    "own": PerRank,
+}
+TREES = st.dictionaries(st.sampled_from("abc"), st.sampled_from(list(CHANGES)))
+
+
+@settings(max_examples=25)
+@given(st.lists(TREES, min_size=2, max_size=6))
+def test_a_later_save_is_what_a_first_one_would_be(tmp_path_factory, trees):
+    folder = tmp_path_factory.mktemp("runs")
+    x = torch.zeros(4, 4)
+    with Checkpoints(folder / "later") as run:
+        for step, changes in enumerate(trees):
+            x.copy_(torch.arange(16).reshape(4, 4) + step)
+            tree = {key: CHANGES[change](x) for key, change in changes.items()}
+            with Checkpoints(folder / f"first{step}", background=False) as fresh:
+                fresh.save(step, tree)
+            run.save(step, tree)
+            x.zero_()
+            assert_trees_close(run.load(), fresh.load(), rtol=0, atol=0, check_dtype=True)
+
+
+def test_a_tensor_that_was_saved_before_is_checked_again_and_not_kept(tmp_path):
+    tensor = torch.ones(3)
+    with Checkpoints(tmp_path) as run:
+        for step in 1, 2:
+            run.save(step, [tensor])
+        with pytest.raises(ValueError, match=r"cannot save \[0\].*meta"):
+            run.save(3, [tensor.to("meta")])
+        run.save(3, [tensor])
+        tensor.untyped_storage().resize_(0)
+        with pytest.raises(ValueError, match=r"cannot save \[0\].*freed"):
+            run.save(4, [tensor])
+        for step in 4, 5:
+            memory = np.ones(3, np.float32)
+            alive = weakref.ref(memory)
+            run.save(step, [torch.from_numpy(memory)])
+            del memory
+            assert alive() is None
 
 
 def test_the_random_state_of_another_backend(tmp_path):

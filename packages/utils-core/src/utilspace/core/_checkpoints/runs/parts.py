@@ -21,7 +21,7 @@ class Part:
     key: str
     start: tuple[int, ...]
     holders: Sequence[int]
-    """None are known for a box on a sub-mesh, until the ranks compare notes."""
+    """Empty for a box on a sub-mesh, until the ranks compare notes."""
     spec: ArraySpec
     array: Array
     kind: str | None
@@ -57,9 +57,9 @@ class _Known(NamedTuple):
 class Splitter:
     """Splits the arrays of one save into parts.
 
-    For a tensor that takes as long as copying 100 kB, while the loop waits. So what the last save
-    found is reused where the signature is unchanged: it has all that `_examine` depends on. The
-    data always comes from the tensor at hand.
+    The loop waits for this, and a model has thousands of tensors. So what the last save found is
+    reused where a tensor's signature is unchanged. That is exact: the signature has all that
+    `_examine` looks at, and the data always comes from the tensor at hand.
     """
 
     def __init__(self, backend: RunBackend, group: Group, last: "Splitter | None") -> None:
@@ -71,15 +71,15 @@ class Splitter:
             self._known_before = last._known
 
     def split(self, key: str, array: Array, is_own: bool) -> tuple[Form, list[Part]]:
-        """Return an array's form and parts. The key of one in a `PerRank` is never another's."""
+        """Return an array's form and parts. Its key tells too whether it is in a `PerRank`."""
         signature, local = _signature(array)
         known = self._known_before.get(key)
         if known is not None and known.signature == signature:
             self._known[key] = known
             return known.form, [Part(key, known.start, known.holders, known.spec, local, "torch")]
         form, parts = self._examine(key, array, is_own)
-        if signature is not None and parts[0].array is local:
-            [part] = parts
+        part = parts[0]
+        if signature is not None and len(parts) == 1 and part.array is local:
             self._known[key] = _Known(signature, form, part.start, part.holders, part.spec)
         return form, parts
 
@@ -130,7 +130,7 @@ def _signature(array: Array) -> tuple[object, Array]:
     """Return all that decides how a tensor is saved, and its local tensor; else two Nones."""
     sharding = None
     if is_dtensor(array):
-        placements = array.placements  # torch 2.7's strided ones differ from others only by hash
+        placements = array.placements  # in older torch, a strided one equals a plain one
         sharding = array.shape, weakref.ref(array.device_mesh), placements, hash(placements)
         array = local_tensor(array)
     elif array_kind(array) != "torch":
