@@ -265,30 +265,22 @@ def silent_ranks(folder):
 
 
 def no_memory(folder):
-    """One rank has no room for its snapshot. All hear of it, and the step before stays."""
+    """One rank has no room for its snapshot. That save fails on all, and the next one works."""
 
     def work(rank):
-        large = [np.zeros(1 << 26, np.uint8), np.zeros(1 << 26, np.uint8)]
-        limits = resource.getrlimit(resource.RLIMIT_AS)
-        with Checkpoints(folder, keep=1) as run:
-            run.save(victim, state(victim, rank))
-            run.wait()
-            if rank == victim:
-                pages = int(Path("/proc/self/statm").read_text().split()[0])
-                room = pages * resource.getpagesize() + (1 << 25)
-                resource.setrlimit(resource.RLIMIT_AS, (room, limits[1]))
-            run.save(victim + 1, large)
-            resource.setrlimit(resource.RLIMIT_AS, limits)
-            if victim:
-                check(run.steps() == [victim])
-            with raises(MemoryError, "allocate"):
-                run.wait()
-            same(run.resume(state(0, rank)), (victim, state(victim, rank)))
+        too_large = np.broadcast_to(np.uint8(1), 2**60 if rank == victim else 1)
+        with Checkpoints(folder / str(victim), keep=1) as run:
+            run.save(1, state(1, rank))
+            for others in [], [np.ones(2).view(Copy)]:  # then the copy follows the exchange
+                with raises(MemoryError, "allocate"):
+                    run.save(2, [PerRank(too_large), *others])
+                check(run.steps() == [1], victim)
+            run.save(2, state(2, rank))
+            same(run.resume(state(0, rank)), (2, state(2, rank)))
 
-    saving.PATIENCE = 1000
     for victim in 0, 1:
         launch(2, work)
-        check(len(list(folder.rglob("*"))) == 4, victim, list(folder.rglob("*")))
+        check(len(list((folder / str(victim)).rglob("*"))) == 4)
 
 
 def full_disk(folder, count=3):

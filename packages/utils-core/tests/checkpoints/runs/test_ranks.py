@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 
-SCENARIOS = ["shares", "disagreements", "silent_ranks", "full_disk", "damage", "kills"]
-if sys.platform == "linux":
-    SCENARIOS.append("no_memory")
+SCENARIOS = ["shares", "disagreements", "silent_ranks", "no_memory", "full_disk", "damage", "kills"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the ranks are forked")

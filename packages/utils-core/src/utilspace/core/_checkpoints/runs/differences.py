@@ -32,9 +32,10 @@ class Comparison:
 
     def summary(self) -> Json:
         """Return what to send to the other ranks."""
-        if self._fingerprint is None:
-            return None
-        return [self._fingerprint.digest(), bool(self._share.on_submesh)]
+        digest = None
+        if self._fingerprint is not None:
+            digest = self._fingerprint.digest()
+        return [digest, bool(self._share.on_submesh)]
 
     def differing_paths(self, summaries: Sequence[Json]) -> list[str]:
         """Return where values differ, and settle who holds the boxes on sub-meshes.
@@ -45,13 +46,16 @@ class Comparison:
             ValueError: If the ranks do not have the same arrays.
         """
         differing: list[str] = []
-        if self._fingerprint is None:
-            return differing
-        if any(summary != summaries[0] for summary in summaries):
+        if self._fingerprint is not None and any(summary != summaries[0] for summary in summaries):
             differing += self._fingerprint.compare(self._group)
-        if any(has_submesh for _, has_submesh in summaries):
+        if has_submesh(summaries):
             differing += _find_holders(self._share, self._group, self._in_full)
         return differing
+
+
+def has_submesh(summaries: Sequence[Json]) -> bool:
+    """Tell whether any rank has a box whose holders it does not know."""
+    return any(on_submesh for _, on_submesh in summaries)
 
 
 class _Fingerprint:

@@ -18,10 +18,8 @@ from ..._formats.shards.names import data_name, marker_name, step_folder
 from ..._system.threads import ProtectedThread
 from .folder import RunFolder
 from .group import Group
-from .parts import Part
 from .reports import Draft, Report, receive_reports, send_report
 from .shares import Share
-from .stage import Stage
 
 PATIENCE = 20.0  # seconds in which no file changes, after which a silent rank counts as dead
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
@@ -36,7 +34,6 @@ class Save:
         self._head = head
         self._folder = step_folder(run.path, head.step)
         self._draft = Draft(share)
-        self._snapshot: list[writing.Values] = []
         self._reports: dict[int, Report] = {}
         self._thread: threading.Thread | None = None
         self._written = threading.Event()
@@ -56,28 +53,21 @@ class Save:
             if self._rank != 0:
                 send_report(self._folder, token, self._rank, report)
         except Exception as error:
-            self._fail(error)
+            self._write_error = error
+            with suppress(OSError):  # make room, and spare rank 0 the wait
+                os.unlink(os.path.join(self._folder, data_name(token, self._rank)))
+                send_report(self._folder, token, self._rank, None)
         finally:
             self._written.set()
 
-    def take_snapshot(self, stage: Stage, parts: list[Part]) -> None:
-        """Copy this rank's boxes for `write_in_background`. An error is kept for `finish`."""
-        try:
-            self._snapshot = stage.snapshot(parts)
-        except Exception as error:
-            self._fail(error)
-            self._written.set()
-
-    def write_in_background(self) -> None:
-        """Write the snapshot, and on rank 0 commit, on a thread."""
-        if self._write_error is not None:
-            return
+    def write_in_background(self, boxes: list[writing.Values]) -> None:
+        """Write, and on rank 0 commit, on a thread."""
         go = threading.Event()  # or the thread would take the GIL before `start` has returned
 
         def work() -> None:
             go.wait()
-            self.write(self._snapshot)
-            self._snapshot.clear()
+            self.write(boxes)
+            boxes.clear()
             self._commit()
 
         thread = _SaveThread(target=work, name="utilspace-save")
@@ -135,15 +125,6 @@ class Save:
             watch.pause()
         if self._rank == 0 and self._committed:
             self._join()
-
-    def _fail(self, error: Exception) -> None:
-        """Keep the error, make room, and spare rank 0 the wait."""
-        self._write_error = error
-        with suppress(OSError):
-            os.unlink(os.path.join(self._folder, data_name(self._head.token, self._rank)))
-        with suppress(OSError):
-            os.makedirs(self._folder, exist_ok=True)
-            send_report(self._folder, self._head.token, self._rank, None)
 
     def _await_write(self) -> None:
         self._written.wait()

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from ..._formats.shards.index import Head
 from ..._formats.shards.names import new_token
+from ..._formats.shards.writing import Values
 from ..._python.garbage import collector_paused
 from ..._trees.aliases import Tree
 from .backend import RunBackend
-from .differences import Comparison
+from .differences import Comparison, has_submesh
 from .folder import RunFolder
 from .group import Group, check_same_step
 from .parts import Splitter
@@ -50,25 +51,36 @@ class Writer:
             if group.rank == 0:
                 self._run.prepare(step)
                 token = new_token()
+            # Copying first lets the ranks agree on everything in this one exchange.
+            boxes = []
+            if background and not share.on_submesh:
+                boxes = self._snapshot(share)
             notes.mine = [step, token, comparison.summary()]
         steps, tokens, summaries = zip(*notes.of_each_rank, strict=True)
         check_same_step(steps)
         differing = comparison.differing_paths(summaries)
         self._is_first_save = False
-        self._warn_about(differing)
+        new = [path for path in differing if path not in self._reported]
+        if new:
+            self._reported.update(new)
+            _warn_about(new)
+        if background and (new or has_submesh(summaries)):
+            boxes.clear()  # the exchange has changed who writes what
+            with group.agreeing():
+                boxes = self._snapshot(share)
 
-        parts = share.parts_to_write(self._reported)
         retention = self._run.retention
         head = Head(step, tokens[0], [], metrics, retention.best, retention.mode)
-        save = Save(self._run, group, head, share)
+        self._in_flight = Save(self._run, group, head, share)
         if background:
-            save.take_snapshot(self._stage, parts)
-            del share, comparison, parts  # freeing a tensor would hand the GIL to the new thread
-            self._in_flight = save
-            save.write_in_background()
+            del share, comparison  # freeing a tensor would hand the GIL to the new thread
+            self._in_flight.write_in_background(boxes)
         else:
-            save.write(live_boxes(parts))
-            self._in_flight = save  # not before: Ctrl-C is all that the caller need hear
+            try:
+                self._in_flight.write(live_boxes(share.parts_to_write(self._reported)))
+            except BaseException:  # Ctrl-C or `sys.exit`, which is all that the caller need hear
+                self._in_flight = None
+                raise
             self.wait()
 
     def wait(self) -> None:
@@ -115,16 +127,17 @@ class Writer:
             message = f"the last save to {self._run.path} failed: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 
-    def _warn_about(self, differing: list[str]) -> None:
-        new = [path for path in differing if path not in self._reported]
-        if not new:
-            return
-        self._reported.update(new)
-        listed = ", ".join(new[:_PATHS_SHOWN])
-        if len(new) > _PATHS_SHOWN:
-            listed += f" and {len(new) - _PATHS_SHOWN:,} more"
-        message = (
-            f"the ranks differ at {listed}; only rank 0's value is saved. "
-            "Wrap what differs by rank in PerRank"
-        )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    def _snapshot(self, share: Share) -> list[Values]:
+        with collector_paused():
+            return self._stage.snapshot(share.parts_to_write(self._reported))
+
+
+def _warn_about(paths: list[str]) -> None:
+    listed = ", ".join(paths[:_PATHS_SHOWN])
+    if len(paths) > _PATHS_SHOWN:
+        listed += f" and {len(paths) - _PATHS_SHOWN:,} more"
+    message = (
+        f"the ranks differ at {listed}; only rank 0's value is saved. "
+        "Wrap what differs by rank in PerRank"
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
