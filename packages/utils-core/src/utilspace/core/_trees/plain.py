@@ -138,6 +138,8 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
     match data:
         case list(items):
             return decode_all(items)
+        case {"array": _}:  # first, since a checkpoint can have many thousands
+            return special(data)
         case {"tuple": list(items)}:
             return tuple(decode_all(items))
         case {"set": list(items)}:

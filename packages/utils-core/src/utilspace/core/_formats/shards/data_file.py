@@ -14,6 +14,7 @@ from .tiles import CRC_BYTES, Box, Piece, Shape, strips, tile_shape
 
 _WRITE_BYTES = 1 << 21  # whole pages at a time cost the kernel a third less
 _WRITEBACK_BYTES = 16 << 20
+_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own
 
 
 class DataWriter:
@@ -23,7 +24,7 @@ class DataWriter:
         self._file = file
         self._name = name
         self._rank = rank
-        self._buffer = _new_buffer(2 * _WRITE_BYTES)
+        self._buffer = np.empty(2 * _WRITE_BYTES, np.uint8).data
         self._buffered = 0
         self._written = 0
 
@@ -32,16 +33,18 @@ class DataWriter:
         """The length of the file so far."""
         return self._written + self._buffered
 
-    def write(self, array: NDArray[Any], start: Shape) -> Piece:
-        """Write an array that is not empty as the box at `start`."""
-        box = Box(start, array.shape)
+    def write(self, array: NDArray[Any], corner: Shape) -> Piece:
+        """Write an array that is not empty as the box from `corner` on."""
+        box = Box(corner, array.shape)
         piece = Piece(self._rank, self.size, box, tile_shape(array.shape, array.itemsize))
         for strip in strips(box, piece.tile, array.itemsize, box):
             data = self._reserve(strip.size)
             # The copy also keeps the checksums true of an array that is changing.
             strip.in_file(data, array.dtype)[...] = strip.in_box(array)
-            offset = piece.offset + strip.offset
-            strip.checksums(data)[...] = _checksums(data, strip.stride, self._name, offset)
+            for start in range(0, strip.size, strip.stride):
+                end = start + strip.stride - CRC_BYTES
+                crc = _checksum(data[start:end], self._name, piece.offset + strip.offset + start)
+                data[end : end + CRC_BYTES] = crc.to_bytes(CRC_BYTES, "little")
             while self._buffered >= _WRITE_BYTES:
                 self._write_out(_WRITE_BYTES)
         return piece
@@ -79,31 +82,24 @@ def read_piece(
     target: NDArray[Any] | None,
 ) -> None:
     """Verify the tiles of a piece that a box touches, and copy its part of them to `target`."""
-    buffer = _new_buffer(0)
+    buffer = memoryview(b"")
     for strip in strips(piece.box, piece.tile, dtype.itemsize, box):
         if len(buffer) < strip.size:
-            buffer = _new_buffer(strip.size)
+            buffer = np.empty(strip.size, np.uint8).data
         data, offset = buffer[: strip.size], piece.offset + strip.offset
         _fill(file, name, data, offset)
-        found = _checksums(data, strip.stride, name, offset)
-        for tile, checksum in enumerate(strip.checksums(data).tolist()):
-            if checksum != found[tile]:
-                offset += tile * strip.stride
-                raise DamagedFileError(f"the checksum of {name} is wrong from byte {offset:,}")
+        for start in range(0, strip.size, strip.stride):
+            if _checksum(data[start : start + strip.stride], name, offset + start) != _RESIDUE:
+                raise DamagedFileError(
+                    f"the checksum of {name} is wrong from byte {offset + start:,}"
+                )
         if target is not None:
             strip.in_box(target)[...] = strip.in_file(data, dtype)
 
 
-def _checksums(data: memoryview, stride: int, name: str, offset: int) -> list[int]:
-    """Cover each tile's place too, so that a sound tile from elsewhere fails."""
-    starts, size = range(0, len(data), stride), stride - CRC_BYTES
-    places = [crc32(f"{name}@{offset + start}".encode()) for start in starts]
-    tiles = [data[start : start + size] for start in starts]
-    return list(map(crc32, tiles, places))
-
-
-def _new_buffer(size: int) -> memoryview:
-    return np.empty(size, np.uint8).data
+def _checksum(data: memoryview, name: str, offset: int) -> int:
+    """Cover the tile's place too, so that a sound tile from elsewhere fails."""
+    return crc32(data, crc32(f"{name}@{offset}".encode()))
 
 
 def _fill(file: SharedFile, name: str, target: memoryview, offset: int) -> None:

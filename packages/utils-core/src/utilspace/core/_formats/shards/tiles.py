@@ -71,11 +71,6 @@ class Strip(NamedTuple):
         shape, first, strides = self.layout
         return np.ndarray(shape, dtype, data, first, strides)
 
-    def checksums(self, data: memoryview) -> NDArray[np.uint32]:
-        """View the checksums in its stored bytes."""
-        count, first = self.size // self.stride, self.stride - CRC_BYTES
-        return np.ndarray((count,), "<u4", data, first, (self.stride,))
-
 
 class _Span(NamedTuple):
     """Along one axis, some tiles of one length, and the part that is wanted of each."""
