@@ -105,6 +105,19 @@ def test_any_region_of_any_shape(tmp_path_factory, data):
         assert np.array_equal(filled, expected)
 
 
+def test_boxes_that_share_memory_are_aligned_and_apart(tmp_path):
+    sizes = [70_001, 3, *[3_000_001] * 7, 5_000_000, 0, 65_536]
+    tree = {f"a{n}": np.full(size + 1, n, np.uint8) for n, size in enumerate(sizes)}
+    with open_reader(save(tmp_path, tree)) as reader:
+        found = [box.data for [box] in reader.read_regions([(key, [np.s_[1:,]]) for key in tree])]
+    for array, whole in zip(found, tree.values(), strict=True):
+        assert np.array_equal(array, whole[1:])
+        assert not array.size or array.ctypes.data % 64 == 0
+    kept_alive = [array.base.nbytes for array in found]
+    assert kept_alive[1] < 100
+    assert 16 << 20 < max(kept_alive) < 20 << 20
+
+
 def test_arrays_of_many_axes_or_large_elements(tmp_path):
     many_axes = np.arange(90_000.0).reshape(300, *[1] * 30, 300)
     large = np.array([b"a", b"b" * 5_000_000, b"c"])

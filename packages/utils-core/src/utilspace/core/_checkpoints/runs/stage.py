@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from ..._arrays.blocks import end_to_end, padded_size
 from ..._arrays.conversion import Array
 from ..._arrays.extra_dtypes import StoredArray
-from ..._arrays.specs import ALIGNMENT, ArraySpec, aligned_bytes
+from ..._arrays.specs import ArraySpec, aligned_bytes
 from ..._arrays.tensors import to_tensor
 from ..._formats.shards.writing import Values
 from .parts import Part
@@ -52,15 +52,11 @@ class Stage:
         if specs == self._specs:
             return
         self._specs, self._arrays, self._tensors = [], [], {}
-        needed = sum(_padded(spec.nbytes) for spec in specs)
+        needed = padded_size(specs)
         if needed > len(self._buffer):
             self._buffer = aligned_bytes(0)  # free the old one first
             self._buffer = aligned_bytes(needed + needed // 64)  # untouched pages cost nothing
-        start, arrays = 0, []
-        for spec in specs:
-            arrays.append(np.ndarray(spec.shape, spec.dtype, self._buffer, start))
-            start += _padded(spec.nbytes)
-        self._specs, self._arrays = specs, arrays
+        self._specs, self._arrays = specs, end_to_end(specs, self._buffer)
 
     def _tensor(self, number: int) -> Array:
         if number not in self._tensors:
@@ -78,7 +74,3 @@ def live_boxes(parts: list[Part]) -> Iterator[Values]:
             values = part.spec.allocate()
             part.source.copy_into(values)
         yield part.key, part.start, values
-
-
-def _padded(size: int) -> int:
-    return size + -size % ALIGNMENT

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from ..._arrays.blocks import allocate_in_blocks
 from ..._arrays.extra_dtypes import StoredArray
 from ..._arrays.specs import ArraySpec
 from ..errors import DamagedFileError, UnreadableFileError
@@ -75,9 +76,10 @@ class StepReader(Reader):
     def read_regions(self, wanted: Sequence[Regions]) -> Generator[list[StoredArray], None, None]:
         """Yield some boxes of each array, from the tiles that they touch. Close the generator."""
         boxes = [(key, self._box(key, region)) for key, regions in wanted for region in regions]
-        jobs = (self._job(key, box, self._spec(key, box).allocate()) for key, box in boxes)
-        total = sum(self._spec(key, box).nbytes for key, box in boxes)
-        with closing(in_order(jobs, total)) as arrays:
+        specs = [self._spec(key, box) for key, box in boxes]
+        targets = zip(boxes, allocate_in_blocks(specs), strict=True)
+        jobs = (self._job(key, box, target) for (key, box), target in targets)
+        with closing(in_order(jobs, sum(spec.nbytes for spec in specs))) as arrays:
             for key, regions in wanted:
                 dtype = self._entries[key].spec.extra_dtype
                 yield [StoredArray(next(arrays), dtype) for _ in regions]
