@@ -69,9 +69,9 @@ class StepReader(Reader):
 
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
         """Allocate an array, and return the job that reads it."""
-        spec = self._entries[key].spec
-        _, job = self._job(key, self._box(key, None), target_array(spec, into))
-        return lambda: StoredArray(job(), spec.extra_dtype)
+        spec, pieces = self._entries[key]
+        box, target = Box((0,) * len(spec.shape), spec.shape), target_array(spec, into)
+        return lambda: StoredArray(self._read(key, pieces, box, target), spec.extra_dtype)
 
     def read_regions(self, wanted: Sequence[Regions]) -> Generator[list[StoredArray], None, None]:
         """Yield some boxes of each array, from the tiles that they touch. Close the generator."""
