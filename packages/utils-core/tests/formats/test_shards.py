@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, load_tree
 from utilspace.core._formats.opening import open_reader
-from utilspace.core._formats.shards import data_file, reading, tiles
+from utilspace.core._formats.shards import data_file, reading, tiles, writing
 
 FIXTURE = Path(__file__).parent / "fixtures" / "run-v1"
 INDEX = "utilspace-index.jsonl"
@@ -103,6 +103,18 @@ def test_any_region_of_any_shape(tmp_path_factory, data):
         filled = np.zeros_like(expected)
         reader.fill_regions([(key, region, filled)])
         assert np.array_equal(filled, expected)
+
+
+@pytest.mark.parametrize("background", [True, False])
+def test_no_more_space_is_reserved_than_is_written(tmp_path, monkeypatch, background):
+    reserved = []
+    monkeypatch.setattr(writing, "reserve_space", lambda descriptor, size: reserved.append(size))
+    tied = np.ones((3000, 1000))
+    with Checkpoints(tmp_path, background=background) as run:
+        run.save(1, [tied, tied, np.ones(1 << 20, "i1")])
+    (path,) = run.path(1).glob("*.data")
+    assert 0.999 * path.stat().st_size < sum(reserved) <= path.stat().st_size
+    assert np.array_equal(run.load()[1], tied)
 
 
 def test_boxes_that_share_memory_are_aligned_and_apart(tmp_path):

@@ -44,11 +44,11 @@ class Save:
         self._commit_error: Exception | None = None
         self._warning: str | None = None
 
-    def write(self, boxes: Iterable[writing.Values]) -> None:
+    def write(self, boxes: Iterable[writing.Values], nbytes: int) -> None:
         """Write this rank's files. An error is kept for `finish`."""
         token = self._head.token
         try:
-            pieces, size = writing.write_data(self._folder, token, self._rank, boxes)
+            pieces, size = writing.write_data(self._folder, token, self._rank, boxes, nbytes)
             self._reports[self._rank] = report = self._draft.report(pieces, size)
             if self._rank != 0:
                 send_report(self._folder, token, self._rank, report)
@@ -66,7 +66,7 @@ class Save:
 
         def work() -> None:
             go.wait()
-            self.write(boxes)
+            self.write(boxes, sum(values.nbytes for _, _, values in boxes))
             boxes.clear()
             self._commit()
 

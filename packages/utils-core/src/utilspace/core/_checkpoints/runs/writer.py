@@ -77,7 +77,8 @@ class Writer:
             self._in_flight.write_in_background(boxes)
         else:
             try:
-                self._in_flight.write(live_boxes(share.parts_to_write(self._reported)))
+                parts = share.parts_to_write(self._reported)
+                self._in_flight.write(live_boxes(parts), sum(part.spec.nbytes for part in parts))
             except BaseException:  # Ctrl-C or `sys.exit`, which is all that the caller need hear
                 self._in_flight = None
                 raise

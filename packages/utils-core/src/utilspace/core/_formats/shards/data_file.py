@@ -1,18 +1,18 @@
 """The data file of a rank: boxes of arrays end to end, each as tiles with a checksum."""
 
 import os
-from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._files.hints import start_writeback
 from ..checksums import crc32
 from ..errors import DamagedFileError
 from ..shared_file import SharedFile
 from .tiles import CRC_BYTES, Box, Piece, Shape, strips, tile_shape
 
-_WRITE_BYTES = 1 << 21  # whole pages at a time cost the kernel a third less
+_WRITE_BYTES = 1 << 19  # whole pages cost the kernel less, and so does data in the CPU's cache
 _WRITEBACK_BYTES = 16 << 20
 _RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own
 
@@ -24,9 +24,10 @@ class DataWriter:
         self._file = file
         self._name = name
         self._rank = rank
-        self._buffer = np.empty(2 * _WRITE_BYTES, np.uint8).data
+        self._buffer = np.empty(4 * _WRITE_BYTES, np.uint8).data
         self._buffered = 0
         self._written = 0
+        self._written_back = 0
 
     @property
     def size(self) -> int:
@@ -45,8 +46,8 @@ class DataWriter:
                 end = start + strip.stride - CRC_BYTES
                 crc = _checksum(data[start:end], self._name, piece.offset + strip.offset + start)
                 data[end : end + CRC_BYTES] = crc.to_bytes(CRC_BYTES, "little")
-            while self._buffered >= _WRITE_BYTES:
-                self._write_out(_WRITE_BYTES)
+            if self._buffered >= _WRITE_BYTES:
+                self._write_out(self._buffered - self._buffered % _WRITE_BYTES)
         return piece
 
     def flush(self) -> None:
@@ -66,11 +67,9 @@ class DataWriter:
         self._written += count
         self._buffered -= count
         self._buffer[: self._buffered] = self._buffer[count : count + self._buffered]
-        if self._written % _WRITEBACK_BYTES == 0 and hasattr(os, "posix_fadvise"):
-            # On dirty pages this only starts the writeback, so the disk works while we do.
-            start = self._written - _WRITEBACK_BYTES
-            with suppress(OSError):
-                os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+        if self._written - self._written_back >= _WRITEBACK_BYTES:
+            start_writeback(self._file.fileno(), self._written_back)
+            self._written_back = self._written
 
 
 def read_piece(

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..._files.atomic import atomic_write, sync_directory
+from ..._files.hints import reserve_space
 from ..errors import DamagedFileError, NewerFormatError
 from .data_file import DataWriter
 from .index import Contents, Head, Index, StepGoneError, encode_index
@@ -19,15 +20,19 @@ Values = tuple[str, tuple[int, ...], NDArray[Any]]
 
 
 def write_data(
-    folder: str, token: str, rank: int, boxes: Iterable[Values]
+    folder: str, token: str, rank: int, boxes: Iterable[Values], nbytes: int
 ) -> tuple[list[tuple[str, Piece]], int]:
-    """Write a rank's marker and then its data file; return the pieces and the file's size."""
+    """Write a rank's marker and then its data file; return the pieces and the file's size.
+
+    `nbytes` is that of all boxes, which may be made only as they are written.
+    """
     os.makedirs(folder, exist_ok=True)
     write_marker(folder, token, rank, b"")
     name = data_name(token, rank)
     path = os.path.join(folder, name)
     try:
         with open(path, "xb") as file:
+            reserve_space(file.fileno(), nbytes)
             writer = DataWriter(file, name, rank)
             pieces = [(key, writer.write(values, start)) for key, start, values in boxes]
             writer.flush()

@@ -1,0 +1,30 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from utilspace.core._files.hints import reserve_space, start_writeback
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reserves space")
+def test_reserving_takes_the_blocks_that_fallocate_takes(tmp_path):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    theirs.touch()
+    if subprocess.run(["fallocate", "--keep-size", "--length", "1M", theirs]).returncode:
+        pytest.skip("this file system cannot reserve space")
+    with open(ours, "xb") as file:
+        reserve_space(file.fileno(), 1 << 20)
+        assert ours.stat().st_blocks == pytest.approx(theirs.stat().st_blocks, abs=16)
+        file.write(b"abc")
+    assert ours.read_bytes() == b"abc"
+
+
+@pytest.mark.parametrize("hint", [reserve_space, start_writeback])
+def test_a_refused_hint_is_no_error(hint):
+    reading, writing = os.pipe()
+    with open(reading, "rb") as source:
+        with open(writing, "wb") as file:
+            hint(file.fileno(), 4096)
+            file.write(b"abc")
+        assert source.read() == b"abc"
