@@ -177,6 +177,14 @@ def test_a_failed_save_is_not_hidden_by_the_way_out(tmp_path, monkeypatch):
         gc.collect()
 
 
+def test_a_file_system_without_fsync(tmp_path, monkeypatch):
+    def refuse(descriptor):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert_trees_close(fill(tmp_path, [1, 2], keep=1).load(), state(2))
+
+
 def test_ctrl_c_during_a_save_stays_ctrl_c(tmp_path, monkeypatch):
     def interrupt(descriptor):
         raise KeyboardInterrupt

@@ -91,7 +91,7 @@ def _write(path: StrPath, mode: str) -> Iterator[IO[Any]]:
                 temporary, mode, encoding=encoding, opener=lambda *_: os.dup(descriptor)
             ) as file:
                 yield file
-            _sync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)  # NFS may report a full disk only here
         _rename(temporary, target, path)
@@ -102,6 +102,15 @@ def _write(path: StrPath, mode: str) -> Iterator[IO[Any]]:
             error.filename = error.filename or path
         raise
     sync_directory(directory)
+
+
+def sync_file(descriptor: int) -> None:
+    """Make what was written survive a power cut, on file systems that can."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # some mounts of object stores have no fsync
+            raise
 
 
 def sync_directory(directory: StrPath) -> None:
@@ -147,14 +156,6 @@ def _create(temporary: str, path: str, old: os.stat_result | None) -> int:
                 "writable too; in a container, mount the directory and not the file alone"
             )
         raise
-
-
-def _sync(descriptor: int) -> None:
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in _UNSUPPORTED:  # some mounts of object stores have no fsync
-            raise
 
 
 def _rename(temporary: str, target: str, path: str) -> None:

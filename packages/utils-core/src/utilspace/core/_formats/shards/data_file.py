@@ -1,11 +1,11 @@
 """The data file of a rank: boxes of arrays end to end, each as tiles with a checksum."""
 
-import os
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._files.atomic import sync_file
 from ..._files.hints import start_writeback
 from ..checksums import crc32
 from ..errors import DamagedFileError
@@ -54,7 +54,7 @@ class DataWriter:
         """Put all that was written on the disk."""
         self._write_out(self._buffered)
         self._file.flush()
-        os.fsync(self._file.fileno())
+        sync_file(self._file.fileno())
 
     def _reserve(self, count: int) -> memoryview:
         start, self._buffered = self._buffered, self._buffered + count
