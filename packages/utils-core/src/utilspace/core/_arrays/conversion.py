@@ -112,7 +112,7 @@ def is_plain_tensor(tensor: Array) -> bool:
 
 def is_prng_key(x: Array) -> bool:
     """Tell whether something is an array of JAX's typed PRNG keys."""
-    if isinstance(getattr(x, "dtype", None), np.dtype) or array_kind(x) != "jax":
+    if array_kind(x) != "jax":
         return False
     dtypes = sys.modules["jax"].dtypes
     return bool(dtypes.issubdtype(x.dtype, dtypes.prng_key))

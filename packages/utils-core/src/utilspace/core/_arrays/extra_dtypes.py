@@ -53,8 +53,8 @@ class StoredArray:
     """An array as a file holds it, for a backend to turn into its own kind.
 
     Attributes:
-        data: Writable and shared with nothing, so it can be adopted. It is aligned to 64 bytes,
-            unless it is mapped or from an HDF5 file.
+        data: Writable, and no other array has its bytes, so it can be adopted. It is aligned to
+            64 bytes, unless it is mapped or from an HDF5 file.
         dtype: None if `data` has the array's own dtype. Otherwise `data` holds the bits as
             unsigned integers, and this is their dtype, spelled as in `ml_dtypes` ("bfloat16"),
             or "key:" and the implementation for the data of JAX's PRNG keys.

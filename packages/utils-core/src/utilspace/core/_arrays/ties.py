@@ -26,14 +26,18 @@ def find_ties(arrays: Mapping[str, Array]) -> dict[str, str]:
     """Return, for each array that is tied to an earlier one, the key of the first."""
     storages = {key: _storage(array) for key, array in arrays.items()}
     users = Counter(storages.values())
-    ties = {}
+    sharing = [key for key, storage in storages.items() if users[storage] > 1]  # few tensors do
+    return repeats({key: tie_key(arrays[key]) for key in sharing})
+
+
+def repeats(identities: Mapping[str, Hashable | None]) -> dict[str, str]:
+    """Return, for each key whose identity an earlier one has, the first. None equals nothing."""
+    found = {}
     first_keys: dict[Hashable, str] = {}
-    for key, storage in storages.items():
-        if users[storage] > 1:  # most tensors have theirs alone
-            memory = tie_key(arrays[key])
-            if memory is not None and first_keys.setdefault(memory, key) != key:
-                ties[key] = first_keys[memory]
-    return ties
+    for key, identity in identities.items():
+        if identity is not None and first_keys.setdefault(identity, key) != key:
+            found[key] = first_keys[identity]
+    return found
 
 
 def _storage(array: Array) -> Hashable:

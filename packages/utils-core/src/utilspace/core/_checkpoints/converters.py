@@ -7,8 +7,7 @@ from .._arrays.conversion import Array
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
 from .._arrays.tensors import to_tensor
-
-Region = tuple[slice, ...]
+from .._formats.reader import Region
 
 
 class Converter:

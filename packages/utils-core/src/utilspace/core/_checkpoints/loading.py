@@ -14,12 +14,12 @@ from .._arrays.extra_dtypes import StoredArray
 from .._arrays.sharding import describe_sharding, is_dtensor, local_parts
 from .._arrays.specs import ArraySpec
 from .._arrays.tensors import tensor_memory, to_tensor
-from .._formats.reader import Reader
+from .._formats.reader import Reader, Region
 from .._trees.aliases import KeyPath, Tree
 from .._trees.differences import Tolerance, compare_leaves
 from .._trees.live import set_state
 from .._trees.walk import format_path
-from .converters import NUMPY, Converter, Region
+from .converters import NUMPY, Converter
 from .matching import Matcher, Request, build
 from .misfits import misfit_error
 from .runs.per_rank import resolve_per_rank

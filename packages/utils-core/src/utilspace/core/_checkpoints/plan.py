@@ -1,12 +1,12 @@
 """The first step of a save: taking a tree apart into an outline and arrays."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from .._arrays.conversion import Array, array_kind
 from .._arrays.sharding import ShardedArrayError, local_values
 from .._arrays.sources import Source, make_source
-from .._arrays.ties import tie_key
+from .._arrays.ties import repeats, tie_key
 from .._trees.aliases import KeyPath, Tree
 from .._trees.plain import Json
 from .._trees.walk import format_path
@@ -56,22 +56,16 @@ def plan_save(tree: Tree, name_key: Callable[[KeyPath], str]) -> Plan:
         return key
 
     outline = make_outline(tree, store)
-    return Plan(outline, arrays, paths, _find_ties(arrays))
+    ties = repeats({key: _identity(array) for key, array in arrays.items()})
+    return Plan(outline, arrays, paths, ties)
 
 
-def _find_ties(arrays: Mapping[str, Array]) -> dict[str, str]:
-    ties = {}
-    first_keys: dict[Hashable, str] = {}
-    for key, array in arrays.items():
-        # JAX shares immutable arrays freely; tied in torch, one would change with the other.
-        identity: Hashable = None
-        if isinstance(array, ArrayHandle):
-            identity = array.reader, array.tie
-        elif array_kind(array) == "torch":
-            identity = tie_key(array)
-        if identity is not None and first_keys.setdefault(identity, key) != key:
-            ties[key] = first_keys[identity]
-    return ties
+def _identity(array: Array) -> Hashable | None:
+    if isinstance(array, ArrayHandle):
+        return array.reader, array.tie
+    if array_kind(array) == "torch":
+        return tie_key(array)
+    return None  # JAX shares immutable arrays freely; tied in torch, one would change the other
 
 
 def _source(array: Array, path: KeyPath) -> Source:

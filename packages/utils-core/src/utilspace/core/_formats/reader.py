@@ -114,12 +114,12 @@ class Reader(ABC):
     def read_regions(self, wanted: Sequence[Regions]) -> Generator[list[StoredArray], None, None]:
         """Yield some boxes of each array. Close the generator."""
         for key, regions in wanted:
-            yield self._cut_out(key, regions)
+            yield _cut_out(self.read(key), regions)  # a checksum covers all of it
 
     def fill_regions(self, wanted: Iterable[tuple[str, Region, NDArray[Any]]]) -> None:
         """Read each box into a C-contiguous array of as many bytes."""
         for key, region, into in wanted:
-            self._cut_into(key, region, into)
+            _copy_box(self.read(key).data, region, into)
 
     def stored_size(self, key: str) -> int:
         """Return about how many bytes an array takes, for planning threads and showing progress."""
@@ -142,20 +142,6 @@ class Reader(ABC):
             return partial(self.run, key, self.start_reading(key, into))
         except UnreadableFileError as error:
             raise _named(error, self.name, key) from None
-
-    def _cut_out(self, key: str, regions: Sequence[Region]) -> list[StoredArray]:
-        whole = self.read(key)  # a checksum covers all of it
-        parts = []
-        for region in regions:
-            part = np.asarray(whole.data[region])
-            copy = ArraySpec(part.shape, whole.data.dtype).allocate()
-            copy[...] = part
-            parts.append(StoredArray(copy, whole.dtype))
-        return parts
-
-    def _cut_into(self, key: str, region: Region, into: NDArray[Any]) -> None:
-        part = np.asarray(self.read(key).data[region])
-        ArraySpec(part.shape, part.dtype).view(into)[...] = part
 
     def __enter__(self) -> Self:
         return self
@@ -209,3 +195,14 @@ def target_array(spec: ArraySpec, into: NDArray[Any] | None) -> NDArray[Any]:
     if into is None:
         return spec.allocate()
     return spec.view(into)
+
+
+def _cut_out(whole: StoredArray, regions: Sequence[Region]) -> list[StoredArray]:
+    return [StoredArray(_copy_box(whole.data, region, None), whole.dtype) for region in regions]
+
+
+def _copy_box(whole: NDArray[Any], region: Region, into: NDArray[Any] | None) -> NDArray[Any]:
+    box = np.asarray(whole[region])
+    target = target_array(ArraySpec(box.shape, box.dtype), into)
+    target[...] = box
+    return target
