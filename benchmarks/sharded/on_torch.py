@@ -76,6 +76,8 @@ def sharded(folder: Path, samples: Samples, turns: int) -> None:
                 os.fsync(file.fileno())
         _clear(folder)
 
+    # NumPy calls memcpy, and torch's `copy_` can be slower.
+    arrays = [(local[name].numpy(), target[name].numpy()) for name in local]
     background_group = dist.new_group()  # on the default group, DCP's thread can hang the loop
     with Checkpoints(folder / "ours", keep=1) as run:
         for step in range(turns + 1):  # the first pays for new pages, and is not the best
@@ -83,8 +85,8 @@ def sharded(folder: Path, samples: Samples, turns: int) -> None:
                 run.save(step, state)
             run.wait()
             with samples.timing("memcpy"):
-                for name, tensor in local.items():
-                    target[name].copy_(tensor)
+                for source, copy in arrays:
+                    copy[...] = source
             with samples.timing("DCP blocked"):
                 done = dcp.async_save(
                     state, checkpoint_id=folder / "dcp", process_group=background_group
