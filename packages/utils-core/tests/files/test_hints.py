@@ -1,6 +1,9 @@
+import ctypes
+import errno
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +21,20 @@ def test_reserving_takes_the_blocks_that_fallocate_takes(tmp_path):
         assert ours.stat().st_blocks == pytest.approx(theirs.stat().st_blocks, abs=16)
         file.write(b"abc")
     assert ours.read_bytes() == b"abc"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reserves space")
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+def test_a_reservation_that_fails_halfway_is_given_back(tmp_path, monkeypatch, code):
+    def run_out(descriptor, mode, offset, size):
+        os.posix_fallocate(descriptor, 0, size.value // 2)
+        ctypes.set_errno(code)
+        return -1
+
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: SimpleNamespace(fallocate64=run_out))
+    with open(tmp_path / "data", "xb") as file:
+        reserve_space(file.fileno(), 1 << 20)
+        assert os.fstat(file.fileno()).st_blocks <= 16
 
 
 @pytest.mark.parametrize("hint", [reserve_space, start_writeback])

@@ -1,5 +1,6 @@
 """Telling the kernel how a large file will be written. It is free to ignore that."""
 
+import errno
 import os
 import sys
 from contextlib import suppress
@@ -8,17 +9,22 @@ _KEEP_SIZE = 1
 
 
 def reserve_space(descriptor: int, size: int) -> None:
-    """Let Linux allocate a file's blocks at once, which costs less than write by write.
+    """Let Linux allocate an empty file's blocks at once, which costs less than write by write.
 
-    The file's length stays as it is. `os.posix_fallocate` would change it, and where there is no
-    such call, as on older NFS, would write to every block.
+    The file stays empty. `os.posix_fallocate` would lengthen it, and where there is no such call,
+    as on older NFS, would write to every block.
     """
-    if sys.platform == "linux":
-        import ctypes
+    if sys.platform != "linux":
+        return
+    import ctypes
 
-        with suppress(AttributeError):  # not every C library has it
-            fallocate = ctypes.CDLL(None).fallocate64
-            fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
+    fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate64", None)
+    if fallocate is None:  # not every C library has it
+        return
+    failed = fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
+    if failed and ctypes.get_errno() in (errno.ENOSPC, errno.EDQUOT):
+        # ext4 keeps what it got, which fills the disk. The writes may yet fit, if compressed.
+        os.ftruncate(descriptor, 0)
 
 
 def start_writeback(descriptor: int, offset: int) -> None:
