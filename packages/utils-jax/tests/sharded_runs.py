@@ -120,6 +120,18 @@ def layouts():
         assert len(sizes) == 2 and all(1e6 < size < 1.1e6 for size in sizes), sizes
 
 
+def weak_types():
+    sharding = NamedSharding(MESH, P("hosts", "devices"))
+    rates = jax.jit(lambda: jnp.full((4, 4), 0.5), out_shardings=sharding)()
+    tree = {"rates": rates, "own": PerRank([jnp.asarray(1.0), jnp.float32(1)][RANK])}
+    with Checkpoints(FOLDER / "weak") as run:
+        run.save(1, tree)
+        _, loaded = run.resume(tree)
+    assert (loaded["rates"].weak_type, loaded["rates"].sharding) == (True, sharding)
+    assert loaded["own"].value.weak_type == (RANK == 0)
+    assert loaded["rates"].sum() == 8
+
+
 for scenario in sys.argv[4:]:
     globals()[scenario]()
 jax.distributed.shutdown()

@@ -19,6 +19,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -310,6 +311,119 @@ def data_parallel(folder):
             saved = run.load()
         if rank == 0:
             same(saved, model.state_dict())
+
+    launch(2, work)
+
+
+def check_exact(rank, folder, build, resumed=lambda state: None):
+    """`build` returns the tree, the model in it, and what is to make a step."""
+
+    def run_to(name, last):
+        tree, model, steppers = build()
+        with Checkpoints(folder / name) as run:
+            done, tree = run.resume(tree)
+            resumed(tree)
+            for step in range(done, last):
+                seed_all(10 * step + rank)
+                model.zero_grad()
+                model(torch.randn(4, 6)).square().mean().backward()
+                for stepper in steppers:
+                    stepper.step()
+            run.save(last, tree)
+        return [
+            core.backend.local_tensor(x) if isinstance(x, DTensor) else x
+            for x in model.state_dict().values()
+        ]
+
+    run_to("broken", 3)
+    same(run_to("broken", 6), run_to("unbroken", 6))
+
+
+class Trainer:
+    def __init__(self, *parts):
+        self.parts = parts
+
+    def state_dict(self):
+        return [part.state_dict() for part in self.parts]
+
+    def load_state_dict(self, states):
+        for part, state in zip(self.parts, states, strict=True):
+            part.load_state_dict(state)
+
+
+def inside_a_trainer(folder):
+    def build():
+        model = fully_shard(make_model(), mesh=init_device_mesh("cpu", (2,)))
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+        return Trainer(model, optimizer), model, [optimizer]
+
+    launch(2, check_exact, folder, build)
+
+
+def zero_redundancy(folder):
+    def build():
+        model = nn.parallel.DistributedDataParallel(make_model())
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW, lr=0.01)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        return [model, PerRank(optimizer), schedule], model, [optimizer, schedule]
+
+    launch(2, check_exact, folder, build)
+
+
+def three_replicas(folder):
+    """DDP regroups its gradients after a first backward pass, which changes the order of sums."""
+
+    def build():
+        model = nn.parallel.DistributedDataParallel(make_model())
+        model(torch.ones(4, 6)).sum().backward()
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+        return [model, optimizer], model, [optimizer]
+
+    launch(3, check_exact, folder, build)
+
+
+def own_buffers(folder):
+    def build():
+        model = make_model().append(nn.BatchNorm1d(1))
+        fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+        return [model, optimizer, PerRank(dict(model.named_buffers()))], model, [optimizer]
+
+    def work(rank):
+        with pytest.warns(RuntimeWarning, match="running_mean"):
+            check_exact(
+                rank, folder, build, lambda tree: tree[0].load_state_dict(tree[2].value, False)
+            )
+
+    launch(2, work)
+
+
+def unordered_shards(folder):
+    """A fused optimizer pairs a shard with its moments by their order in memory."""
+
+    def work(rank):
+        def build():
+            local = torch.randn(3, 5).T
+            mesh = init_device_mesh("cpu", (2,))
+            weight = DTensor.from_local(local, mesh, [Shard(0)], shape=(10, 3), stride=(1, 10))
+            model = nn.ParameterList([weight])
+            return model, torch.optim.AdamW(model.parameters(), fused=True)
+
+        first, second = build(), build()
+        gradient = torch.randn_like(first[0][0].to_local())
+
+        def step(model, optimizer):
+            model[0].grad = torch.zeros_like(model[0])
+            model[0].grad.to_local().copy_(gradient)
+            optimizer.step()
+            return model[0].to_local().detach()
+
+        step(*first)
+        with Checkpoints(folder) as run:
+            run.save(1, first)
+            run.resume(second)
+        assert not step(*second).is_contiguous()
+        same(second[0][0].to_local(), step(*first))
 
     launch(2, work)
 

@@ -407,6 +407,7 @@ def test_members_that_share_their_bytes_are_refused(path):
         ({"x.npy": npy((2**62,), "|V0", b"")}, "number of elements .* past the limit"),
         ({"x.npy": npy(descr="(1,)u1")}, "header is damaged"),
         ({"__utilspace__": record(ties={"x": 1})}, "record is damaged"),
+        ({"__utilspace__": record(weak=[[]])}, "record is damaged"),
         ({"__utilspace__": record(keys={"x": 1})}, "record is damaged"),
         ({"x.npy": npy(), "__utilspace__": record(dtypes={"x": "bfloat16"})}, "stored as uint8"),
         ({"x.npy": npy(), "__utilspace__": record(tree=[1])}, "'x' has no place"),

@@ -200,6 +200,7 @@ LIES = {
     "token": lambda head, _: head.update(token="../../elsewhere"),
     "sizes": lambda head, _: head.update(sizes=[-1]),
     "metrics": lambda head, _: head.update(metrics={"loss": {"array": "w"}}),
+    "weak": lambda _, contents: contents.update(weak=[["v"]]),
     "ties": lambda _, contents: contents.update(ties={"v": "nothing"}),
     "random": lambda _, contents: contents.update(random=[]),
     "tree": lambda _, contents: contents.update(tree={"array": "nothing"}),

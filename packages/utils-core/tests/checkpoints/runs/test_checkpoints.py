@@ -185,6 +185,28 @@ def test_a_file_system_without_fsync(tmp_path, monkeypatch):
     assert_trees_close(fill(tmp_path, [1, 2], keep=1).load(), state(2))
 
 
+@pytest.mark.parametrize(("metrics", "best"), [(None, 2), ({}, 1), ({"loss": 0.7}, 1)])
+@pytest.mark.parametrize("same_job", [True, False])
+def test_a_step_saved_again_without_metrics_keeps_its_own(tmp_path, same_job, metrics, best):
+    with Checkpoints(tmp_path, keep=2, best="loss") as run:
+        run.save(1, state(1), metrics={"loss": 0.5})
+        run.save(2, state(2), metrics={"loss": 0.1})
+        if not same_job:
+            run.close()
+        run.save(2, state(2), metrics=metrics)
+        run.save(3, state(3))
+        run.save(4, state(4), metrics={"loss": 0.9})
+        assert (run.steps(), run.load("best")["step"]) == ([best, 3, 4], best)
+
+
+def test_a_history_that_has_grown_is_told_how_to_resume(tmp_path):
+    with Checkpoints(tmp_path) as run:
+        run.save(1, {"losses": list(range(50))})
+        with pytest.raises(ValueError, match=r"losses is empty in `like`; .* `select`"):
+            run.resume({"losses": []})
+        assert run.resume({"losses": run.load(select="losses")})[1]["losses"] == list(range(50))
+
+
 def test_ctrl_c_during_a_save_stays_ctrl_c(tmp_path, monkeypatch):
     def interrupt(descriptor):
         raise KeyboardInterrupt

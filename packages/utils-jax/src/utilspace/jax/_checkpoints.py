@@ -103,6 +103,19 @@ class _JaxConverter(Converter):
         array = jax.make_array_from_single_device_arrays(shape, sharding, shards)
         return jax.block_until_ready(array)  # type: ignore[no-untyped-call]
 
+    def weaken(self, array: Any) -> Any:
+        if not isinstance(array, jax.Array) or not array.addressable_shards:
+            return array
+        # No public function sets the weak type, but a compiled one returns what it was traced for.
+        weak = jax.ShapeDtypeStruct(  # type: ignore[no-untyped-call]
+            array.shape,
+            array.dtype,
+            sharding=array.sharding if array.committed else None,
+            weak_type=True,
+        )
+        with jax.default_device(array.addressable_shards[0].device):  # an uncommitted one stays
+            return _identity.lower(weak).compile()(array)
+
 
 CONVERTER = _JaxConverter()
 
@@ -116,6 +129,11 @@ def to_jax(stored: StoredArray, like: Any = None) -> Any:
         array = _wrap_key(stored)
     # Waiting for the transfer keeps the host from holding many arrays at once.
     return jax.block_until_ready(_place(array, like))  # type: ignore[no-untyped-call]
+
+
+@jax.jit
+def _identity(array: jax.Array) -> jax.Array:
+    return array
 
 
 def _wrap_key(stored: StoredArray) -> Any:

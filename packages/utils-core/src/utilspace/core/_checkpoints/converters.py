@@ -44,6 +44,10 @@ class Converter:
         """Make an array that is sharded as `like` is, from the boxes of `local_regions`."""
         raise NotImplementedError
 
+    def weaken(self, array: Array) -> Array:
+        """Give an array that this converter made the weak type that it had in JAX."""
+        return array
+
 
 class FunctionConverter(Converter):
     """Makes arrays with a function that takes what `convert` takes."""

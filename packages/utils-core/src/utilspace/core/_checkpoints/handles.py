@@ -38,6 +38,11 @@ class ArrayHandle:
         """The key of the first tensor that this one was tied to when saved, or else its own."""
         return self.reader.ties.get(self.key, self.key)
 
+    @property
+    def weak_type(self) -> bool:
+        """Whether it was weakly typed in JAX, whose arrays have this attribute too."""
+        return self.key in self.reader.weak
+
     def read(self) -> StoredArray:
         """Read and verify the array."""
         return self.reader.read(self.key)

@@ -13,7 +13,7 @@ from .._arrays.conversion import Array, array_kind
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.sharding import describe_sharding, is_dtensor, local_parts
 from .._arrays.specs import ArraySpec
-from .._arrays.tensors import tensor_memory, to_tensor
+from .._arrays.tensors import in_layout_of, tensor_memory, to_tensor
 from .._formats.reader import Reader, Region
 from .._trees.aliases import KeyPath, Tree
 from .._trees.differences import Tolerance, compare_leaves
@@ -61,11 +61,12 @@ class Load:
         like: Tree = None,
         select: Hashable = None,
         cast: bool = False,
+        is_resume: bool = False,
     ) -> None:
         if cast and like is None:
             raise ValueError("expected `like` to give the dtypes for cast=True, found None")
         stored = select_subtree(stored_tree(reader), select, reader.name)
-        matcher = Matcher(converter, cast)
+        matcher = Matcher(converter, cast, is_resume)
         self._recipe = matcher.match(
             resolve_per_rank(stored, like, reader), like, select_path(select)
         )
@@ -93,7 +94,7 @@ class Load:
     def read(self) -> None:
         """Verify all that is to be loaded, and build the tree and the states of live objects."""
         for request, value in self._read(self._others):
-            request.value = value
+            request.value = _as_it_was(request, value)
         self._map_weights()
         self._unread = [request for request in self._weights if request.value is None]
         self._reader.verify(self._boxes(self._unread))
@@ -269,6 +270,15 @@ def _cast(request: Request, stored: StoredArray) -> StoredArray:
         return cast_like(stored, request.like)
     except ValueError as error:
         raise ValueError(f"cannot cast {format_path(request.path)}: {error}") from None
+
+
+def _as_it_was(request: Request, array: Array) -> Array:
+    """Give an array what, besides its values and dtype, decides the results computed from it."""
+    if request.handle.weak_type and _spec(request) == request.handle.spec:
+        array = request.converter.weaken(array)
+    if request.takes_layout:
+        array = in_layout_of(request.like, array)
+    return array
 
 
 def _convert(request: Request, stored: StoredArray) -> Any:

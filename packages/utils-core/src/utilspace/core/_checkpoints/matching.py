@@ -20,7 +20,6 @@ from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import Branch, split_container, split_resizable
 from .._trees.live import (
     SEED_SEQUENCE,
-    get_state,
     is_generator,
     is_live,
     is_module,
@@ -28,7 +27,7 @@ from .._trees.live import (
 )
 from .._trees.pairs import ABSENT, pair_children, pair_leaves
 from .._trees.walk import format_path
-from . import misfits, torch_objects
+from . import misfits, optimizers, torch_objects
 from .converters import NUMPY, TENSORS, Converter
 from .handles import ArrayHandle
 from .live_containers import as_live_object, live_objects_in
@@ -50,6 +49,7 @@ class Request:
         like: Its leaf in `like`, or None.
         converter: Makes the array.
         cast: Whether it gets the dtype of `like`.
+        takes_layout: Whether it gets the memory layout of `like`, such as channels last.
         target: The parameter or buffer of a live module that it ends up in, if any.
         value: The array, once it is read.
     """
@@ -59,6 +59,7 @@ class Request:
     like: Any
     converter: Converter
     cast: bool
+    takes_layout: bool
     target: Array | None = None
     value: Any = None
 
@@ -89,20 +90,25 @@ class Matcher:
         live_objects: The path of each live object, the object, and the recipe for its state.
     """
 
-    def __init__(self, converter: Converter, cast: bool) -> None:
+    def __init__(self, converter: Converter, cast: bool, is_resume: bool) -> None:
         self.faults: list[str] = []
         self.requests: list[Request] = []
         self.live_objects: list[tuple[KeyPath, Any, Recipe]] = []
         self._converter = converter
         self._cast = cast
+        self._is_resume = is_resume
         self._like: Tree = None
+        self._inner_optimizers = optimizers.InnerOptimizers()
+        self._restored_last: list[tuple[KeyPath, Any, Recipe]] = []
 
     def match(self, stored: Tree, like: Tree, path: KeyPath) -> Recipe:
         """Return the recipe for the stored tree at `path`. `like` may be None."""
         self._like = like
         if like is None:
             return self._node(stored, ABSENT, path, _Rules(self._converter, False, strict=False))
-        return self._node(stored, like, path, _Rules(self._converter, self._cast, strict=True))
+        recipe = self._node(stored, like, path, _Rules(self._converter, self._cast, strict=True))
+        self.live_objects += self._restored_last
+        return recipe
 
     def _node(self, stored: Tree, like: Tree, path: KeyPath, rules: _Rules) -> Recipe:
         if rules.strict and (stored is ABSENT or like is ABSENT):
@@ -121,6 +127,9 @@ class Matcher:
         if live is not None:
             self.live_objects.append((path, live, self._state(stored, live, path)))
             return like
+        optimizer = self._inner_optimizers.behind(like, stored)
+        if optimizer is not None:
+            return self._optimizer_state(stored, optimizer, like, path)
         enum = enum_of(like)
         if enum is not None and isinstance(stored, set | frozenset):
             return _apply(lambda values: type(values)(map(enum, values)), stored, path)
@@ -156,6 +165,8 @@ class Matcher:
             return None
         if is_stateful_container(like):
             return as_live_object(stored, like, path, bool(self._live_in_like))
+        if optimizers.is_zero(like) and isinstance(stored, dict) and "zero_shard" in stored:
+            return optimizers.ZeroShard(like)
         if is_live(like):
             return like
         return None
@@ -166,8 +177,8 @@ class Matcher:
 
     @cached_property
     def _optimized_ids(self) -> set[int]:
-        optimizers = filter(torch_objects.is_optimizer, self._live_in_like)
-        return {id(tensor) for each in optimizers for tensor in torch_objects.parameters_of(each)}
+        found = filter(optimizers.is_optimizer, self._live_in_like)
+        return {id(tensor) for each in found for tensor in optimizers.parameters_of(each)}
 
     def _parameter(self, handle: ArrayHandle, like: Array, path: KeyPath) -> Recipe:
         """Have a tensor filled in place, since a live optimizer would go on with the old one."""
@@ -191,6 +202,7 @@ class Matcher:
             like_branch = Branch((), (), list)
         if rules.strict:
             like_branch = with_stored_keys(like_branch)
+            self._note(path, misfits.growth_fault(stored_branch, like_branch))
         result = like_branch
         if not rules.strict:
             result = _loose_container(stored, stored_branch, like, like_branch)
@@ -214,7 +226,7 @@ class Matcher:
                 self._note(path, misfits.shape_fault(handle.spec.shape, like))
             elif array_kind(like) != "torch" and misfits.shape_as_like(handle, like) != like.shape:
                 like = None  # its sharding is for another shape
-        request = Request(handle, path, like, converter, rules.cast)
+        request = Request(handle, path, like, converter, rules.cast, rules.live or self._is_resume)
         self.requests.append(request)
         return request
 
@@ -240,14 +252,14 @@ class Matcher:
         """Return the recipe for what a live object is given."""
         # An object's state may grow as it runs, so only the object can judge what fits.
         rules = _Rules(self._converter, self._cast, strict=False, live=True)
-        if torch_objects.is_optimizer(live):
-            rules = _Rules(self._tensor_converter(), cast=False, strict=False, live=True)
-            if torch_objects.is_optimizer_state(stored):
-                return self._optimizer_state(stored, live, path, rules)
-            if torch_objects.has_standard_state(live):
+        if optimizers.is_optimizer(live):
+            rules = self._optimizer_rules()
+            if optimizers.is_optimizer_state(stored):
+                return self._optimizer_state(stored, live, {}, path)
+            if optimizers.has_standard_state(live):
                 self._note(path, misfits.kind_fault(stored, live))
                 return None
-        state = get_state(live)
+        state = self._inner_optimizers.state_of(live, stored)
         if is_module(live) and isinstance(state, Mapping):
             return self._module_state(stored, live, state, path)
         if is_generator(live):
@@ -262,15 +274,19 @@ class Matcher:
             return None
         return self._node(stored, state, path, rules)
 
-    def _optimizer_state(
-        self, stored: Tree, optimizer: Any, path: KeyPath, rules: _Rules
-    ) -> Recipe:
-        faults = torch_objects.optimizer_faults(stored, optimizer)
+    def _optimizer_rules(self) -> _Rules:
+        return _Rules(self._tensor_converter(), cast=False, strict=False, live=True)
+
+    def _optimizer_state(self, stored: Tree, optimizer: Any, fresh: Tree, path: KeyPath) -> Recipe:
+        faults = optimizers.optimizer_faults(stored, optimizer)
         for fault in faults:
             self._note(path, fault)
         if faults:
             return None
-        return self._node(stored, torch_objects.optimizer_template(stored, optimizer), path, rules)
+        template = optimizers.optimizer_template(stored, optimizer, fresh)
+        recipe = self._node(stored, template, path, self._optimizer_rules())
+        self._restored_last.append((path, optimizers.ScalarStates(stored, optimizer), recipe))
+        return recipe
 
     def _module_state(
         self, stored: Tree, module: Any, state: Mapping[Any, Tree], path: KeyPath

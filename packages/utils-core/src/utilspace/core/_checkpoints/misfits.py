@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.conversion import array_kind
-from .._trees.branches import split_container
+from .._trees.branches import Branch, split_container
 from .._trees.live import is_live
 from .handles import ArrayHandle
 from .names import Name
@@ -51,6 +51,13 @@ def shape_fault(found: tuple[int, ...], like: Any) -> str | None:
     elif found:
         return f"has shape {found} in the file, but is {_describe(like)} in `like`"
     return None
+
+
+def growth_fault(stored: Branch, like: Branch) -> str | None:
+    """Say how to go on if a container that starts empty has been filled, as a history is."""
+    if like.keys or not stored.keys:
+        return None
+    return "is empty in `like`; if it grows during a run, load it first with `select`, to put there"
 
 
 def algorithm_fault(stored: object, state: object) -> str | None:

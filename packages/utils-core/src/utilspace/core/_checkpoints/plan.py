@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from .._arrays.conversion import Array, array_kind
+from .._arrays.conversion import Array, array_kind, is_weakly_typed
 from .._arrays.sharding import ShardedArrayError, local_values
 from .._arrays.sources import Source, make_source
 from .._arrays.ties import repeats, tie_key
@@ -34,6 +34,11 @@ class Plan:
     def version(self) -> int:
         """The oldest version of the format that can hold the tree."""
         return format_version(self.outline)
+
+    @property
+    def weak(self) -> list[str]:
+        """The keys of JAX's weakly typed arrays."""
+        return [key for key, array in self.arrays.items() if is_weakly_typed(array)]
 
     def sources(self) -> dict[str, Source]:
         """Return each array's source, or raise an error with the path of one that has none."""

@@ -52,7 +52,13 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
     """
     plan = plan_save(tree, key_namer(path))
     write_file(
-        path, plan.sources(), plan.outline, version=plan.version, ties=plan.ties, compress=compress
+        path,
+        plan.sources(),
+        plan.outline,
+        version=plan.version,
+        ties=plan.ties,
+        weak=plan.weak,
+        compress=compress,
     )
 
 

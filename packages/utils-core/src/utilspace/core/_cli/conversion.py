@@ -33,7 +33,9 @@ def write_converted(path: str, tree: Tree) -> None:
                 yield block
 
         counted = {key: Stream(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
-        write_file(path, counted, plan.outline, version=plan.version, ties=plan.ties)
+        write_file(
+            path, counted, plan.outline, version=plan.version, ties=plan.ties, weak=plan.weak
+        )
 
 
 def _as_strings(array: NDArray[Any], label: str) -> Source:

@@ -32,6 +32,7 @@ class Reader(ABC):
         specs: The shape and dtype under each key, in the file's order. No data is read for it.
         outline: The tree that the arrays belong in; a flat dict if the file does not say.
         ties: For an array that shared its memory with an earlier one, the key of that one.
+        weak: The keys of the arrays that were weakly typed in JAX.
         is_mapped: Whether its arrays are mapped, apart from any that are misaligned.
     """
 
@@ -43,6 +44,7 @@ class Reader(ABC):
         specs: Mapping[str, ArraySpec],
         outline: Outline = NO_OUTLINE,
         ties: Mapping[str, str] | None = None,
+        weak: Iterable[str] = (),
     ) -> None:
         if outline is NO_OUTLINE:
             outline = {"dict": [{"array": key} for key in specs], "keys": list(specs)}
@@ -50,6 +52,7 @@ class Reader(ABC):
         self.specs = specs
         self.outline = outline
         self.ties = ties or {}
+        self.weak = frozenset(weak)
 
     @abstractmethod
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:

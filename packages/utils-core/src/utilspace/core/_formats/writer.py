@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from .._arrays.sources import Source
 from .._files.paths import StrPath
@@ -51,6 +51,7 @@ def write_file(
     *,
     version: int = 1,
     ties: Mapping[str, str] | None = None,
+    weak: Iterable[str] = (),
     compress: bool = False,
 ) -> None:
     """Write arrays and the outline of their tree, whole or not at all.
@@ -61,9 +62,10 @@ def write_file(
         outline: The tree as JSON data.
         version: The oldest format version that has all that the outline uses.
         ties: For an array that shares its memory with an earlier one, the key of that one.
+        weak: The keys of JAX's weakly typed arrays.
         compress: Whether to deflate the arrays.
     """
-    record = Record(tree=[outline], version=version, ties=dict(ties or {}))
+    record = Record(tree=[outline], version=version, ties=dict(ties or {}), weak=list(weak))
     if not is_safetensors_name(path):
         write_sources(path, sources, record, compress)
     elif compress:

@@ -109,7 +109,8 @@ class Checkpoints:
         Args:
             step: Its number. Saving a step again replaces it, whole or not at all.
             tree: All that `save_tree` takes, with `PerRank` around what differs by rank.
-            metrics: Numbers by name, for `best`. Those of rank 0 count.
+            metrics: Numbers by name, for `best`. Those of rank 0 count. Without them, a step that
+                is saved again keeps those that it has.
 
         Raises:
             ValueError: If an intact step is newer, or the ranks' steps or arrays do not agree.
@@ -118,7 +119,7 @@ class Checkpoints:
             OSError: If the files cannot be written. The earlier steps are still there.
         """
 
-        def request() -> tuple[int, dict[str, float]]:
+        def request() -> tuple[int, dict[str, float] | None]:
             return _integer("step", step, least=0), self._check_metrics(metrics)
 
         with self._alone():
@@ -254,7 +255,9 @@ class Checkpoints:
     def _restore(self, options: dict[str, Any], is_resume: bool = False) -> Restore:
         return Restore(self._run, self._backend, Group(self._backend), options, is_resume)
 
-    def _check_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, float]:
+    def _check_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, float] | None:
+        if metrics is None:
+            return None
         numbers = {}
         for name, value in dict(metrics or {}).items():
             if not isinstance(name, str):

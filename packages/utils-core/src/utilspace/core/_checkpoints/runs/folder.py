@@ -55,8 +55,8 @@ class RunFolder:
             return []
         return empty
 
-    def prepare(self, step: int) -> None:
-        """Become the writer, and check that `step` may be saved."""
+    def prepare(self, step: int) -> dict[str, float]:
+        """Become the writer, check that `step` may be saved, and return any metrics that it has."""
         if not self._is_writer():
             self.release()
             self._take_lock()
@@ -72,7 +72,8 @@ class RunFolder:
         if os.path.islink(folder):
             raise ValueError(f"cannot save step {step}: {folder} is a link to another run's step")
         with suppress(StepGoneError, DamagedFileError), naming_file(folder):
-            Index(folder)  # one of a newer format is not ours to replace
+            return Index(folder).head.metrics  # one of a newer format is not ours to replace
+        return {}
 
     def check_lock(self) -> None:
         """Raise RuntimeError if another job has taken the folder from us."""

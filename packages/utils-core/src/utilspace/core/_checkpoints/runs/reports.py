@@ -27,6 +27,7 @@ class Report(NamedTuple):
     size: int
     entries: dict[str, Entry]
     ties: dict[str, str]
+    weak: list[str]
     marked: dict[str, Json]
     """The outline in each `PerRank`, by path."""
     random_key: str
@@ -39,6 +40,7 @@ class Draft:
         self._outline = share.outline
         self._specs = {key: form.spec for key, form in share.forms.items()}
         self._ties = share.ties
+        self._weak = share.weak
         self._marked = share.marked
         self._common = share.common
         self._random_key = share.random_key
@@ -50,21 +52,23 @@ class Draft:
         for key, piece in pieces:
             entries.setdefault(key, Entry(self._specs[key], [])).pieces.append(piece)
         ties = {key: first for key, first in self._ties.items() if key not in common}
+        weak = [key for key in self._weak if key not in common]
         marked = {path: place.outline for path, place in self._marked.items()}
-        return Report(size, entries, ties, marked, self._random_key)
+        return Report(size, entries, ties, weak, marked, self._random_key)
 
     def contents(self, reports: list[Report]) -> Contents:
         """Complete rank 0's draft with the reports of all ranks."""
         entries = {key: Entry(spec, []) for key, spec in self._specs.items()}
-        ties = dict(self._ties)
+        ties, weak = dict(self._ties), set(self._weak)
         for report in reports:
             ties |= report.ties
+            weak.update(report.weak)
             for key, (spec, pieces) in report.entries.items():
                 entries.setdefault(key, Entry(spec, [])).pieces.extend(pieces)
         for path, marked in self._marked.items():
             marked.place[:] = [report.marked[path] for report in reports]
         random_keys = [report.random_key for report in reports]
-        return Contents(self._outline, entries, ties, random_keys, bool(self._marked))
+        return Contents(self._outline, entries, ties, random_keys, bool(self._marked), sorted(weak))
 
 
 def send_report(folder: str, token: str, rank: int, report: Report | None) -> None:

@@ -119,7 +119,7 @@ class Restore:
         with group.agreeing() as token, collector_paused():
             reader = stack.enter_context(open_step(self.run.path, step, (group.rank, group.size)))
             token.mine = [step, reader.head.token]
-            load = Load(reader, self.backend.converter, **self.options)
+            load = Load(reader, self.backend.converter, is_resume=self.is_resume, **self.options)
             if self.is_resume:
                 restore_random_state = self._read_random_state(reader)
         check_same_step([step for step, _ in token.of_each_rank])

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.conversion import Array
+from ..._arrays.conversion import Array, is_weakly_typed
 from ..._arrays.ties import find_ties
 from ..._trees.aliases import KeyPath, Tree
 from ..._trees.plain import Json
 from ..._trees.walk import format_path
+from ..optimizers import ZeroShard, is_zero
 from ..outline import make_outline
 from .backend import RunBackend
 from .parts import Form, Part, Splitter
@@ -34,6 +35,7 @@ class Share:
         marked: Each `PerRank`, by its path.
         forms: Of each whole array, by key, unless it is tied to an earlier one.
         ties: The key of that earlier array.
+        weak: The keys of JAX's weakly typed arrays.
         common: The keys of the arrays outside any `PerRank`, which every rank must have.
         unsharded: The arrays among those that every rank is taken to have in full.
         on_submesh: The boxes whose holders are not known until the ranks compare notes.
@@ -50,11 +52,13 @@ class Share:
         self._own[self.random_key] = np.frombuffer(pack(backend.get_random_state()), np.uint8)
         self.common = list(self._common)
         self.ties = find_ties(self._common) | find_ties(self._own)
+        arrays = self._common | self._own
+        self.weak = [key for key, array in arrays.items() if is_weakly_typed(array)]
 
         self.forms: dict[str, Form] = {}
         self.unsharded: list[Part] = []
         self._parts: list[Part] = []
-        for key, array in (self._common | self._own).items():
+        for key, array in arrays.items():
             if key not in self.ties:
                 form, parts = splitter.split(key, array, is_own=key in self._own)
                 self.forms[key] = form
@@ -94,7 +98,10 @@ class Share:
     def _outline_per_rank(self, path: KeyPath, node: object) -> Json | None:
         if not isinstance(node, PerRank):
             return None
-        outline = make_outline(node.value, self._store_own, path=path)
+        value = node.value
+        if is_zero(value):
+            value = ZeroShard(value)
+        outline = make_outline(value, self._store_own, path=path)
         marked = self.marked[format_path(path)] = Marked([], outline)
         return {"by_rank": marked.place}
 

@@ -20,7 +20,7 @@ from .stage import Stage, live_boxes
 
 _PATHS_SHOWN = 5
 
-Request = Callable[[], tuple[int, dict[str, float]]]
+Request = Callable[[], tuple[int, dict[str, float] | None]]
 """Returns the step and the metrics of a save, or raises what is wrong with them."""
 
 
@@ -49,8 +49,10 @@ class Writer:
                 comparison = Comparison(share, group, in_full=self._is_first_save)
             token = None
             if group.rank == 0:
-                self._run.prepare(step)
+                earlier_metrics = self._run.prepare(step)
                 token = new_token()
+                if metrics is None:  # or rotation would forget that this step is the best
+                    metrics = earlier_metrics
             # Copying first lets the ranks agree on everything in this one exchange.
             boxes = []
             if background and not share.on_submesh:
@@ -70,7 +72,7 @@ class Writer:
                 boxes = self._snapshot(share)
 
         retention = self._run.retention
-        head = Head(step, tokens[0], [], metrics, retention.best, retention.mode)
+        head = Head(step, tokens[0], [], metrics or {}, retention.best, retention.mode)
         self._in_flight = Save(self._run, group, head, share)
         if background:
             del share, comparison  # freeing a tensor would hand the GIL to the new thread

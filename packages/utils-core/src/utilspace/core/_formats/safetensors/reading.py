@@ -32,7 +32,7 @@ class SafetensorsReader(Reader):
             raise
         record = self._record
         specs = LazySpecs(self._header.entries, self._describe)
-        super().__init__(name, specs, record.outline, record.ties)
+        super().__init__(name, specs, record.outline, record.ties, record.weak)
 
     def close(self) -> None:
         """Close the file."""

@@ -63,6 +63,8 @@ class Contents(NamedTuple):
     random_states: list[str]
     """The key of each rank's random state, which has no place in the outline."""
     has_values_by_rank: bool
+    weak: list[str]
+    """The keys of JAX's weakly typed arrays."""
 
 
 def seal(*lines: Json) -> bytes:
@@ -103,6 +105,8 @@ def encode_index(head: Head, contents: Contents) -> bytes:
         "random": contents.random_states,
         "by_rank": contents.has_values_by_rank,
     }
+    if contents.weak:
+        second["weak"] = contents.weak
     data = seal(first, second)
     check_limit("the size of the index", len(data), MAX_INDEX_BYTES)
     return data
@@ -168,7 +172,10 @@ class Index:
             raise ValueError("it names an array that it does not list")
         if len(random_states) != len(self.head.sizes):
             raise ValueError("expected a random state for each rank")
-        return Contents(fields["tree"], entries, ties, random_states, bool(fields["by_rank"]))
+        weak = list(fields.get("weak", []))
+        if not set(weak) <= {*entries, *ties}:
+            raise ValueError("it names a weakly typed array that it does not list")
+        return Contents(fields["tree"], entries, ties, random_states, bool(fields["by_rank"]), weak)
 
 
 def _read(folder: str) -> bytes:

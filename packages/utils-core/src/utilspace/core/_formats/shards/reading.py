@@ -51,7 +51,7 @@ class StepReader(Reader):
         specs = {key: entry.spec for key, entry in self._entries.items()}
         for key in self._random_states:
             specs.pop(key, None)
-        super().__init__(folder, specs, contents.outline, ties=contents.ties)
+        super().__init__(folder, specs, contents.outline, contents.ties, contents.weak)
 
         self._files: list[SharedFile] = []
         try:
