@@ -54,6 +54,20 @@ def test_every_bit_and_the_placement_come_back(tmp_path, name, platform):
     assert placements == [(x.committed, x.sharding) for x in tree]
 
 
+@pytest.mark.parametrize("setting", ["disable_jit", "debug_nans", "debug_infs", "set_mesh"])
+def test_the_callers_settings_do_not_matter(tmp_path, setting):
+    if not hasattr(jax, setting):
+        pytest.skip(f"this JAX has no {setting}")
+    value = True
+    if setting == "set_mesh":
+        value = jax.make_mesh((1,), ("x",))
+    tree = [jnp.asarray(np.inf), jnp.asarray(np.nan)]
+    save_tree(tmp_path / "a.npz", tree)
+    with getattr(jax, setting)(value):
+        loaded = load_tree(tmp_path / "a.npz", like=tree)
+    assert [(x.weak_type, x.committed) for x in loaded] == [(True, False)] * 2
+
+
 def test_a_cast_gives_a_strong_type_and_numpy_has_no_other(tmp_path):
     save_tree(tmp_path / "a.npz", jnp.asarray(0.5))
     cast = load_tree(tmp_path / "a.npz", like=jnp.bfloat16(0), cast=True)

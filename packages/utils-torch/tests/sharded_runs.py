@@ -357,6 +357,49 @@ def inside_a_trainer(folder):
         optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
         return Trainer(model, optimizer), model, [optimizer]
 
+    def from_one_process(rank):
+        trainer, model, [optimizer] = build()
+        Checkpoints(folder / "whole").load(like=trainer)
+        assert optimizer.state[model[0].weight]["exp_avg"].placements == (Shard(0),)
+
+    def save_whole(rank):
+        model = make_model()
+        optimizer = torch.optim.AdamW(model.parameters())
+        model(torch.ones(6)).backward()
+        optimizer.step()
+        with Checkpoints(folder / "whole") as run:
+            run.save(1, Trainer(model, optimizer))
+
+    launch(2, check_exact, folder, build)
+    launch(1, save_whole)
+    launch(2, from_one_process)
+
+
+class Gathering(Trainer):
+    """It saves its moments whole, and needs them back so."""
+
+    def state_dict(self):
+        weights, optimizer = super().state_dict()
+        optimizer["state"] = {
+            number: {"momentum_buffer": state["momentum_buffer"].full_tensor()}
+            for number, state in optimizer["state"].items()
+        }
+        return [weights, optimizer]
+
+    def load_state_dict(self, states):
+        for number, parameter in enumerate(self.parts[0].parameters()):
+            if state := states[1]["state"].get(number):
+                assert type(state["momentum_buffer"]) is torch.Tensor
+                state |= placed(state, parameter.device_mesh, parameter.placements)
+        super().load_state_dict(states)
+
+
+def gathered_by_a_trainer(folder):
+    def build():
+        model = fully_shard(make_model(), mesh=init_device_mesh("cpu", (2,)))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+        return Gathering(model, optimizer), model, [optimizer]
+
     launch(2, check_exact, folder, build)
 
 

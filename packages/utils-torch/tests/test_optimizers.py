@@ -1,5 +1,6 @@
 """What a restored optimizer needs besides its values: their layout in memory, and their dtypes."""
 
+import copy
 import gc
 
 import pytest
@@ -123,28 +124,58 @@ def test_an_optimizer_that_the_collector_does_not_list(tmp_path):
         finally:
             gc.unfreeze()
 
-    check_goes_on_exactly(tmp_path, unordered_model, FUSED["AdamW"], Trainer, restore)
+    check_goes_on_exactly(tmp_path, lambda: nn.Linear(2, 2).double(), optim.NAdam, Trainer, restore)
 
 
-def test_each_optimizer_of_an_owner_gets_its_own_layout(tmp_path):
-    class Both(Trainer):
+def test_an_owner_that_copies_the_state(tmp_path):
+    class Copying(Trainer):
         def state_dict(self):
-            return [optimizer.state_dict() for optimizer in reversed(self.optimizer)]
+            return copy.deepcopy(super().state_dict())
 
-        def load_state_dict(self, states):
-            for optimizer, state in zip(reversed(self.optimizer), states, strict=True):
-                optimizer.load_state_dict(state)
+    check_goes_on_exactly(tmp_path, unordered_model, FUSED["AdamW"], Copying)
 
-    def make():
-        models = [nn.ParameterList([x]) for x in (torch.ones(3, 3), torch.ones(3, 3).T)]
-        return models, Both([optim.AdamW(model.parameters()) for model in models])
 
-    models, both = make()
-    for pair in zip(models, both.optimizer, strict=True):
-        train(*pair, [0])
-    _, restored = resume(tmp_path, (models, both), make())
-    states = [state for optimizer in restored.optimizer for state in optimizer.state.values()]
-    assert [state["exp_avg"].stride() for state in states] == [(3, 1), (1, 3)]
+@pytest.mark.parametrize("save", [save_tree, lambda path, tree: torch.save(tree, path)])
+def test_state_dicts_that_the_caller_passes_on(tmp_path, save):
+    def restore(folder, tree, like):
+        save(folder / "a", [part.state_dict() for part in tree])
+        states = load_tree(folder / "a")
+        assert all(weight.is_contiguous() for weight in states[0].values())
+        for part, state in zip(like, states, strict=True):
+            part.load_state_dict(state)
+
+    check_goes_on_exactly(tmp_path, unordered_model, FUSED["AdamW"], OWNERS["bare"], restore)
+
+
+def test_states_that_are_laid_out_unlike_their_parameters(tmp_path):
+    class Flat(optim.Optimizer):
+        def step(self):
+            for parameter in self.param_groups[0]["params"]:
+                state = self.state[parameter]
+                state.setdefault("exp_avg", torch.zeros(parameter.shape)).view(-1).add_(1)
+                state.setdefault("basis", torch.ones(3, 4).T).T.view(-1).add_(1)
+
+    check_goes_on_exactly(tmp_path, unordered_model, lambda p: Flat(p, {}), OWNERS["bare"])
+
+
+@pytest.mark.parametrize("owner", OWNERS)
+def test_a_fused_optimizer_may_change_its_memory_format(tmp_path, owner):
+    def make(memory_format):
+        model = nn.Conv2d(4, 6, 3).to(memory_format=memory_format)
+        return model, FUSED["AdamW"](model.parameters())
+
+    def restore(saved, like):
+        resume(tmp_path, [saved[0], OWNERS[owner](saved[1])], [like[0], OWNERS[owner](like[1])])
+
+    first, last = torch.contiguous_format, torch.channels_last
+    runs = make(first), make(last), make(first)
+    train(*runs[0], range(3))
+    restore(runs[0], runs[1])
+    with pytest.warns(RuntimeWarning, match="convert the model before loading"):
+        restore(runs[1], runs[2])
+    for run in runs:
+        train(*run, range(3, 6))
+        assert_trees_close(run, runs[0])
 
 
 def test_an_owner_may_still_refuse_or_skip_what_does_not_fit(tmp_path):
@@ -171,12 +202,12 @@ def test_an_owner_may_add_a_group_as_it_loads(tmp_path):
     assert len(resume(tmp_path, saved, like).optimizer.param_groups) == 2
 
 
-def test_plain_tensors_take_their_layout_only_in_a_resume(tmp_path):
-    values = torch.arange(24.0).reshape(1, 2, 3, 4)
-    like = torch.zeros_like(values, memory_format=torch.channels_last)
-    for template in like, like.to("meta"), like.clone().requires_grad_():
-        resumed = resume(tmp_path, values, template)
-        assert (resumed.stride(), resumed.requires_grad) == (like.stride(), False)
-        assert torch.equal(resumed, values)
-    assert Checkpoints(tmp_path).load(like=like).is_contiguous()
-    assert reload(tmp_path, values, like).is_contiguous()
+@pytest.mark.parametrize("device", DEVICES)
+def test_plain_tensors_get_their_layout_only_in_a_resume(tmp_path, device):
+    like = torch.arange(24.0, device=device).reshape(1, 2, 3, 4)
+    saved = like.to(memory_format=torch.channels_last)
+    resumed = resume(tmp_path, saved, like)
+    assert resumed.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(resumed, saved)
+    assert Checkpoints(tmp_path).load(like=saved).is_contiguous()
+    assert reload(tmp_path, saved, saved).is_contiguous()

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Hashable
+from contextlib import ExitStack
 from typing import Any, TypeVar, overload
 
 import jax
@@ -113,7 +114,12 @@ class _JaxConverter(Converter):
             sharding=array.sharding if array.committed else None,
             weak_type=True,
         )
-        with jax.default_device(array.addressable_shards[0].device):  # an uncommitted one stays
+        with ExitStack() as plain:  # whatever the caller has set for its own computations
+            for setting in jax.disable_jit, jax.debug_nans, jax.debug_infs:
+                plain.enter_context(setting(False))
+            if hasattr(jax, "set_mesh"):
+                plain.enter_context(jax.set_mesh(None))
+            plain.enter_context(jax.default_device(array.addressable_shards[0].device))
             return _identity.lower(weak).compile()(array)
 
 

@@ -118,11 +118,6 @@ def is_prng_key(x: Array) -> bool:
     return bool(dtypes.issubdtype(x.dtype, dtypes.prng_key))
 
 
-def is_weakly_typed(x: Array) -> bool:
-    """Tell whether something is a JAX array that, like a Python number, promotes no other."""
-    return getattr(x, "weak_type", False) is True
-
-
 def _from_torch(tensor: Array, view: Callable[[Array], NDArray[Any]]) -> NDArray[Any]:
     torch = sys.modules["torch"]
     if tensor.is_meta:

@@ -5,9 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .conversion import Array, array_kind, borrow_memory, dtype_name, is_plain_tensor
+from .conversion import Array, borrow_memory, dtype_name, is_plain_tensor
 from .extra_dtypes import StoredArray
-from .sharding import local_parts
 from .specs import ArraySpec
 
 
@@ -32,20 +31,6 @@ def to_tensor(stored: StoredArray, like: object = None) -> Array:
     if isinstance(like, torch.Tensor) and not like.is_meta:
         return tensor.to(like.device)
     return tensor
-
-
-def in_layout_of(like: Array, tensor: Array) -> Array:
-    """Return a tensor with its elements in the order that `like` has in memory.
-
-    Fused optimizers pair a parameter with its moments by that order, and do not check it.
-    """
-    if array_kind(tensor) != "torch" or array_kind(like) != "torch":
-        return tensor
-    [model], [local] = local_parts(like), local_parts(tensor)
-    if not is_plain_tensor(model) or model.shape != local.shape or model.stride() == local.stride():
-        return tensor
-    torch = sys.modules["torch"]
-    return torch.empty_like(like.detach(), dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
 def torch_dtype(name: str) -> Any:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.sources import Source, Stream, split_into_blocks
 from .._arrays.specs import ArraySpec
+from .._arrays.traits import ORDINARY, Traits
 from .._formats.reader import Reader
 
 MemberKind = Literal["array", "ndarray", "scalar", "blob"]
@@ -39,9 +40,9 @@ class ArrayHandle:
         return self.reader.ties.get(self.key, self.key)
 
     @property
-    def weak_type(self) -> bool:
-        """Whether it was weakly typed in JAX, whose arrays have this attribute too."""
-        return self.key in self.reader.weak
+    def traits(self) -> Traits:
+        """What else it had when it was saved."""
+        return self.reader.traits.get(self.key, ORDINARY)
 
     def read(self) -> StoredArray:
         """Read and verify the array."""

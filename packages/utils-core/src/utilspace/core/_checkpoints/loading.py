@@ -13,7 +13,8 @@ from .._arrays.conversion import Array, array_kind
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.sharding import describe_sharding, is_dtensor, local_parts
 from .._arrays.specs import ArraySpec
-from .._arrays.tensors import in_layout_of, tensor_memory, to_tensor
+from .._arrays.tensors import tensor_memory, to_tensor
+from .._arrays.traits import in_memory_order
 from .._formats.reader import Reader, Region
 from .._trees.aliases import KeyPath, Tree
 from .._trees.differences import Tolerance, compare_leaves
@@ -94,7 +95,7 @@ class Load:
     def read(self) -> None:
         """Verify all that is to be loaded, and build the tree and the states of live objects."""
         for request, value in self._read(self._others):
-            request.value = _as_it_was(request, value)
+            request.value = _with_traits(request, value)
         self._map_weights()
         self._unread = [request for request in self._weights if request.value is None]
         self._reader.verify(self._boxes(self._unread))
@@ -272,12 +273,12 @@ def _cast(request: Request, stored: StoredArray) -> StoredArray:
         raise ValueError(f"cannot cast {format_path(request.path)}: {error}") from None
 
 
-def _as_it_was(request: Request, array: Array) -> Array:
-    """Give an array what, besides its values and dtype, decides the results computed from it."""
-    if request.handle.weak_type and _spec(request) == request.handle.spec:
+def _with_traits(request: Request, array: Array) -> Array:
+    weak, order = request.handle.traits
+    if weak and _spec(request) == request.handle.spec:
         array = request.converter.weaken(array)
-    if request.takes_layout:
-        array = in_layout_of(request.like, array)
+    if order and request.exact:
+        array = in_memory_order(array, order)
     return array
 
 

@@ -4,7 +4,7 @@ The result is a recipe for the loaded tree: a `Branch` for each container to bui
 for each array to read, and any other value as itself.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -26,6 +26,7 @@ from .._trees.live import (
     is_stateful_container,
 )
 from .._trees.pairs import ABSENT, pair_children, pair_leaves
+from .._trees.plain import Window
 from .._trees.walk import format_path
 from . import misfits, optimizers, torch_objects
 from .converters import NUMPY, TENSORS, Converter
@@ -49,7 +50,7 @@ class Request:
         like: Its leaf in `like`, or None.
         converter: Makes the array.
         cast: Whether it gets the dtype of `like`.
-        takes_layout: Whether it gets the memory layout of `like`, such as channels last.
+        exact: Whether it gets the order in memory that it had, such as channels last.
         target: The parameter or buffer of a live module that it ends up in, if any.
         value: The array, once it is read.
     """
@@ -59,7 +60,7 @@ class Request:
     like: Any
     converter: Converter
     cast: bool
-    takes_layout: bool
+    exact: bool
     target: Array | None = None
     value: Any = None
 
@@ -73,12 +74,19 @@ class _Rules:
         cast: Whether they get the dtypes of `like`.
         strict: Whether paths and shapes must agree. Otherwise `like` only lends what fits.
         live: Whether it is an object's state, whose arrays must stay the kind that it uses.
+        resumes: Whether a run goes on with it although it is no such state.
     """
 
     converter: Converter
     cast: bool
     strict: bool
     live: bool = False
+    resumes: bool = False
+
+    @property
+    def exact(self) -> bool:
+        """Whether arrays keep their order and deques their bound; else they are plain data."""
+        return self.live or self.resumes
 
 
 class Matcher:
@@ -106,7 +114,8 @@ class Matcher:
         self._like = like
         if like is None:
             return self._node(stored, ABSENT, path, _Rules(self._converter, False, strict=False))
-        recipe = self._node(stored, like, path, _Rules(self._converter, self._cast, strict=True))
+        rules = _Rules(self._converter, self._cast, strict=True, resumes=self._is_resume)
+        recipe = self._node(stored, like, path, rules)
         self.live_objects += self._restored_last
         return recipe
 
@@ -127,9 +136,9 @@ class Matcher:
         if live is not None:
             self.live_objects.append((path, live, self._state(stored, live, path)))
             return like
-        optimizer = self._inner_optimizers.behind(like, stored)
-        if optimizer is not None:
-            return self._optimizer_state(stored, optimizer, like, path)
+        inner = self._inner_optimizers.behind(like, stored)
+        if inner is not None:
+            return self._optimizer_state(stored, *inner, path)
         enum = enum_of(like)
         if enum is not None and isinstance(stored, set | frozenset):
             return _apply(lambda values: type(values)(map(enum, values)), stored, path)
@@ -198,6 +207,8 @@ class Matcher:
         path: KeyPath,
         rules: _Rules,
     ) -> Recipe:
+        if optimizers.is_optimizer_state(stored):  # which the caller will pass on
+            rules = replace(rules, resumes=True)
         if like_branch is None:
             like_branch = Branch((), (), list)
         if rules.strict:
@@ -205,7 +216,7 @@ class Matcher:
             self._note(path, misfits.growth_fault(stored_branch, like_branch))
         result = like_branch
         if not rules.strict:
-            result = _loose_container(stored, stored_branch, like, like_branch)
+            result = _loose_container(stored, stored_branch, like, like_branch, rules.exact)
         recipes = {}
         for key, child, like_child in pair_children(stored_branch, like_branch):
             if rules.strict or child is not ABSENT:
@@ -226,7 +237,7 @@ class Matcher:
                 self._note(path, misfits.shape_fault(handle.spec.shape, like))
             elif array_kind(like) != "torch" and misfits.shape_as_like(handle, like) != like.shape:
                 like = None  # its sharding is for another shape
-        request = Request(handle, path, like, converter, rules.cast, rules.live or self._is_resume)
+        request = Request(handle, path, like, converter, rules.cast, rules.exact)
         self.requests.append(request)
         return request
 
@@ -255,7 +266,13 @@ class Matcher:
         if optimizers.is_optimizer(live):
             rules = self._optimizer_rules()
             if optimizers.is_optimizer_state(stored):
-                return self._optimizer_state(stored, live, {}, path)
+                faults = optimizers.optimizer_faults(stored, live)
+                for fault in faults:
+                    self._note(path, fault)
+                if faults:
+                    return None
+                template = optimizers.optimizer_template(stored, live, {})
+                return self._optimizer_state(stored, live, template, path)
             if optimizers.has_standard_state(live):
                 self._note(path, misfits.kind_fault(stored, live))
                 return None
@@ -277,15 +294,9 @@ class Matcher:
     def _optimizer_rules(self) -> _Rules:
         return _Rules(self._tensor_converter(), cast=False, strict=False, live=True)
 
-    def _optimizer_state(self, stored: Tree, optimizer: Any, fresh: Tree, path: KeyPath) -> Recipe:
-        faults = optimizers.optimizer_faults(stored, optimizer)
-        for fault in faults:
-            self._note(path, fault)
-        if faults:
-            return None
-        template = optimizers.optimizer_template(stored, optimizer, fresh)
-        recipe = self._node(stored, template, path, self._optimizer_rules())
-        self._restored_last.append((path, optimizers.ScalarStates(stored, optimizer), recipe))
+    def _optimizer_state(self, stored: Tree, optimizer: Any, like: Tree, path: KeyPath) -> Recipe:
+        recipe = self._node(stored, like, path, self._optimizer_rules())
+        self._restored_last.append((path, optimizers.Corrections(stored, optimizer), recipe))
         return recipe
 
     def _module_state(
@@ -339,8 +350,14 @@ def build(recipe: Recipe) -> Tree:
     return recipe
 
 
-def _loose_container(stored: Tree, branch: Branch, like: Tree, like_branch: Branch) -> Branch:
+def _loose_container(
+    stored: Tree, branch: Branch, like: Tree, like_branch: Branch, exact: bool
+) -> Branch:
     """Return the container for the stored children: of the type of `like`, if that can be."""
+    if isinstance(stored, Window):
+        if exact and split_container(like) is None:
+            return Branch(branch.keys, branch.children, partial(deque, maxlen=stored.maxlen))
+        stored, branch = list(stored), Branch(branch.keys, branch.children, list)
     if like is ABSENT or type(like) in (dict, list, tuple) or split_container(like) is None:
         return branch
     resized = split_resizable(like, stored)

@@ -7,6 +7,7 @@ import numpy as np
 from .._arrays.conversion import array_kind
 from .._trees.branches import Branch, split_container
 from .._trees.live import is_live
+from .._trees.plain import Window
 from .handles import ArrayHandle
 from .names import Name
 from .sparse import SparseParts
@@ -96,6 +97,8 @@ def _describe(node: Any) -> str:
         return "an array"
     if isinstance(node, SparseParts):
         return "a sparse tensor"
+    if isinstance(node, Window):
+        return "of type list"
     if isinstance(node, Name):
         return f"the {node.noun} {node}"
     if not is_live(node) and has_shape(node):

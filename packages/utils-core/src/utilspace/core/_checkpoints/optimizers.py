@@ -2,13 +2,14 @@
 
 import gc
 import sys
-from collections.abc import Hashable
+import warnings
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
 
 from .._arrays.conversion import Array, array_kind
-from .._arrays.sharding import is_dtensor
+from .._arrays.sharding import is_dtensor, local_parts
 from .._trees.aliases import Tree
 from .._trees.live import get_state
 from .._trees.walk import leaves_below
@@ -22,11 +23,8 @@ _ELEMENTWISE_STATES = frozenset(
 )
 
 
-class ScalarStates:
-    """Gives an optimizer that was just restored its scalars back in their own dtypes.
-
-    torch casts them to that of their parameter, which rounds NAdam's and ASGD's to bfloat16.
-    """
+class Corrections:
+    """Mends what torch's `load_state_dict` has left wrong in an optimizer."""
 
     def __init__(self, stored: Tree, optimizer: Any) -> None:
         self._optimizer = optimizer
@@ -34,6 +32,14 @@ class ScalarStates:
 
     def load_state_dict(self, saved: Tree) -> None:
         """Take the state that the optimizer was given."""
+        self._restore_scalars(saved)
+        for group in self._optimizer.param_groups:
+            if group.get("fused"):
+                for parameter in group["params"]:
+                    _lay_out_like(parameter, self._optimizer.state.get(parameter, {}))
+
+    def _restore_scalars(self, saved: Tree) -> None:
+        """Undo their cast to the parameter's dtype, which rounds NAdam's and ASGD's to bfloat16."""
         for number, parameter in self._parameters:
             state = self._optimizer.state.get(parameter, {})
             for name, value in saved["state"].get(number, {}).items():
@@ -66,29 +72,39 @@ class InnerOptimizers:
     """Finds the optimizers behind the state of another live object, such as a trainer.
 
     A fresh optimizer's state is empty. Only its parameters can tell how the stored moments are to
-    be sharded and laid out.
+    be sharded.
     """
 
     def __init__(self) -> None:
-        self._by_groups: dict[int, tuple[Tree, Any]] = {}  # each list is kept, and so is its id
+        self._asked: list[tuple[Tree, Any]] = []
+        self._by_groups: dict[int, tuple[Any, bool]] = {}  # `_asked` keeps those ids in use
 
     def state_of(self, live: Any, stored: Tree) -> Tree:
         """Return an object's state, and note the optimizers that it asks for theirs."""
-        with ExitStack() as hooks:
-            if "torch" in sys.modules and _holds_optimizer_state(stored):
-                for optimizer in self._candidates(live):
-                    with suppress(AttributeError):  # a wrapper that skips `__init__`
-                        hooks.enter_context(optimizer.register_state_dict_post_hook(self._note))
+        if "torch" not in sys.modules or not _holds(is_optimizer_state, stored):
             return get_state(live)
+        known = len(self._asked)
+        with ExitStack() as hooks:
+            for optimizer in self._candidates(live):
+                with suppress(AttributeError):  # a wrapper that skips `__init__`
+                    hooks.enter_context(optimizer.register_state_dict_post_hook(self._note))
+            state = get_state(live)
+        is_newly_sharded = _holds(is_dtensor, state) and not _holds(_was_sharded, stored)
+        for groups, optimizer in self._asked[known:]:
+            self._by_groups[id(groups)] = optimizer, is_newly_sharded
+        return state
 
-    def behind(self, like: Tree, stored: Tree) -> Any:
-        """Return the optimizer that made a part of such a state, if the stored part fits it."""
+    def behind(self, like: Tree, stored: Tree) -> tuple[Any, Tree] | None:
+        """Return the optimizer that made a part of such a state, and a template for that part."""
         if not isinstance(like, dict) or id(like.get("param_groups")) not in self._by_groups:
             return None
-        _, optimizer = self._by_groups[id(like["param_groups"])]
+        optimizer, is_newly_sharded = self._by_groups[id(like["param_groups"])]
         if not is_optimizer_state(stored) or optimizer_faults(stored, optimizer):
             return None  # its owner may know what to do with that
-        return optimizer
+        if is_newly_sharded or _holds(_was_sharded, stored):
+            return optimizer, optimizer_template(stored, optimizer, like)
+        # An owner that gathers the moments expects them whole.
+        return optimizer, like | {"param_groups": list(like["param_groups"])}
 
     def _candidates(self, live: Any) -> list[Any]:
         # `gc.freeze` hides objects from the collector, but not from their owner.
@@ -105,7 +121,7 @@ class InnerOptimizers:
 
     def _note(self, optimizer: Any, state: dict[str, Tree]) -> None:
         if "param_groups" in state:
-            self._by_groups[id(state["param_groups"])] = state["param_groups"], optimizer
+            self._asked.append((state["param_groups"], optimizer))
 
 
 def is_optimizer(live: object) -> bool:
@@ -188,8 +204,30 @@ def parameters_of(optimizer: Any) -> list[Array]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _holds_optimizer_state(stored: Tree) -> bool:
-    return any(is_optimizer_state(leaf) for _, leaf in leaves_below(stored, (), is_optimizer_state))
+def _lay_out_like(parameter: Array, state: dict[str, Any]) -> None:
+    """A fused step pairs a parameter with its moments by their order in memory, unchecked."""
+    [local] = local_parts(parameter)
+    for name, moment in state.items():
+        if array_kind(moment) != "torch" or moment.shape != parameter.shape:
+            continue
+        if local_parts(moment)[0].stride() == local.stride():
+            continue
+        if parameter.is_contiguous() and not moment.is_contiguous():
+            message = (
+                "a fused optimizer was saved with another memory format than its parameters have "
+                "now, and takes theirs; convert the model before loading, and not after"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        new = sys.modules["torch"].empty_like(parameter.detach(), dtype=moment.dtype)
+        state[name] = new.copy_(moment)
+
+
+def _holds(is_wanted: Callable[[Any], bool], tree: Tree) -> bool:
+    return any(is_wanted(leaf) for _, leaf in leaves_below(tree, (), is_wanted))
+
+
+def _was_sharded(stored: object) -> bool:
+    return isinstance(stored, ArrayHandle) and stored.reader.was_sharded(stored.key)
 
 
 def _is_scalar(value: Array) -> bool:

@@ -1,5 +1,6 @@
 """A tree's outline: the tree as JSON data, with the key of a member in place of each array."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -9,7 +10,7 @@ from .._arrays.conversion import Array, array_kind
 from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import Branch, split_container
 from .._trees.live import get_state, is_live
-from .._trees.plain import Encoder, Json, Special, check_depth, decode
+from .._trees.plain import Encoder, Json, Special, Window, check_depth, decode
 from .handles import ArrayHandle, MemberKind
 from .names import (
     Name,
@@ -113,6 +114,8 @@ class _Outliner(Encoder):
     def _encode_container(
         self, node: Tree, branch: Branch, items: list[Json], path: KeyPath
     ) -> Json:
+        if isinstance(node, deque | Window) and node.maxlen is not None:
+            return {"tuple": items, "maxlen": node.maxlen}  # a tag that every release reads
         # Enums as keys stay refused in a state, whose fresh copy may have none to give them back.
         if not self._in_live_object:
             branch = with_stored_keys(branch)

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from .._arrays.conversion import Array, array_kind, is_weakly_typed
+from .._arrays.conversion import Array, array_kind
 from .._arrays.sharding import ShardedArrayError, local_values
 from .._arrays.sources import Source, make_source
 from .._arrays.ties import repeats, tie_key
+from .._arrays.traits import ORDINARY, Traits, traits_of
 from .._trees.aliases import KeyPath, Tree
 from .._trees.plain import Json
 from .._trees.walk import format_path
@@ -36,9 +37,10 @@ class Plan:
         return format_version(self.outline)
 
     @property
-    def weak(self) -> list[str]:
-        """The keys of JAX's weakly typed arrays."""
-        return [key for key, array in self.arrays.items() if is_weakly_typed(array)]
+    def traits(self) -> dict[str, Traits]:
+        """Those of each array that is not ordinary."""
+        found = {key: _traits(array) for key, array in self.arrays.items()}
+        return {key: traits for key, traits in found.items() if traits != ORDINARY}
 
     def sources(self) -> dict[str, Source]:
         """Return each array's source, or raise an error with the path of one that has none."""
@@ -71,6 +73,12 @@ def _identity(array: Array) -> Hashable | None:
     if array_kind(array) == "torch":
         return tie_key(array)
     return None  # JAX shares immutable arrays freely; tied in torch, one would change the other
+
+
+def _traits(array: Array) -> Traits:
+    if isinstance(array, ArrayHandle):
+        return array.traits
+    return traits_of(array)
 
 
 def _source(array: Array, path: KeyPath) -> Source:

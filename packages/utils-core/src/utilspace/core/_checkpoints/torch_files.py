@@ -46,7 +46,7 @@ class _TreeReader(Reader):
         plan = plan_save(tree, key_namer(".safetensors"))
         self._sources = plan.sources()
         specs = {key: source.spec for key, source in self._sources.items()}
-        super().__init__(name, specs, plan.outline, plan.ties)
+        super().__init__(name, specs, plan.outline, plan.ties, plan.traits)
 
     def close(self) -> None:
         self._sources = {}

@@ -57,7 +57,7 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
         plan.outline,
         version=plan.version,
         ties=plan.ties,
-        weak=plan.weak,
+        traits=plan.traits,
         compress=compress,
     )
 

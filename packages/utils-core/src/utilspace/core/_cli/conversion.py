@@ -34,7 +34,7 @@ def write_converted(path: str, tree: Tree) -> None:
 
         counted = {key: Stream(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
         write_file(
-            path, counted, plan.outline, version=plan.version, ties=plan.ties, weak=plan.weak
+            path, counted, plan.outline, version=plan.version, ties=plan.ties, traits=plan.traits
         )
 
 

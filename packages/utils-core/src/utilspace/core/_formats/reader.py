@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
+from .._arrays.traits import Traits
 from .errors import UnreadableFileError
 from .parallel import in_batches, in_order
 
@@ -32,7 +33,7 @@ class Reader(ABC):
         specs: The shape and dtype under each key, in the file's order. No data is read for it.
         outline: The tree that the arrays belong in; a flat dict if the file does not say.
         ties: For an array that shared its memory with an earlier one, the key of that one.
-        weak: The keys of the arrays that were weakly typed in JAX.
+        traits: Those of each array that was not ordinary.
         is_mapped: Whether its arrays are mapped, apart from any that are misaligned.
     """
 
@@ -44,7 +45,7 @@ class Reader(ABC):
         specs: Mapping[str, ArraySpec],
         outline: Outline = NO_OUTLINE,
         ties: Mapping[str, str] | None = None,
-        weak: Iterable[str] = (),
+        traits: Mapping[str, Traits] | None = None,
     ) -> None:
         if outline is NO_OUTLINE:
             outline = {"dict": [{"array": key} for key in specs], "keys": list(specs)}
@@ -52,7 +53,7 @@ class Reader(ABC):
         self.specs = specs
         self.outline = outline
         self.ties = ties or {}
-        self.weak = frozenset(weak)
+        self.traits = traits or {}
 
     @abstractmethod
     def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
@@ -123,6 +124,10 @@ class Reader(ABC):
         """Read each box into a C-contiguous array of as many bytes."""
         for key, region, into in wanted:
             _copy_box(self.read(key).data, region, into)
+
+    def was_sharded(self, key: str) -> bool:
+        """Tell whether an array was saved in several parts."""
+        return False
 
     def stored_size(self, key: str) -> int:
         """Return about how many bytes an array takes, for planning threads and showing progress."""

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from .._arrays.sources import Source
+from .._arrays.traits import Traits
 from .._files.paths import StrPath
 from .._trees.aliases import KeyPath
 from .npz.record import RECORD_NAME, Record
@@ -51,7 +52,7 @@ def write_file(
     *,
     version: int = 1,
     ties: Mapping[str, str] | None = None,
-    weak: Iterable[str] = (),
+    traits: Mapping[str, Traits] | None = None,
     compress: bool = False,
 ) -> None:
     """Write arrays and the outline of their tree, whole or not at all.
@@ -62,10 +63,12 @@ def write_file(
         outline: The tree as JSON data.
         version: The oldest format version that has all that the outline uses.
         ties: For an array that shares its memory with an earlier one, the key of that one.
-        weak: The keys of JAX's weakly typed arrays.
+        traits: Those of each array that is not ordinary.
         compress: Whether to deflate the arrays.
     """
-    record = Record(tree=[outline], version=version, ties=dict(ties or {}), weak=list(weak))
+    record = Record(
+        tree=[outline], version=version, ties=dict(ties or {}), traits=dict(traits or {})
+    )
     if not is_safetensors_name(path):
         write_sources(path, sources, record, compress)
     elif compress:

@@ -5,6 +5,7 @@ Anything else is an object whose first key says what it is. Checkpoints store th
 """
 
 import json
+import sys
 from argparse import Namespace
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
@@ -18,9 +19,15 @@ from .branches import Branch, split_container
 from .scalars import UNKNOWN, Json, decode_scalar, encode_scalar
 from .walk import MAX_DEPTH, format_path
 
-__all__ = ["Encoder", "Json", "Special", "check_depth", "decode"]
+__all__ = ["Encoder", "Json", "Special", "Window", "check_depth", "decode"]
 
 Special = Callable[[KeyPath, Any], Json | None]
+
+
+class Window(list[Any]):
+    """The items of a deque that had a `maxlen`."""
+
+    maxlen: int
 
 
 class Encoder:
@@ -140,6 +147,10 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
             return decode_all(items)
         case {"array": _}:  # first, since a checkpoint can have many thousands
             return special(data)
+        case {"tuple": list(items), "maxlen": int(maxlen)} if len(items) <= maxlen <= sys.maxsize:
+            window = Window(decode_all(items))
+            window.maxlen = maxlen
+            return window
         case {"tuple": list(items)}:
             return tuple(decode_all(items))
         case {"set": list(items)}:

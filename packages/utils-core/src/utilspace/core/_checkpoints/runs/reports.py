@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..._arrays.traits import Traits, decode_traits, encode_traits
 from ..._formats.errors import DamagedFileError
 from ..._formats.shards.index import (
     Contents,
@@ -27,7 +28,7 @@ class Report(NamedTuple):
     size: int
     entries: dict[str, Entry]
     ties: dict[str, str]
-    weak: list[str]
+    traits: dict[str, Traits]
     marked: dict[str, Json]
     """The outline in each `PerRank`, by path."""
     random_key: str
@@ -40,7 +41,7 @@ class Draft:
         self._outline = share.outline
         self._specs = {key: form.spec for key, form in share.forms.items()}
         self._ties = share.ties
-        self._weak = share.weak
+        self._traits = share.traits
         self._marked = share.marked
         self._common = share.common
         self._random_key = share.random_key
@@ -52,30 +53,31 @@ class Draft:
         for key, piece in pieces:
             entries.setdefault(key, Entry(self._specs[key], [])).pieces.append(piece)
         ties = {key: first for key, first in self._ties.items() if key not in common}
-        weak = [key for key in self._weak if key not in common]
+        traits = {key: own for key, own in self._traits.items() if key not in common}
         marked = {path: place.outline for path, place in self._marked.items()}
-        return Report(size, entries, ties, weak, marked, self._random_key)
+        return Report(size, entries, ties, traits, marked, self._random_key)
 
     def contents(self, reports: list[Report]) -> Contents:
         """Complete rank 0's draft with the reports of all ranks."""
         entries = {key: Entry(spec, []) for key, spec in self._specs.items()}
-        ties, weak = dict(self._ties), set(self._weak)
+        ties, traits = dict(self._ties), dict(self._traits)
         for report in reports:
             ties |= report.ties
-            weak.update(report.weak)
+            traits |= report.traits
             for key, (spec, pieces) in report.entries.items():
                 entries.setdefault(key, Entry(spec, [])).pieces.extend(pieces)
         for path, marked in self._marked.items():
             marked.place[:] = [report.marked[path] for report in reports]
         random_keys = [report.random_key for report in reports]
-        return Contents(self._outline, entries, ties, random_keys, bool(self._marked), sorted(weak))
+        return Contents(self._outline, entries, ties, random_keys, bool(self._marked), traits)
 
 
 def send_report(folder: str, token: str, rank: int, report: Report | None) -> None:
     """Write a report into the rank's marker. None says that the rank has failed."""
     data = None
     if report is not None:
-        data = report._asdict() | {"entries": encode_entries(report.entries)}
+        data = report._asdict()
+        data.update(entries=encode_entries(report.entries), traits=encode_traits(report.traits))
     write_marker(folder, token, rank, seal(data))
 
 
@@ -92,5 +94,8 @@ def receive_reports(folder: str, token: str, ranks: list[int]) -> dict[int, Repo
             data = parse_line(unseal(file.read())[0])
             if data is None:
                 raise RuntimeError(f"rank {rank} could not write its file in {folder}")
-            reports[rank] = Report(**data | {"entries": decode_entries(data["entries"])})
+            data.update(
+                entries=decode_entries(data["entries"]), traits=decode_traits(data["traits"])
+            )
+            reports[rank] = Report(**data)
     return reports

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.conversion import Array, is_weakly_typed
+from ..._arrays.conversion import Array
 from ..._arrays.ties import find_ties
+from ..._arrays.traits import ORDINARY, Traits, traits_of
 from ..._trees.aliases import KeyPath, Tree
 from ..._trees.plain import Json
 from ..._trees.walk import format_path
@@ -35,7 +36,7 @@ class Share:
         marked: Each `PerRank`, by its path.
         forms: Of each whole array, by key, unless it is tied to an earlier one.
         ties: The key of that earlier array.
-        weak: The keys of JAX's weakly typed arrays.
+        traits: Those of each array that is not ordinary.
         common: The keys of the arrays outside any `PerRank`, which every rank must have.
         unsharded: The arrays among those that every rank is taken to have in full.
         on_submesh: The boxes whose holders are not known until the ranks compare notes.
@@ -52,19 +53,20 @@ class Share:
         self._own[self.random_key] = np.frombuffer(pack(backend.get_random_state()), np.uint8)
         self.common = list(self._common)
         self.ties = find_ties(self._common) | find_ties(self._own)
-        arrays = self._common | self._own
-        self.weak = [key for key, array in arrays.items() if is_weakly_typed(array)]
 
         self.forms: dict[str, Form] = {}
+        self.traits: dict[str, Traits] = {}
         self.unsharded: list[Part] = []
         self._parts: list[Part] = []
-        for key, array in arrays.items():
+        for key, array in (self._common | self._own).items():
             if key not in self.ties:
                 form, parts = splitter.split(key, array, is_own=key in self._own)
                 self.forms[key] = form
                 self._parts += parts
                 if not form.is_sharded and key in self._common:
                     self.unsharded += parts
+            if (traits := traits_of(array)) != ORDINARY:
+                self.traits[key] = traits
         self.on_submesh = [part for part in self._parts if not part.holders and part.spec.nbytes]
 
     def parts_to_write(self, from_first: Collection[str]) -> list[Part]:

@@ -49,7 +49,7 @@ class NpzReader(Reader):
         self.is_mapped = mmap and not any(member.deflated for member in self._members.values())
         record = self._record
         specs = LazySpecs(self._members, self._read_spec)
-        super().__init__(self._file.name, specs, record.outline, record.ties, record.weak)
+        super().__init__(self._file.name, specs, record.outline, record.ties, record.traits)
 
     def close(self) -> None:
         """Close the file."""

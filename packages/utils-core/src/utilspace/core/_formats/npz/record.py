@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from ..._arrays.extra_dtypes import bits_dtype
+from ..._arrays.traits import Traits, decode_traits, encode_traits
 from ..errors import (
     DamagedFileError,
     NewerFormatError,
@@ -30,7 +31,7 @@ class Record:
         version: The oldest format version that can express all this.
         ties: For a tensor that shared its memory with an earlier one, the key of that one. A
             reader that ignores this loses no value, so it asks for no new version.
-        weak: The keys of JAX's weakly typed arrays. It asks for no new version either.
+        traits: Those of each array that is not ordinary. They ask for none either.
     """
 
     dtypes: dict[str, str] = field(default_factory=dict)
@@ -38,7 +39,7 @@ class Record:
     tree: list[Outline] = field(default_factory=list)
     version: int = 1
     ties: dict[str, str] = field(default_factory=dict)
-    weak: list[str] = field(default_factory=list)
+    traits: dict[str, Traits] = field(default_factory=dict)
 
     @property
     def outline(self) -> Outline:
@@ -57,8 +58,8 @@ class Record:
         }
         if self.ties:
             fields["ties"] = self.ties
-        if self.weak:
-            fields["weak"] = self.weak
+        if self.traits:
+            fields["traits"] = encode_traits(self.traits)
         text = json.dumps(fields, ensure_ascii=False, allow_nan=False)
         # JSON's own escapes would join two lone surrogates into one character.
         return text.encode("utf-8", "surrogatepass")
@@ -80,11 +81,13 @@ class Record:
                 "keys": dict(keys),
                 "tree": list(tree),
             }:
-                ties, weak = fields.get("ties", {}), fields.get("weak", [])
-                has_dicts = all(map(_is_dict_of_strings, (dtypes, keys, ties)))
-                if version >= 1 and has_dicts and _is_list_of_strings(weak):
+                ties = fields.get("ties", {})
+                if version >= 1 and all(map(_is_dict_of_strings, (dtypes, keys, ties))):
                     _check_known(dtypes)
-                    return cls(dtypes, keys, tree, version, ties, weak)
+                    traits = parse_or_refuse(
+                        lambda: decode_traits(fields.get("traits", {})), "its record is damaged: {}"
+                    )
+                    return cls(dtypes, keys, tree, version, ties, traits)
         raise DamagedFileError("its record is damaged")
 
 
@@ -96,10 +99,6 @@ def check_record_size(size: int, error: type[ValueError] = ValueError) -> None:
 
 def _is_dict_of_strings(value: object) -> bool:
     return isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
-
-
-def _is_list_of_strings(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 def _check_known(dtypes: dict[str, str]) -> None:

@@ -32,7 +32,7 @@ class SafetensorsReader(Reader):
             raise
         record = self._record
         specs = LazySpecs(self._header.entries, self._describe)
-        super().__init__(name, specs, record.outline, record.ties, record.weak)
+        super().__init__(name, specs, record.outline, record.ties, record.traits)
 
     def close(self) -> None:
         """Close the file."""

@@ -17,6 +17,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from ..._arrays.extra_dtypes import bits_dtype
 from ..._arrays.specs import ArraySpec, check_possible
+from ..._arrays.traits import Traits, decode_traits, encode_traits
 from ..._trees.plain import Encoder, Json, decode
 from ..checksums import crc32
 from ..errors import DamagedFileError, NewerFormatError, check_limit, check_version, parse_or_refuse
@@ -63,8 +64,8 @@ class Contents(NamedTuple):
     random_states: list[str]
     """The key of each rank's random state, which has no place in the outline."""
     has_values_by_rank: bool
-    weak: list[str]
-    """The keys of JAX's weakly typed arrays."""
+    traits: dict[str, Traits]
+    """Those of each array that is not ordinary."""
 
 
 def seal(*lines: Json) -> bytes:
@@ -105,8 +106,8 @@ def encode_index(head: Head, contents: Contents) -> bytes:
         "random": contents.random_states,
         "by_rank": contents.has_values_by_rank,
     }
-    if contents.weak:
-        second["weak"] = contents.weak
+    if contents.traits:
+        second["traits"] = encode_traits(contents.traits)
     data = seal(first, second)
     check_limit("the size of the index", len(data), MAX_INDEX_BYTES)
     return data
@@ -172,10 +173,8 @@ class Index:
             raise ValueError("it names an array that it does not list")
         if len(random_states) != len(self.head.sizes):
             raise ValueError("expected a random state for each rank")
-        weak = list(fields.get("weak", []))
-        if not set(weak) <= {*entries, *ties}:
-            raise ValueError("it names a weakly typed array that it does not list")
-        return Contents(fields["tree"], entries, ties, random_states, bool(fields["by_rank"]), weak)
+        by_rank, traits = bool(fields["by_rank"]), decode_traits(fields.get("traits", {}))
+        return Contents(fields["tree"], entries, ties, random_states, by_rank, traits)
 
 
 def _read(folder: str) -> bytes:

@@ -51,7 +51,7 @@ class StepReader(Reader):
         specs = {key: entry.spec for key, entry in self._entries.items()}
         for key in self._random_states:
             specs.pop(key, None)
-        super().__init__(folder, specs, contents.outline, contents.ties, contents.weak)
+        super().__init__(folder, specs, contents.outline, contents.ties, contents.traits)
 
         self._files: list[SharedFile] = []
         try:
@@ -91,6 +91,10 @@ class StepReader(Reader):
             box = self._box(key, region)
             jobs.append(self._job(key, box, self._spec(key, box).view(into)))
         in_batches(jobs, sum(size for size, _ in jobs))
+
+    def was_sharded(self, key: str) -> bool:
+        """Tell whether an array was saved in several pieces."""
+        return len(self._entries[key].pieces) > 1
 
     def read_random_state(self, rank: int) -> bytes:
         """Return the random state that a rank has saved."""
