@@ -174,7 +174,7 @@ class Matcher:
             return None
         if is_stateful_container(like):
             return as_live_object(stored, like, path, bool(self._live_in_like))
-        if optimizers.is_zero(like) and isinstance(stored, dict) and "zero_shard" in stored:
+        if optimizers.is_zero(like) and optimizers.ZeroShard.is_state(stored):
             return optimizers.ZeroShard(like)
         if is_live(like):
             return like

@@ -56,6 +56,11 @@ class ZeroShard:
     def __init__(self, zero: Any) -> None:
         self.zero = zero
 
+    @staticmethod
+    def is_state(stored: Tree) -> bool:
+        """Tell whether a stored tree is such a part, and not a gathered state."""
+        return isinstance(stored, dict) and "zero_shard" in stored
+
     def state_dict(self) -> dict[str, Tree]:
         """Return the local optimizer's state, and the options, which a scheduler sets outside."""
         options = [group | {"params": None} for group in self.zero.param_groups]
@@ -76,34 +81,39 @@ class InnerOptimizers:
     """
 
     def __init__(self) -> None:
-        self._asked: list[tuple[Tree, Any]] = []
-        self._by_groups: dict[int, tuple[Any, bool]] = {}  # `_asked` keeps those ids in use
+        # By the id of a state's "param_groups", which is kept so that the id stays its own.
+        self._by_groups: dict[int, tuple[Tree, Any, bool]] = {}
 
     def state_of(self, live: Any, stored: Tree) -> Tree:
         """Return an object's state, and note the optimizers that it asks for theirs."""
         if "torch" not in sys.modules or not _holds(is_optimizer_state, stored):
             return get_state(live)
-        known = len(self._asked)
+        asked = []
+
+        def note(optimizer: Any, its_state: dict[str, Tree]) -> None:
+            if "param_groups" in its_state:
+                asked.append((its_state["param_groups"], optimizer))
+
         with ExitStack() as hooks:
             for optimizer in self._candidates(live):
                 with suppress(AttributeError):  # a wrapper that skips `__init__`
-                    hooks.enter_context(optimizer.register_state_dict_post_hook(self._note))
+                    hooks.enter_context(optimizer.register_state_dict_post_hook(note))
             state = get_state(live)
         is_newly_sharded = _holds(is_dtensor, state) and not _holds(_was_sharded, stored)
-        for groups, optimizer in self._asked[known:]:
-            self._by_groups[id(groups)] = optimizer, is_newly_sharded
+        for groups, optimizer in asked:
+            self._by_groups[id(groups)] = groups, optimizer, is_newly_sharded
         return state
 
     def behind(self, like: Tree, stored: Tree) -> tuple[Any, Tree] | None:
         """Return the optimizer that made a part of such a state, and a template for that part."""
         if not isinstance(like, dict) or id(like.get("param_groups")) not in self._by_groups:
             return None
-        optimizer, is_newly_sharded = self._by_groups[id(like["param_groups"])]
+        _, optimizer, is_newly_sharded = self._by_groups[id(like["param_groups"])]
         if not is_optimizer_state(stored) or optimizer_faults(stored, optimizer):
             return None  # its owner may know what to do with that
         if is_newly_sharded or _holds(_was_sharded, stored):
             return optimizer, optimizer_template(stored, optimizer, like)
-        # An owner that gathers the moments expects them whole.
+        # An owner that gathers the moments expects them whole. A new list is not found again.
         return optimizer, like | {"param_groups": list(like["param_groups"])}
 
     def _candidates(self, live: Any) -> list[Any]:
@@ -118,10 +128,6 @@ class InnerOptimizers:
         for known in classes:
             classes += known.__subclasses__()
         return list(filter(is_optimizer, gc.get_referrers(*classes)))
-
-    def _note(self, optimizer: Any, state: dict[str, Tree]) -> None:
-        if "param_groups" in state:
-            self._asked.append((state["param_groups"], optimizer))
 
 
 def is_optimizer(live: object) -> bool:

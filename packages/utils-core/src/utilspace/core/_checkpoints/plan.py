@@ -1,6 +1,6 @@
 """The first step of a save: taking a tree apart into an outline and arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 from .._arrays.conversion import Array, array_kind
@@ -8,6 +8,8 @@ from .._arrays.sharding import ShardedArrayError, local_values
 from .._arrays.sources import Source, make_source
 from .._arrays.ties import repeats, tie_key
 from .._arrays.traits import ORDINARY, Traits, traits_of
+from .._files.paths import StrPath
+from .._formats.writer import write_file
 from .._trees.aliases import KeyPath, Tree
 from .._trees.plain import Json
 from .._trees.walk import format_path
@@ -45,6 +47,18 @@ class Plan:
     def sources(self) -> dict[str, Source]:
         """Return each array's source, or raise an error with the path of one that has none."""
         return {key: _source(array, self.paths[key]) for key, array in self.arrays.items()}
+
+    def write(self, path: StrPath, sources: Mapping[str, Source], compress: bool = False) -> None:
+        """Write the tree to one file, with the data of its arrays from `sources`."""
+        write_file(
+            path,
+            sources,
+            self.outline,
+            version=self.version,
+            ties=self.ties,
+            traits=self.traits,
+            compress=compress,
+        )
 
 
 def plan_save(tree: Tree, name_key: Callable[[KeyPath], str]) -> Plan:

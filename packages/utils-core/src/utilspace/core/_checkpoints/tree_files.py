@@ -7,7 +7,7 @@ from .._arrays.conversion import Array
 from .._arrays.extra_dtypes import StoredArray
 from .._files.paths import StrPath
 from .._formats.opening import open_reader
-from .._formats.writer import key_namer, write_file
+from .._formats.writer import key_namer
 from .._trees.aliases import Tree
 from .converters import NUMPY, Converter, FunctionConverter
 from .loading import load_from
@@ -51,15 +51,7 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
         array([1., 1.])
     """
     plan = plan_save(tree, key_namer(path))
-    write_file(
-        path,
-        plan.sources(),
-        plan.outline,
-        version=plan.version,
-        ties=plan.ties,
-        traits=plan.traits,
-        compress=compress,
-    )
+    plan.write(path, plan.sources(), compress)
 
 
 @overload

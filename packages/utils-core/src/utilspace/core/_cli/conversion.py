@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._arrays.sources import Source, Stream, make_source
 from .._checkpoints.plan import plan_save
-from .._formats.writer import is_safetensors_name, key_namer, write_file
+from .._formats.writer import is_safetensors_name, key_namer
 from .._trees.aliases import Tree
 from .._trees.walk import format_path
 from .progress import Progress
@@ -33,9 +33,7 @@ def write_converted(path: str, tree: Tree) -> None:
                 yield block
 
         counted = {key: Stream(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
-        write_file(
-            path, counted, plan.outline, version=plan.version, ties=plan.ties, traits=plan.traits
-        )
+        plan.write(path, counted)
 
 
 def _as_strings(array: NDArray[Any], label: str) -> Source:
