@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import weakref
 
 import pytest
 import torch
@@ -211,3 +212,18 @@ def test_plain_tensors_get_their_layout_only_in_a_resume(tmp_path, device):
     assert torch.equal(resumed, saved)
     assert Checkpoints(tmp_path).load(like=saved).is_contiguous()
     assert reload(tmp_path, saved, saved).is_contiguous()
+
+
+def test_a_proxy_of_an_optimizer_is_checked_as_one(tmp_path):
+    saved, other = optim.AdamW([torch.zeros(2)]), optim.AdamW([torch.zeros(2), torch.zeros(2)])
+    with pytest.raises(ValueError, match=r"has groups of \[1\] parameters in the file"):
+        resume(tmp_path, saved, weakref.proxy(other))
+
+
+def test_an_owner_may_hold_a_dead_proxy(tmp_path):
+    def owner(optimizer):
+        trainer = Trainer(optimizer)
+        trainer.parent = weakref.proxy(Trainer(None))
+        return trainer
+
+    check_goes_on_exactly(tmp_path, unordered_model, FUSED["AdamW"], owner)

@@ -3,7 +3,7 @@
 import gc
 import sys
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
@@ -119,7 +119,7 @@ class InnerOptimizers:
     def _candidates(self, live: Any) -> list[Any]:
         # `gc.freeze` hides objects from the collector, but not from their owner.
         attributes = getattr(live, "__dict__", {}).values()
-        return [*self._in_process, *filter(is_optimizer, attributes)]
+        return [*self._in_process, *_optimizers_among(attributes)]
 
     @cached_property
     def _in_process(self) -> list[Any]:
@@ -127,13 +127,13 @@ class InnerOptimizers:
         classes = [sys.modules["torch"].optim.Optimizer]
         for known in classes:
             classes += known.__subclasses__()
-        return list(filter(is_optimizer, gc.get_referrers(*classes)))
+        return _optimizers_among(gc.get_referrers(*classes))
 
 
 def is_optimizer(live: object) -> bool:
     """Tell whether a live object is a torch optimizer."""
     torch = sys.modules.get("torch")
-    return torch is not None and issubclass(type(live), torch.optim.Optimizer)
+    return torch is not None and isinstance(live, torch.optim.Optimizer)
 
 
 def is_zero(live: object) -> bool:
@@ -226,6 +226,11 @@ def _lay_out_like(parameter: Array, state: dict[str, Any]) -> None:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         new = sys.modules["torch"].empty_like(parameter.detach(), dtype=moment.dtype)
         state[name] = new.copy_(moment)
+
+
+def _optimizers_among(objects: Iterable[object]) -> list[Any]:
+    base = sys.modules["torch"].optim.Optimizer
+    return [x for x in objects if issubclass(type(x), base)]  # `isinstance` fails on a dead proxy
 
 
 def _holds(is_wanted: Callable[[Any], bool], tree: Tree) -> bool:
