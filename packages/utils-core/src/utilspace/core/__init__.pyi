@@ -54,8 +54,8 @@ from ._metrics.text.bootstrap import BootstrapScore as BootstrapScore
 
 # Files, locks and downloads
 from ._files.atomic import atomic_write as atomic_write
-from ._storage.lock.lock_file import LockFile as LockFile
-from ._storage.downloads import get_file as get_file
+from ._locks.lock_file import LockFile as LockFile
+from ._downloads.cache import get_file as get_file
 from ._formats.json_comments import (
     json_remove_comments as json_remove_comments,
     load_json as load_json,
@@ -160,7 +160,7 @@ from ._python.loading import generic_import_module as generic_import_module
 from ._metrics.text.bleu.token_score import compute_bleu as compute_bleu
 
 # Inherited names: Files, locks and downloads
-from ._storage.downloads import show_progress as show_progress
+from ._downloads.cache import show_progress as show_progress
 from ._formats.vectors import load_txt_vector as load_txt_vector
 from ._formats.hdf5 import (
     hdf5_dimension as hdf5_dimension,

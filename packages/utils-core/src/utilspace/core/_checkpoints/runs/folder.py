@@ -11,8 +11,8 @@ from ..._formats.shards.index import Head, Index, StepGoneError
 from ..._formats.shards.names import committed_steps, list_files, step_folder, step_numbers
 from ..._formats.shards.reading import StepReader, check_data_file
 from ..._formats.shards.writing import remove_step, remove_unused
-from ..._storage.lock.claims import read_state
-from ..._storage.lock.lock_file import LockFile
+from ..._locks.claims import read_state
+from ..._locks.lock_file import LockFile
 from .retention import Retention
 
 _LOCK_NAME = ".utilspace-writer.lock"

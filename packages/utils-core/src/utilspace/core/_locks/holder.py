@@ -12,7 +12,7 @@ import os
 import re
 from typing import NamedTuple
 
-from ..._files.processes import UNKNOWN, Process, this_process
+from .._files.processes import UNKNOWN, Process, this_process
 
 _RECORD = re.compile(rb"utilspace-lock 1 ([!-~]+) ([!-~]+) ([!-~]+) (\d{1,9}) (\d+|-) \w+\n")
 

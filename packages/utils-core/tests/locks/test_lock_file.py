@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from utilspace.core import LockFile
-from utilspace.core._storage.lock import claims
+from utilspace.core._locks import claims
 from utilspace.core._system import clocks
 
 VERSION_1 = Path(__file__).with_name("fixtures") / "lock-v1"
@@ -120,7 +120,7 @@ def test_the_working_directory_may_change_during_a_hold(tmp_path, monkeypatch, d
 
 def test_copies_hold_nothing(tmp_path):
     with LockFile(tmp_path, "a", 7) as lock:
-        assert b"_storage" not in pickle.dumps(lock)
+        assert b"utilspace.core._" not in pickle.dumps(lock)
         for other in pickle.loads(pickle.dumps(lock)), copy.copy(lock):
             assert (other.lockfile, other.lock_timeout) == (lock.lockfile, 7)
             with pytest.raises(RuntimeError):

@@ -6,8 +6,8 @@ import warnings
 from contextlib import suppress
 from typing import Any, Self
 
-from ..._files.paths import StrPath
-from ..._system.clocks import backoff
+from .._files.paths import StrPath
+from .._system.clocks import backoff
 from .breaking import claim_if_free, remove_if_stale
 from .claims import Claim, read_state
 

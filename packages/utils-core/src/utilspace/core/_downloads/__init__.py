@@ -1,0 +1,1 @@
+"""`get_file`: the download cache, and the transfers that fill it."""
