@@ -13,8 +13,8 @@ PACKAGES = Path(__file__).parents[2] / "packages"
 ROOMS = {  # a folder may import from those after it
     "core": [
         *("_cli", "_returnn", "_checkpoints", "_formats", "_ranks", "_metrics", "_locks"),
-        *("_downloads", "_system", "_trees", "_arrays", "_text", "_containers", "_files"),
-        "_python",
+        *("_downloads", "_system", "_trees", "_frameworks", "_arrays", "_text", "_containers"),
+        *("_files", "_python"),
     ],
     "autograd": ["_check", "_backward", "_types"],
 }

@@ -155,7 +155,7 @@ from utilspace.core.backend import worker_shield
 # What a DataLoader does: start workers from its own package, and reset SIGTERM in each.
 handling = types.ModuleType("torch.utils.data._utils.signal_handling")
 handling._set_worker_signal_handlers = lambda: signal.signal(15, signal.SIG_DFL)
-sys.modules[handling.__name__] = handling
+sys.modules.update({"torch": types.ModuleType("torch"), handling.__name__: handling})
 loader = {"__name__": "torch.utils.data.dataloader"}
 exec("def __init__(start): return start()", loader)
 

@@ -100,6 +100,7 @@ def _block() -> None:
     """Hold signals back until the child has its own handlers, or an early `terminate` is lost."""
     if _catchers:
         _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, _signals())
+        workers.warn_if_unsupported()  # torch may have been imported since `install`
 
 
 def _unblock() -> None:

@@ -8,13 +8,11 @@ is catching it, which they read from shared memory.
 
 import atexit
 import functools
-import importlib
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Collection, Iterator, MutableSequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 from typing import TypeAlias
 
@@ -24,8 +22,6 @@ _Flags: TypeAlias = MutableSequence[int]
 WARNING_SIGNALS: tuple[int, ...] = (signal.SIGTERM,)
 if hasattr(signal, "SIGUSR1"):
     WARNING_SIGNALS += (signal.SIGUSR1,)
-
-_LOADER_PACKAGES = ("torch.utils.data.", "torchdata.")
 
 _caught: frozenset[int] = frozenset()
 _flags_by_pid: dict[int, _Flags] = {}
@@ -48,7 +44,7 @@ def worker_shield(start_method: str) -> Iterator[Callable[[], None]]:
     if start_method == "spawn":
         from multiprocessing import resource_tracker
 
-        with _held_back():  # apart, since launching the tracker unblocks SIGTERM
+        with _held_back():  # a block of its own, since launching the tracker unblocks SIGTERM
             resource_tracker.ensure_running()
     with _held_back():
         yield shield
@@ -64,12 +60,20 @@ def publish(caught: Collection[int]) -> None:
 
 
 def is_starting_loader() -> bool:
-    """Tell whether the caller is the constructor of a loader's iterator, which starts workers."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        module = frame.f_globals.get("__name__", "")
-        if module.startswith(_LOADER_PACKAGES) and frame.f_code.co_name == "__init__":
-            return True
-    return False
+    """Tell whether the caller is a loader that is starting its workers."""
+    if not sys.modules.get("torch"):
+        return False
+    from .._frameworks.torch import workers
+
+    return workers.is_starting_loader()
+
+
+def warn_if_unsupported() -> None:
+    """Warn if the program has imported a torch whose workers cannot be shielded."""
+    if sys.modules.get("torch"):
+        from .._frameworks.torch import workers
+
+        workers.warn_if_unsupported()
 
 
 def shield_forked_worker() -> None:
@@ -84,6 +88,7 @@ def prepare() -> None:
     """Get ready for the workers of any loader, which are started without `worker_shield`."""
     import multiprocessing
 
+    warn_if_unsupported()
     _own_flags()
     # Spawning has no hook like `register_at_fork`. But each new `Process` inherits the private
     # `_config` of the current one, and is pickled with it.
@@ -92,18 +97,20 @@ def prepare() -> None:
 
 
 class _SpawnHook:
-    """Is pickled as a child is started, and turns into a call in that child."""
+    """An object that is pickled for each spawned child. Unpickling it shields a loader's worker."""
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         from multiprocessing import context, forkserver
 
         has_server = getattr(context.get_spawning_popen(), "method", None) == "forkserver"
+        if _caught:
+            warn_if_unsupported()  # torch may have been imported since `prepare`
         if _caught and is_starting_loader():
             if has_server:
-                with _held_back():  # for good, since workers end when their server does
+                with _held_back():  # the server keeps them blocked: if it died, so would workers
                     forkserver.ensure_running()
             return _shield_torch_worker, (_own_flags(),)
-        if has_server:  # its other children must not inherit that
+        if has_server:  # the server's other children must not keep the signals blocked
             return _let_in, ()
         return object, ()
 
@@ -132,19 +139,17 @@ def _shield(parent_catches: _Flags) -> None:
 
 
 def _shield_torch_worker(parent_catches: _Flags) -> None:
-    """Shield now, and again after the private function with which torch sets its own handlers."""
+    """Shield this worker now, and again once torch has set its own handlers."""
+    from .._frameworks.torch.workers import wrap_signal_setup
+
+    @contextmanager
+    def shield_afterwards() -> Iterator[None]:
+        with _held_back():
+            yield
+            _shield(parent_catches)
+
     _shield(parent_catches)
-    name = "torch.utils.data._utils.signal_handling"
-    with suppress(ImportError, AttributeError):
-        module = importlib.import_module(name)
-        set_handlers = module._set_worker_signal_handlers
-
-        def set_handlers_and_shield() -> None:
-            with _held_back():
-                set_handlers()
-                _shield(parent_catches)
-
-        vars(module)["_set_worker_signal_handlers"] = set_handlers_and_shield
+    wrap_signal_setup(shield_afterwards)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""What core knows of NumPy, torch and JAX: one adapter for each."""
