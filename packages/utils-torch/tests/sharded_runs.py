@@ -1,6 +1,7 @@
 """Checkpoints on real ranks, forked from one process so that torch is imported once.
 
-Run `python sharded_runs.py FOLDER SCENARIO...`. Each scenario prints its name when it has passed.
+It reads lines of `SCENARIO FOLDER`, and answers each with `SCENARIO EXIT_CODE`. What a scenario
+prints goes to the file `log` in its folder.
 """
 
 import os
@@ -475,9 +476,16 @@ if __name__ == "__main__":
     os.environ.setdefault("GLOO_SOCKET_IFNAME", {"darwin": "lo0"}.get(sys.platform, "lo"))
     torch.set_num_threads(1)
     torch.optim.SGD([torch.zeros(1)])  # its first use imports much, which the ranks then share
-    for name in sys.argv[2:]:
-        try:
-            globals()[name](Path(sys.argv[1]) / name)
-            print(name, flush=True)
-        except AssertionError:
-            traceback.print_exc()
+    for line in sys.stdin:
+        name, folder = line.rstrip("\n").split(" ", 1)
+        if not (pid := os.fork()):  # so that one scenario's patches do not reach the next
+            with open(Path(folder, "log"), "wb") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            try:
+                globals()[name](Path(folder, name))
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+        print(name, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)

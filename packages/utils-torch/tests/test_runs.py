@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import weakref
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -27,25 +28,43 @@ DTYPES = [
 ]
 
 
-def run_scenarios(folder, names, **variables):
+@contextmanager
+def scenario_server(device):
+    """Start the process that imports torch once, and yield a function that runs a scenario."""
     if torch.__version__ < "2.7" or not hasattr(os, "fork"):
         pytest.skip("the scenarios fork, and use the DTensor of torch 2.7")
-    command = [sys.executable, Path(__file__).with_name("sharded_runs.py"), folder, *names]
-    env = os.environ | variables | {"PYTHONOPTIMIZE": ""}
-    return subprocess.run(command, capture_output=True, text=True, env=env)
+
+    def run(name, folder):
+        print(name, folder, file=server.stdin, flush=True)
+        # After a test that timed out, the answer to that one comes first.
+        answer = next((line for line in server.stdout if line.startswith(f"{name} ")), None)
+        assert answer, "sharded_runs.py has ended"
+        assert answer.split() == [name, "0"], (folder / "log").read_text()
+
+    command = [sys.executable, Path(__file__).with_name("sharded_runs.py")]
+    env = os.environ | {"DEVICE": device, "PYTHONOPTIMIZE": ""}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, env=env, **pipes) as server:
+        yield run
 
 
-def test_on_several_ranks(tmp_path):
-    done = run_scenarios(tmp_path, SCENARIOS)
-    assert [word for word in done.stdout.split() if word in SCENARIOS] == SCENARIOS, done.stderr
+@pytest.fixture(scope="module")
+def run_scenario():
+    with scenario_server("cpu") as run:
+        yield run
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_on_several_ranks(run_scenario, scenario, tmp_path):
+    run_scenario(scenario, tmp_path)
 
 
 @pytest.mark.gpu("torch")
 def test_exact_resume_on_two_gpus(tmp_path):
     if torch.cuda.device_count() < 2:
         pytest.skip("it needs two GPUs")
-    done = run_scenarios(tmp_path, ["exact_resume"], DEVICE="cuda")
-    assert "exact_resume" in done.stdout.split(), done.stderr
+    with scenario_server("cuda") as run:
+        run("exact_resume", tmp_path)
 
 
 @pytest.mark.parametrize("background", [True, False])
