@@ -3,7 +3,6 @@
 import doctest
 import inspect
 import pickle
-import re
 import typing
 
 
@@ -30,10 +29,10 @@ def test_everything_public_has_a_docstring(public_module):
     assert not missing
 
 
-def test_the_source_of_every_export_is_found(public_module):
+def test_the_source_of_every_function_is_found(public_module):
     for _, export in own_exports(public_module):
-        header = rf"^(class|def) {export.__name__}\b"
-        assert re.search(header, inspect.getsource(export), re.MULTILINE), export
+        if inspect.isfunction(export):
+            assert f"def {export.__name__}(" in inspect.getsource(export), export
 
 
 def test_the_type_hints_of_every_export_resolve(public_module):

@@ -244,7 +244,7 @@ def test_a_hint_for_scripts_without_spaces(run, line, flags, hint):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(text_inputs, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr(text_inputs, "_REDRAW_SECONDS", 0)
+    monkeypatch.setattr("utilspace.core._cli.progress._SECONDS_BETWEEN_DRAWS", 0)
 
 
 def shown_on_a_terminal(action):

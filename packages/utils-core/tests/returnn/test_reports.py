@@ -49,7 +49,7 @@ def test_the_log(tmp_path, config):
 @pytest.mark.parametrize(
     ("text", "encoding", "mark"),
     [
-        ("x = 'é'", "latin-1", "# "),
+        ("x = 'é'", "utf-8", "# "),
         ("", "utf-8", "# "),
         ("{}\r\n", "utf-8", "// "),
         ("{}", "utf-8-sig", "// "),
@@ -64,11 +64,19 @@ def test_config_files_are_copied_with_comments(tmp_path, monkeypatch, text, enco
     source.chmod(0o444)
     core.log_runtime_info_to_dir("out", SimpleNamespace(files=[source]))
     copy = tmp_path / "two\nlines/out/a.config"
-    assert copy.read_bytes().startswith(source.read_bytes())
+    text = text.replace("\r\n", "\n")
+    assert copy.read_bytes().startswith(text.encode())
     assert copy.stat().st_mode & 0o200
-    added = copy.read_bytes().decode(encoding)[len(text) :].strip().split("\n")
+    added = copy.read_bytes().decode()[len(text) :].strip().split("\n")
     assert f"{mark}PID: {os.getpid()}" in added
     assert all(line.startswith(mark) for line in added)
+
+
+def test_a_config_file_in_latin_1_is_refused_by_name(tmp_path):
+    (tmp_path / "a.config").write_bytes("x = 'é'".encode("latin-1"))
+    config = SimpleNamespace(files=[tmp_path / "a.config"])
+    with pytest.raises(ValueError, match=r"a\.config: 0xe9 is not valid UTF-8"):
+        core.log_runtime_info_to_dir(tmp_path / "out", config)
 
 
 def test_nothing_is_overwritten(tmp_path):

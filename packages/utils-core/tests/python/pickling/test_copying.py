@@ -1,6 +1,7 @@
 import collections
 import enum
 import functools
+import importlib.util
 import os
 import re
 import threading
@@ -76,10 +77,27 @@ def test_shared_references_and_cycles():
 
 def test_what_stays_the_same():
     unlisted = ModuleType("unlisted")
-    same = [os, vars(os), vars(unlisted), os.path.join, collections.Counter, len, np.add]
+    same = [os, vars(os), unlisted, os.path.join, collections.Counter, len, np.add]
     same += [type(None), ..., "some text", typing.TypeVar("T"), enum.Enum("Local", "A").A]
     for original, result in zip(same, deepcopy(same), strict=True):
         assert result is original
+
+
+def test_functions_of_a_module_loaded_by_hand_keep_their_globals(tmp_path):
+    path = tmp_path / "plugin.py"
+    path.write_text("import threading\nlock = threading.Lock()\ndef get_lock(): return lock")
+    spec = importlib.util.spec_from_file_location("plugin", path)
+    plugin = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(plugin)
+    assert deepcopy({"hook": plugin.get_lock})["hook"]() is plugin.lock
+
+
+def test_a_config_that_starts_from_a_modules_names_is_copied():
+    config = {"__name__": "os", "__spec__": os.__spec__}
+    exec("lr = 1; get_lr = lambda: lr", config)
+    variant = deepcopy(config)
+    variant["lr"] = 2
+    assert (config["get_lr"](), variant["get_lr"]()) == (1, 2)
 
 
 def test_a_dict_that_only_looks_like_a_modules_is_copied():

@@ -5,7 +5,6 @@ import io
 import os
 import stat
 import sys
-import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -13,15 +12,13 @@ from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from .._files.text import read_line_blocks
-from .._system.progress import progress_bar, redraw_line
-from .._system.terminal import is_tty
+from .progress import ProgressLine
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _GZIP_START = b"\x1f\x8b"
 _QUIET_SECONDS = 1.0  # a shorter run shows no progress
-_REDRAW_SECONDS = 0.1
 
 
 class TextInputs(ExitStack):
@@ -32,9 +29,8 @@ class TextInputs(ExitStack):
         self.names: list[str] = []
         self._lines_read = 0  # from the first file
         self._sized_file: tuple[io.BufferedIOBase, int] | None = None  # shows how far we are
-        self._next_draw = time.monotonic() + _QUIET_SECONDS
-        self._drawn = False
-        self.callback(self._wipe_progress)
+        self.progress = ProgressLine(delay=_QUIET_SECONDS)
+        self.callback(self.progress.wipe)
 
     def lines(self, path: str) -> Iterator[str]:
         """Open a plain or gzipped file, or standard input for `-`, and return its lines."""
@@ -56,22 +52,6 @@ class TextInputs(ExitStack):
             blocks = self._counted(blocks)
         return chain.from_iterable(blocks)
 
-    def show(self, activity: str, share: float | None) -> None:
-        """Show progress if it is due: a bar, or without a `share` just the activity."""
-        now = time.monotonic()
-        if now < self._next_draw or not is_tty(sys.stderr):
-            return
-        self._next_draw = now + _REDRAW_SECONDS
-        self._drawn = True
-        if share is None:
-            redraw_line(activity, sys.stderr)
-        else:
-            progress_bar(min(share, 0.9999), activity, file=sys.stderr)  # 1 would wipe it
-
-    def _wipe_progress(self) -> None:
-        if self._drawn:
-            progress_bar(1.0, file=sys.stderr)
-
     def _counted(self, blocks: Iterator[list[str]]) -> Iterator[list[str]]:
         for lines in blocks:
             self._lines_read += len(lines)
@@ -79,7 +59,7 @@ class TextInputs(ExitStack):
             if self._sized_file:
                 file, size = self._sized_file
                 share = file.tell() / size
-            self.show(f"{self._lines_read:,} lines", share)
+            self.progress.show(f"{self._lines_read:,} lines", share)
             yield lines
 
 

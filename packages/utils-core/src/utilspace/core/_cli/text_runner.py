@@ -51,7 +51,7 @@ def score(
     _read(corpus, metrics, [*bootstraps, *others])
     scores = []
     for bootstrap in bootstraps:
-        tests = bootstrap.results(partial(inputs.show, "resampling"))
+        tests = bootstrap.results(partial(inputs.progress.show, "resampling"))
         scores.append(Scores(bootstrap.metric.name, [test.result for test in tests], tests))
     return scores
 

@@ -34,15 +34,9 @@ def lazy_exports(
     def load(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        home = import_module(homes[name], namespace["__spec__"].parent)
-        value = getattr(home, name)
-        is_ours = homes[name].startswith(".")
-        if is_ours and isinstance(value, FunctionType):
+        value = getattr(import_module(homes[name], namespace["__spec__"].parent), name)
+        if homes[name].startswith(".") and isinstance(value, FunctionType):
             value.__module__ = module  # so that a pickle of it names no private module
-        elif is_ours and isinstance(value, type) and value.__module__ == module:
-            from .class_sources import show_source
-
-            show_source(value, str(home.__file__), file)
         namespace[name] = value
         return value
 

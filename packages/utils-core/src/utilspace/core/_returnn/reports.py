@@ -1,7 +1,6 @@
 """Recording how a run was started, and deciding which process writes."""
 
 import errno
-import json
 import os
 import sys
 import time
@@ -9,6 +8,7 @@ from collections.abc import Mapping
 
 from .._files.atomic import atomic_write
 from .._files.paths import StrPath
+from .._files.text import read_text
 from .._python.start import START_TIME
 from .._ranks.lookup import get_rank
 from .._system.host import get_hostname
@@ -26,8 +26,8 @@ def log_runtime_info_to_dir(path: StrPath, config: Config) -> None:
 
     `returnn.<start time>.<host>.<pid>.log` gets the time, command line, working directory, host,
     pid and versions; TensorFlow is imported for that, if it is installed. Each config file is
-    copied under its base name, with the same facts appended as comments. A file that exists is
-    left alone, and a new one appears whole or not at all.
+    copied under its base name as UTF-8, with the same facts appended as comments. A file that
+    exists is left alone, and a new one appears whole or not at all.
 
     Args:
         path: The directory, which is created if need be.
@@ -36,6 +36,7 @@ def log_runtime_info_to_dir(path: StrPath, config: Config) -> None:
     Raises:
         OSError: A file cannot be read or written. An exceeded disk quota is only noted on
             stdout, since the run can go on without this record.
+        ValueError: A config file is not in UTF-8, UTF-16 or UTF-32.
     """
     files = _config_files(config)
     facts = _facts(files)
@@ -44,7 +45,7 @@ def log_runtime_info_to_dir(path: StrPath, config: Config) -> None:
         os.makedirs(path, exist_ok=True)
         target = os.path.join(path, log)
         if not os.path.lexists(target):
-            _write(target, _joined(["Run record", *facts]).encode())
+            _write(target, ["Run record", *facts])
         for source in files:
             target = os.path.join(path, os.path.basename(source))
             if not os.path.lexists(target):
@@ -113,25 +114,14 @@ def _facts(files: list[str]) -> list[str]:
     return [" ".join(f"{label}: {value}".splitlines()) for label, value in facts.items()]
 
 
-def _with_comments(source: str, facts: list[str]) -> bytes:
-    """Return a config file, followed by the facts as comments in its language and encoding."""
-    with open(source, "rb") as file:
-        content = file.read()
-    encoding = json.detect_encoding(content)
-    text = content.decode(encoding, "surrogateescape")  # which keeps the bytes of Latin-1
-    mark = "#"
-    if text.startswith("{"):
-        mark = "//"
-    text += "\n\n\n" + _joined([f"{mark} {fact}" for fact in facts])
-    return text.encode(encoding, "surrogateescape")
+def _with_comments(source: str, facts: list[str]) -> list[str]:
+    """Return the text of a config file, and then the facts as comments in its language."""
+    text = read_text(source)
+    mark = "//" if text.startswith("{") else "#"
+    return [text, "", "", *(f"{mark} {fact}" for fact in facts)]
 
 
-def _joined(lines: list[str]) -> str:
-    """Join lines, and escape the undecodable bytes that a path or an argument may have."""
-    text = "".join(f"{line}\n" for line in lines)
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _write(path: str, content: bytes) -> None:
+def _write(path: str, lines: list[str]) -> None:
     with atomic_write(path, "wb") as file:
-        file.write(content)
+        for line in lines:  # a path or an argument may have undecodable bytes
+            file.write(f"{line}\n".encode(errors="backslashreplace"))

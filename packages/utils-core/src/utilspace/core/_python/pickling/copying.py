@@ -6,7 +6,6 @@ Nothing is looked up by name, and nothing is imported.
 """
 
 import copyreg
-import gc
 import io
 import pickle
 import sys
@@ -28,11 +27,11 @@ _ATOMS = frozenset({str, bytes, int, float, complex, types.CodeType, weakref.ref
 def deepcopy(x: T, stop_types: Iterable[type] | None = None) -> T:
     """Return a deep copy that, unlike `copy.deepcopy`, copes with modules and copies closures.
 
-    Shared references and cycles are kept. Modules, their dicts and importable functions are
-    not copied. A function made by `custom_exec` is copied with its namespace and reads its
-    globals from the copy, so a copied config can be changed freely. For the same reason a class
-    and its methods are copied if the namespace that defined them is. Other classes, and those
-    with a metaclass of their own such as enums, stay the same.
+    Shared references and cycles are kept. Modules, the dicts of imported modules and importable
+    functions are not copied. A function made by `custom_exec` is copied with its namespace and
+    reads its globals from the copy, so a copied config can be changed freely. For the same reason
+    a class and its methods are copied if the namespace that defined them is. Other classes, and
+    those with a metaclass of their own such as enums, stay the same.
 
     Objects are taken apart as `pickle` does it, so `__getstate__` and `__reduce__` count and
     `__deepcopy__` does not.
@@ -115,7 +114,7 @@ class _Copier(pickle.Pickler):
         if isinstance(obj, self._stop) and id(obj) not in self._recipe_parts:
             return True
         if type(obj) is dict:
-            if _belongs_to_module(obj):
+            if module_name_of(obj) is not None:
                 return True
             if "__builtins__" in obj:  # `exec` adds this to each namespace
                 self.namespaces[id(obj)] = obj
@@ -127,6 +126,11 @@ class _Copier(pickle.Pickler):
         return False
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.FunctionType):
+            # A module that was loaded by hand is not in `sys.modules`, but its globals have a spec.
+            namespace = obj.__globals__
+            if namespace.get("__spec__") and id(namespace) not in self.namespaces:
+                self._ready[id(namespace)] = namespace, namespace
         reducer = rebinding.reducer_for(obj) or copyreg.dispatch_table.get(type(obj))
         if reducer:
             recipe = reducer(obj)
@@ -152,12 +156,3 @@ class _Builder(pickle.Unpickler):
 
 def _identity(obj: T) -> T:
     return obj
-
-
-def _belongs_to_module(namespace: dict[Any, Any]) -> bool:
-    if "__loader__" not in namespace:
-        return False
-    if module_name_of(namespace) is not None:
-        return True
-    # A module that was loaded by hand may be missing from `sys.modules`.
-    return any(isinstance(owner, types.ModuleType) for owner in gc.get_referrers(namespace))
