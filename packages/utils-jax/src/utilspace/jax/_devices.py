@@ -87,9 +87,7 @@ def move_to_device(
         >>> batch["ids"][0].device.platform, batch["split"]
         ('cpu', 'dev')
     """
-    target = device
-    if isinstance(device, str):
-        target = _named_device(device)
+    target = _named_device(device) if isinstance(device, str) else device
     devices: set[Any]
     if isinstance(target, Sharding):
         devices = target.device_set
@@ -111,11 +109,7 @@ def move_to_device(
         copies.append(_put(leaf, target, devices))
         return copies[-1]
 
-    moved: T
-    if objects:
-        moved = move_objects(o, target, non_blocking, move)
-    else:
-        moved = map_leaves(move, o)
+    moved: T = move_objects(o, target, non_blocking, move) if objects else map_leaves(move, o)
     if not non_blocking:
         jax.block_until_ready(copies)  # type: ignore[no-untyped-call, unused-ignore]
     return moved
@@ -169,9 +163,7 @@ def _named_device(name: str) -> Device:
     devices = jax.local_devices(backend=platform)
     if index is None:
         default = get_default_device()
-        if default in devices:
-            return default
-        return devices[0]
+        return default if default in devices else devices[0]
     if int(index) >= len(devices):
         raise RuntimeError(f"there is no device {name!r}: this process has only {len(devices)}")
     return devices[int(index)]

@@ -54,14 +54,10 @@ def min_value_of_dtype(dtype: DTypeLike) -> int | float:
         (-65504.0, -128)
     """
     lowest = info_value_of_dtype(dtype).min
-    if jnp.issubdtype(dtype, jnp.integer):
-        return int(lowest)
-    return float(lowest)
+    return int(lowest) if jnp.issubdtype(dtype, jnp.integer) else float(lowest)
 
 
 def _checked(dtype: DTypeLike) -> Any:
     if dtype is None or isinstance(dtype, jax.Array):  # NumPy would make a dtype of either
         raise TypeError(f"expected a dtype such as jnp.float32, found {dtype!r}")
-    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        return dtype
-    return jnp.dtype(dtype)
+    return dtype if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.dtype(dtype)

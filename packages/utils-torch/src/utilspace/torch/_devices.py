@@ -95,7 +95,7 @@ def move_to_device(
 
     def move(leaf: Any) -> object:
         if isinstance(leaf, Tensor):
-            # Asking is much cheaper than a `to` that finds nothing to do.
+            # This check is much cheaper than a `to` that has nothing to do.
             if (to_cpu and leaf.is_cpu) or leaf.device == target:
                 return leaf
         elif not isinstance(leaf, PackedSequence):

@@ -30,9 +30,7 @@ def info_value_of_dtype(dtype: torch.dtype) -> torch.finfo | torch.iinfo:
     """
     if _checked(dtype) == torch.bool:
         raise TypeError("expected a float, complex or integer dtype, found torch.bool")
-    if dtype.is_floating_point or dtype.is_complex:
-        return torch.finfo(dtype)
-    return torch.iinfo(dtype)
+    return torch.finfo(dtype) if dtype.is_floating_point or dtype.is_complex else torch.iinfo(dtype)
 
 
 def min_value_of_dtype(dtype: torch.dtype) -> int | float:

@@ -108,10 +108,7 @@ def mark_dynamic(x: Tensor, dim: int | Sequence[int], strict: bool = True) -> No
 
 
 def _mark(x: Tensor, dim: int | Sequence[int], strict: bool) -> None:
-    if isinstance(dim, Iterable):
-        indices = [operator.index(index) for index in dim]
-    else:
-        indices = [operator.index(dim)]
+    indices = list(map(operator.index, dim if isinstance(dim, Iterable) else [dim]))
     if not all(-x.ndim <= index < x.ndim for index in indices):
         raise IndexError(f"expected a dimension of the shape {tuple(x.shape)}, found dim={dim}")
     for index in indices:

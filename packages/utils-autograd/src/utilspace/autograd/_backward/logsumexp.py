@@ -69,7 +69,7 @@ def logsumexp(x: Array, axis: Axes = 1) -> Array:
         return _by_blocks(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], 1)
     if x.dtype.kind in "biu":
         return _shifted(x.astype(np.float64), axes)
-    if x.itemsize < 4:  # a sum of half floats would overflow, or stall
+    if x.itemsize < 4:  # a sum of half floats would overflow, or stop growing
         return _shifted(x.astype(np.float32), axes).astype(x.dtype)
     return _shifted(x, axes)
 
@@ -77,7 +77,7 @@ def logsumexp(x: Array, axis: Axes = 1) -> Array:
 def _of_torch(x: Array, axes: tuple[int, ...]) -> Array:
     if axes:
         return x.logsumexp(axes, keepdim=True)
-    return x[None].logsumexp(0)  # torch takes no axes to mean all of them
+    return x[None].logsumexp(0)  # to torch, an empty tuple would mean all axes
 
 
 def _is_tiny_and_finite(x: NDArray[Any]) -> bool:
@@ -99,7 +99,7 @@ def _shifted(x: NDArray[Any], axes: tuple[int, ...]) -> NDArray[Any]:
 
 
 def _by_blocks(rows: NDArray[Any]) -> NDArray[Any]:
-    """Skip the maximum, which is slow on short rows, and redo the rows that needed it."""
+    """Exponentiate without the shift, which is slow on short rows; redo the rows that need it."""
     count, width = rows.shape
     height = min(count, max(1, _BLOCK // width))
     scratch, sums = np.empty((height, width), rows.dtype), np.empty((count, 1), rows.dtype)
@@ -108,8 +108,8 @@ def _by_blocks(rows: NDArray[Any]) -> NDArray[Any]:
             block, out = rows[start : start + height], sums[start : start + height]
             powers = np.exp(block, out=scratch[: len(block)])
             np.log(sum_to(powers, (len(block), 1)), out=out)
-            # From 1 to 60 in size, nothing that counts has overflowed or underflowed, and the
-            # sum's relative error is that of the result. Nearer zero it would lose digits.
+            # A result between 1 and 60 in size is accurate: no significant term has overflowed or
+            # underflowed. Nearer zero, the logarithm would magnify the sum's rounding error.
             sizes = np.abs(out[:, 0])
             if not (sizes.min() >= 1 and sizes.max() <= 60):
                 redo = np.flatnonzero(~((sizes >= 1) & (sizes <= 60)))

@@ -10,7 +10,7 @@ from .shapes import ArrayT
 
 _SHORT_ROW = 128  # up to this length NumPy keeps one running sum too, so BLAS is as accurate
 _MANY_ELEMENTS = 1024
-_FOLD = 16  # so many blocks of rows are added up first; NumPy's own running sums are no shorter
+_FOLD = 16  # blocks of rows that BLAS adds up first; that is no less accurate than NumPy's sum
 _WORTH_FOLDING = 2**16
 
 
@@ -38,7 +38,7 @@ def sum_to(x: ArrayT, shape: tuple[int, ...]) -> ArrayT:
         array = _sum_numpy(array, axes)
     elif isinstance(array, np.ndarray):  # a subclass, such as a masked array
         array = np.asanyarray(array.sum(axis=axes, keepdims=True))
-    elif axes:  # torch takes no axes to mean all of them
+    elif axes:  # to torch, an empty tuple would mean all axes
         array = array.sum(axis=axes, keepdims=True)
     result: ArrayT = array.reshape(shape)
     return result

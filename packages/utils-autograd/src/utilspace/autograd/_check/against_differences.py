@@ -12,7 +12,7 @@ from .engine.fault_search import FaultSearch
 from .engine.faults import Tolerance, TooCoarseError
 from .flat_function import FlatFunction
 from .leaves import FLOAT32_EPSILON
-from .problem import Options, Pose, Problem
+from .problem import Options, Problem, SetUp
 from .report import GradientReport
 from .second_order import backward_pass
 
@@ -20,30 +20,30 @@ DEFAULT = Tolerance(rtol=1e-4, atol=1e-5)
 _REMEDY = "compare it with a trusted function instead: check_gradients(f, ..., reference=fn)"
 
 
-def check_against_differences(pose: Pose, kind: Kind | None, options: Options) -> GradientReport:
-    """Check the function that `pose` sets up.
+def check_against_differences(set_up: SetUp, kind: Kind | None, options: Options) -> GradientReport:
+    """Check the function that `set_up` gives.
 
     Raises:
         TypeError: If it is too coarse for finite differences.
     """
     try:
-        return _in_either_precision(pose, kind, options)
+        return _in_either_precision(set_up, kind, options)
     except TooCoarseError as error:
         raise TypeError(f"{error}; {_REMEDY}") from None
 
 
-def _in_either_precision(pose: Pose, kind: Kind | None, options: Options) -> GradientReport:
-    # torch objects to float64 in the first call of f, which `pose` makes. JAX may do so later.
+def _in_either_precision(set_up: SetUp, kind: Kind | None, options: Options) -> GradientReport:
+    # torch objects to float64 in the first call of f, which `set_up` makes. JAX may do so later.
     may_be_the_dtype = kind in ("torch", "jax")
     try:
-        with pose(False) as problem:
+        with set_up(False) as problem:
             may_be_the_dtype = kind == "jax"
             return _check(problem, options)
-    except Exception as error:  # one that is not about float64 will be raised again
+    except Exception as error:  # if float64 is not the cause, the retry raises it again
         if isinstance(error, TooCoarseError) or not may_be_the_dtype:
             raise
         cause = textwrap.shorten(f"{type(error).__name__}: {error}", 100, placeholder=" ...")
-    with pose(True) as problem:
+    with set_up(True) as problem:
         if problem.vjp is None:  # each input element will cost several calls
             problem = problem._replace(f=problem.adapter.compiled(problem.f, problem.inputs))
         report = _check(problem, options)
@@ -56,9 +56,7 @@ def _check(problem: Problem, options: Options) -> GradientReport:
     report = _check_one_order(function, options)
     if report and options.order == 2:
         second = _check_one_order(FlatFunction(backward_pass(function)), options)
-        if not second:
-            return second
-        return replace(report, order=2)
+        return replace(report, order=2) if second else second
     return report
 
 

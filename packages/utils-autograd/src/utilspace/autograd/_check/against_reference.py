@@ -24,7 +24,7 @@ from .engine.reference import (
 )
 from .flat_function import FlatFunction
 from .layout import Layout
-from .problem import Options, Pose, Problem
+from .problem import Options, Problem, SetUp
 from .report import GradientReport
 from .second_order import backward_pass
 
@@ -34,27 +34,27 @@ class _Trusted(NamedTuple):
     numerical: bool
 
 
-def check_against_reference(pose: Pose, pose_reference: Pose, options: Options) -> GradientReport:
-    """Check the function that `pose` sets up, in its own dtypes, one order after the other."""
-    report = _check_one_order(pose, pose_reference, options, 1)
+def check_against_reference(
+    set_up: SetUp, set_up_reference: SetUp, options: Options
+) -> GradientReport:
+    """Check the function that `set_up` gives, in its own dtypes, one order after the other."""
+    report = _check_one_order(set_up, set_up_reference, options, 1)
     if report and options.order == 2:
-        second = _check_one_order(pose, pose_reference, options, 2)
-        if not second:
-            return second
-        return replace(report, order=2)
+        second = _check_one_order(set_up, set_up_reference, options, 2)
+        return replace(report, order=2) if second else second
     return report
 
 
 def _check_one_order(
-    pose: Pose, pose_reference: Pose, options: Options, order: int
+    set_up: SetUp, set_up_reference: SetUp, options: Options, order: int
 ) -> GradientReport:
     # The two functions may share a module, so only one is set up at a time.
-    with pose(True) as problem:
+    with set_up(True) as problem:
         function = first_order = FlatFunction(problem)
         if order == 2:
             function = FlatFunction(backward_pass(first_order))
         probes = make_probes(function, options.forward, options.exhaustive)
-        inside = first_order.rounding.epsilon  # as under autocast
+        inside = first_order.rounding.epsilon  # f may be narrower inside, as under autocast
         epsilon = max(function.precision, function.input_precision, inside)
         rtol = options.tolerance(Tolerance(default_rtol(epsilon), 0)).rtol
         try:
@@ -66,7 +66,7 @@ def _check_one_order(
             return reporting.broke_contract(error, order)
         notes = reporting.negligible_gradients(function, ours.gradients, options.atol or 0)
 
-    trusted = _run_reference(pose_reference, [first_order, function][:order], probes)
+    trusted = _run_reference(set_up_reference, [first_order, function][:order], probes)
     if trusted.numerical and options.rtol is None:
         rtol = max(rtol, 1e-4)
     fault = compare(function, ours, trusted.results, rtol, options.atol)
@@ -88,12 +88,12 @@ def _inconsistency(function: FlatFunction, probes: Probes, tolerance: Tolerance)
     )
 
 
-def _run_reference(pose: Pose, ours: list[FlatFunction], probes: Probes) -> _Trusted:
+def _run_reference(set_up: SetUp, ours: list[FlatFunction], probes: Probes) -> _Trusted:
     """Run the reference in float64 and in the inputs' own dtypes, as far as it can."""
     results, errors = [], []
     for own_dtype in False, True:
         try:
-            with pose(own_dtype) as problem:
+            with set_up(own_dtype) as problem:
                 function = _like(problem, ours[0].outputs)
                 if len(ours) == 2:
                     function = _like(backward_pass(function), ours[1].outputs)
@@ -131,7 +131,5 @@ def _like(problem: Problem, outputs: Layout) -> FlatFunction:
 def _describe(layout: Layout) -> str:
     leaves = []
     for path, shape, is_complex in zip(layout.paths, layout.shapes, layout.complex, strict=True):
-        leaves.append(f"{format_path(path)} of shape {shape}")
-        if is_complex:
-            leaves[-1] += " (complex)"
+        leaves.append(f"{format_path(path)} of shape {shape}{' (complex)' if is_complex else ''}")
     return ", ".join(leaves)

@@ -99,15 +99,15 @@ def check_gradients(
     with RandomStates() as states, np.errstate(all="ignore"):
 
         def check(vjp: Function | None) -> GradientReport:
-            pose = partial(of_trees, f, trees, vjp, states)
+            set_up = partial(of_trees, f, trees, vjp, states)
             if reference is None:
-                return check_against_differences(pose, trees.kind, options)
+                return check_against_differences(set_up, trees.kind, options)
             trusted = partial(of_trees, reference, trees, None, states, needs_backward=vjp is None)
-            return check_against_reference(pose, trusted, options)
+            return check_against_reference(set_up, trusted, options)
 
         report = check(vjp)
         if vjp is not None and not report:
-            # Where shapes agree, the other common order of arguments looks like a wrong formula.
+            # Try upstream first, the other common convention: it fails like a wrong formula.
             with suppress(Exception):
                 if check(lambda *args: vjp(args[-1], *args[:-1])):
                     return replace(report, reason=f"{CONVENTION}, but yours takes upstream first")
@@ -158,19 +158,20 @@ def gradient_check(
     options = Options(rtol, atol)
     _validate(options, None)
     with RandomStates() as states, np.errstate(all="ignore"):
-        pose = partial(of_one_input, f, x, args, kwargs, states)
-        report = check_against_differences(pose, array_kind(x), options)
+        set_up = partial(of_one_input, f, x, args, kwargs, states)
+        report = check_against_differences(set_up, array_kind(x), options)
     if not report:
         print(report)
     return bool(report)
 
 
 def _if_given(name: str, value: float) -> float | None:
-    """Tell by identity: a 1e-4 that the caller wrote must not be widened to suit a dtype."""
+    """Return a tolerance, or None if it was left at its default.
+
+    Identity tells them apart: a 1e-4 that the caller wrote must not be widened to suit a dtype.
+    """
     defaults = check_gradients.__kwdefaults__ or {}
-    if value is defaults[name]:
-        return None
-    return value
+    return None if value is defaults[name] else value
 
 
 def _validate(options: Options, vjp: Function | None) -> None:

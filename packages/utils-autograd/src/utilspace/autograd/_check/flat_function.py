@@ -13,7 +13,7 @@ from .leaves import dtype_name, epsilon_of
 from .problem import Problem
 
 NEARBY = 1e-5
-"""An exception at a point this near the inputs is passed on. Further off it marks a domain edge."""
+"""Within this distance of the inputs, an exception of `f` propagates. Further off, it gives NaN."""
 
 
 class FlatFunction:
@@ -57,9 +57,8 @@ class FlatFunction:
         self.raw_value = self.outputs.join(arrays)
 
         self.differentiable = len(linearization.detached) < len(results)
-        self.skipped: list[Keys] = []
-        if self.differentiable and problem.order == 1:
-            self.skipped = list(linearization.detached)
+        may_skip = self.differentiable and problem.order == 1
+        self.skipped: list[Keys] = list(linearization.detached) if may_skip else []
         self.precision = _precision([y for path, y in results.items() if path not in self.skipped])
         constant = np.isinf(self.raw_value)
         for path, part in zip(results, self.outputs.slices, strict=True):
@@ -153,7 +152,7 @@ class FlatFunction:
         vjp = self.problem.vjp
         if vjp is None:
             return self._adapter.linearize(self.problem.f, tensors)
-        # Each gets inputs of its own, since f may overwrite those it gets.
+        # vjp gets fresh inputs, since f may have overwritten its own.
         return Linearization(self.problem.f(tensors), lambda seeds: vjp(self.tensors(), seeds))
 
     def _join(self, layout: Layout, derivatives: Sequence[Array], noun: str) -> Floats:
@@ -166,9 +165,7 @@ class FlatFunction:
             array = self._adapter.read(derivative)
             if array.shape != shape:
                 reason = f"a {noun} has the shape {array.shape}, not {shape}"
-                if layout is self.inputs:
-                    raise BackwardPassError(reason, layout.paths[i])
-                raise BackwardPassError(reason)
+                raise BackwardPassError(reason, layout.paths[i] if layout is self.inputs else ())
             if array.dtype.kind == "c" and not layout.complex[i]:
                 raise TypeError(
                     f"expected real numbers as the {noun} of reals, found {array.dtype}"

@@ -52,28 +52,23 @@ def gradients_by_path(
 
 
 def _for_each_input(gradients: Tree, inputs: tuple[Tree, ...], wrt: Sequence[int]) -> Tree:
-    """Also take the gradients of just the inputs in `wrt`, and a lone one without its tuple."""
+    """Return the gradients by input. `vjp` may give only those in `wrt`, or one without a tuple."""
     is_sequence = isinstance(gradients, tuple | list)
     if is_sequence and len(gradients) == len(inputs) > 1:
         return gradients
     if len(wrt) == 1:
         wrapped = is_sequence and len(gradients) == 1
-        if wrapped and not isinstance(inputs[wrt[0]], tuple | list):
-            return {wrt[0]: gradients[0]}
-        return {wrt[0]: gradients}
+        unwrap = wrapped and not isinstance(inputs[wrt[0]], tuple | list)
+        return {wrt[0]: gradients[0] if unwrap else gradients}
     if is_sequence and len(gradients) == len(wrt):
         return dict(zip(wrt, gradients, strict=True))
     return gradients
 
 
 def _missing(path: Keys) -> BackwardPassError:
-    where = describe_path(path[1:])
-    if len(path) == 1:
-        where = "each input, in a tuple"
+    where = "each input, in a tuple" if len(path) == 1 else describe_path(path[1:])
     return BackwardPassError(f"vjp must return a gradient, or None, for {where}", path)
 
 
 def _describe(path: Keys) -> str:
-    if len(path) == 1:
-        return f"input {path[0]}"
-    return describe_path(path[1:])
+    return f"input {path[0]}" if len(path) == 1 else describe_path(path[1:])

@@ -56,10 +56,8 @@ class InputTrees:
                 self.constants[path] = leaf
                 continue
             require_checkable(leaf, path)
-            # These are varied where they live, so one that occurs twice is one input.
-            identity: object = path
-            if array_kind(leaf) == "syna" or id(leaf) in parameters:
-                identity = id(leaf)
+            # Parameters and syna's tensors are varied in place, so a repeated one is one input.
+            identity = id(leaf) if array_kind(leaf) == "syna" or id(leaf) in parameters else path
             if identity not in slot_of:
                 slot_of[identity] = len(self.checked)
                 self.checked[path] = leaf
@@ -143,14 +141,12 @@ class TreeCaller:
     ) -> list[Array]:
         """Return the gradient that a hand-written backward pass gives each checked leaf.
 
-        The generators are not rewound: as in training, a mask that is drawn anew is another one.
+        The generators are not rewound, so that a `vjp` that draws its dropout mask again fails.
         """
         seeds = iter(upstream)
 
         def seed_for(output: Array) -> Array:
-            if is_float(output):
-                return next(seeds)
-            return None
+            return next(seeds) if is_float(output) else None
 
         inputs = self._inputs
         arguments = self._arguments(tensors, reset_modules=False)

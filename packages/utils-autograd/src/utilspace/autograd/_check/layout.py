@@ -35,15 +35,8 @@ class Layout:
         self.paths = paths
         self.shapes = [array.shape for array in arrays]
         self.complex = [array.dtype.kind == "c" for array in arrays]
-        self._dtypes: list[type] = []
-        sizes = []
-        for array, is_complex in zip(arrays, self.complex, strict=True):
-            if is_complex:
-                self._dtypes.append(np.complex128)
-                sizes.append(2 * array.size)
-            else:
-                self._dtypes.append(np.float64)
-                sizes.append(array.size)
+        self._dtypes = [np.complex128 if is_complex else np.float64 for is_complex in self.complex]
+        sizes = [array.size * (2 if array.dtype.kind == "c" else 1) for array in arrays]
         self._starts = [0, *accumulate(sizes)]
         self.size = self._starts[-1]
         self.slices = [slice(start, stop) for start, stop in pairwise(self._starts)]
@@ -59,7 +52,7 @@ class Layout:
         return np.concatenate(pieces)
 
     def split(self, vector: Floats) -> list[NDArray[Any]]:
-        """Return new arrays. Views would be misaligned, on which torch's complex kernels crash."""
+        """Split a vector into new arrays. torch's complex kernels crash on misaligned views."""
         return [
             vector[part].copy().view(dtype).reshape(shape)
             for part, dtype, shape in zip(self.slices, self._dtypes, self.shapes, strict=True)

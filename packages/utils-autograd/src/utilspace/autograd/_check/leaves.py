@@ -10,7 +10,7 @@ from utilspace.core.backend import array_kind, format_path, leaves_with_paths
 from .._types import Array, Keys, Leaves, Tree
 from .engine.step_sizes import EPSILON
 
-# By a part of the dtype's name. The first that matches counts.
+# Machine epsilons, by a substring of the dtype's name. The first match counts.
 _EPSILONS = {
     "float64": EPSILON,
     "bfloat16": 2.0**-7,
@@ -39,9 +39,7 @@ def dtype_name(leaf: Array) -> str:
         dtype = np.dtype(type(leaf))
     else:
         return ""
-    if isinstance(dtype, np.dtype):
-        return dtype.type.__name__
-    return str(dtype).removeprefix("torch.")
+    return dtype.type.__name__ if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def is_float(leaf: Array) -> bool:
@@ -69,7 +67,7 @@ def float_leaves(tree: Tree) -> Leaves:
 
 
 def output_leaves(result: Tree) -> Leaves:
-    """Return the floats in a function's result, none of which may hide in an unknown type."""
+    """Return the floats in a function's result. Raise for a tensor of an unknown type."""
     if is_float(result):
         return {(): result}
     for _, leaf in leaves_with_paths(result):
@@ -82,9 +80,7 @@ def describe_path(path: Keys) -> str:
     """Write a path within one input, as a report shows it."""
     if not path or not isinstance(path[-1], ParameterName):
         return format_path(path)
-    if len(path) == 1:
-        return str(path[0])
-    return f"{format_path(path[:-1])}.{path[-1]}"
+    return str(path[0]) if len(path) == 1 else f"{format_path(path[:-1])}.{path[-1]}"
 
 
 def describe_input(path: Keys) -> str:

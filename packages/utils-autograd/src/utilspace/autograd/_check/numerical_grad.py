@@ -95,7 +95,7 @@ def _mirror(x: Array, point: Floats) -> Iterator[NDArray[Any]]:
 
 
 def _checked_values(result: Array) -> NDArray[Any]:
-    """Return a copy of what `f` returned, unless differences of it could only be wrong."""
+    """Return a copy of what `f` returned. Raise if it is too coarse, or not real."""
     dtype = str(getattr(result, "dtype", ""))  # its own, since conversion may widen it
     if "bfloat16" in dtype or "float8" in dtype:
         raise TypeError(
@@ -157,6 +157,4 @@ def _rounding(value: NDArray[Any]) -> float:
 
 
 def _epsilon(array: NDArray[Any]) -> float:
-    if array.dtype.kind != "f":
-        return EPSILON
-    return max(float(np.finfo(array.dtype).eps), EPSILON)
+    return max(float(np.finfo(array.dtype).eps), EPSILON) if array.dtype.kind == "f" else EPSILON

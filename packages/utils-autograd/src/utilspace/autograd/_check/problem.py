@@ -36,8 +36,8 @@ class Problem(NamedTuple):
     """2 if `f` is itself a backward pass."""
 
 
-Pose = Callable[[bool], AbstractContextManager[Problem]]
-"""Sets a problem up for a `with` block: in float64, or given True in the inputs' own dtypes."""
+SetUp = Callable[[bool], AbstractContextManager[Problem]]
+"""Sets a problem up for a `with` block. The flag asks for the inputs' own dtypes, not float64."""
 
 
 class Options(NamedTuple):
@@ -51,11 +51,8 @@ class Options(NamedTuple):
 
     def tolerance(self, default: Tolerance) -> Tolerance:
         """Return the tolerances that were given, and for the others the default."""
-        rtol, atol = default
-        if self.rtol is not None:
-            rtol = self.rtol
-        if self.atol is not None:
-            atol = self.atol
+        rtol = default.rtol if self.rtol is None else self.rtol
+        atol = default.atol if self.atol is None else self.atol
         return Tolerance(rtol, atol)
 
 
@@ -68,7 +65,7 @@ def of_one_input(
     states: RandomStates,
     own_dtype: bool,
 ) -> Iterator[Problem]:
-    """Pose `f(x, *args, **kwargs)` as a function of `x`, which is put back on exit."""
+    """Set `f(x, *args, **kwargs)` up as a function of `x`, which is put back on exit."""
     kind = array_kind(x)
     require_checkable(x, (0,))
     if kind is None or kind == "numpy":
@@ -109,7 +106,7 @@ def of_trees(
     own_dtype: bool,
     needs_backward: bool = True,
 ) -> Iterator[Problem]:
-    """Pose `f(*inputs)` as a function of the checked leaves. All inputs are put back on exit.
+    """Set `f(*inputs)` up as a function of the checked leaves. All inputs are put back on exit.
 
     Without `needs_backward`, as for a reference, plain arrays may stay plain.
     """
@@ -170,6 +167,4 @@ def promote(
 
 def _as_floats(x: Array) -> Array:
     values = as_numpy(x)
-    if is_float(values):
-        return values
-    return real_values(values)
+    return values if is_float(values) else real_values(values)

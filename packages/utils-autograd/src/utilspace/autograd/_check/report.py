@@ -69,9 +69,7 @@ class GradientReport:
         return self.reason is None
 
     def __str__(self) -> str:
-        title = "Gradient check"
-        if self.order != 1:
-            title = "Second-order gradient check"
+        title = "Gradient check" if self.order == 1 else "Second-order gradient check"
         if self:
             lines = [f"{title} passed"]
             details = _coverage(self.checked)
@@ -111,9 +109,7 @@ def list_names(names: list[str]) -> str:
 
 
 def _numbers(count: int) -> str:
-    if count == 1:
-        return "1 number"
-    return f"{count} numbers"
+    return "1 number" if count == 1 else f"{count} numbers"
 
 
 def _place(
@@ -132,6 +128,4 @@ def _place(
 
 
 def _number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:z.7g}"
+    return "" if value is None else f"{value:z.7g}"

@@ -21,9 +21,7 @@ def passed(function: FlatFunction, notes: Iterable[str]) -> GradientReport:
     varied = np.ones(len(function.point), bool)
     varied[function.constant_inputs] = False
     for path, part, is_complex in zip(layout.paths, layout.slices, layout.complex, strict=True):
-        count = int(np.count_nonzero(varied[part]))
-        if is_complex:
-            count //= 2
+        count = int(np.count_nonzero(varied[part])) // (2 if is_complex else 1)
         checked.append((_position(path), describe_path(path[1:]), count))
     notes = list(notes)
     if function.skipped:
@@ -51,7 +49,7 @@ def broke_contract(error: BackwardPassError, order: int) -> GradientReport:
 
 
 def negligible_gradients(function: FlatFunction, gradients: Floats, atol: float) -> list[str]:
-    """Return a note on the inputs for which any backward pass that gives about zero would do.
+    """Return a note on the inputs whose gradient is about zero, where a pass proves little.
 
     Raises:
         ValueError: If that is because `f` ignores them, and reads the originals.
@@ -73,9 +71,7 @@ def negligible_gradients(function: FlatFunction, gradients: Floats, atol: float)
 
 
 def _input_fields(path: Keys) -> dict[str, Any]:
-    if not path:
-        return {}
-    return {"input": path[0], "path": describe_path(path[1:])}
+    return {"input": path[0], "path": describe_path(path[1:])} if path else {}
 
 
 def _position(path: Keys) -> int:

@@ -11,7 +11,7 @@ from .problem import Problem
 
 
 def backward_pass(function: FlatFunction) -> Problem:
-    """Pose the backward pass of a function, which takes the inputs and the upstream gradient."""
+    """Return a function's backward pass as a problem in the inputs and the upstream gradient."""
     problem = function.problem
     count = len(problem.inputs)
 

@@ -70,9 +70,7 @@ class ErrorReport(ExitStack):
             if mark:
                 record = f"{system} {' '.join(column)}\n"
                 self._buckets[hash(record) % _BUCKETS].write(record)
-        heading = f"line {position + 1}"
-        if self._ids is not None:
-            heading = self._ids[position]
+        heading = f"line {position + 1}" if self._ids is None else self._ids[position]
         if len(self._systems) > 1:
             heading += f" in {self._systems[system]}"
         print(heading, *_layout(columns), "", sep="\n", file=self._sentences)
@@ -108,9 +106,7 @@ def _visible(unit: str) -> str:
     """Spell a space and what cannot be printed, so that every difference can be seen."""
     if unit == " ":
         return "\N{OPEN BOX}"
-    if unit.isprintable():
-        return unit
-    return repr(unit)[1:-1]
+    return unit if unit.isprintable() else repr(unit)[1:-1]
 
 
 def _layout(columns: list[tuple[str, str, str]]) -> Iterator[str]:
@@ -135,20 +131,12 @@ def _block_lines(block: list[tuple[str, str, str]]) -> Iterator[str]:
 
 
 def _padded(unit: str, width: int) -> str:
-    if not unit:
-        return "*" * width
-    return unit + " " * (width - _width(unit))
+    return unit + " " * (width - _width(unit)) if unit else "*" * width
 
 
 def _width(text: str) -> int:
     """Return the columns that a terminal gives to a text."""
     if text.isascii():
         return len(text)
-    width = 0
-    for char in text:
-        if unicodedata.category(char) in ("Mn", "Me"):
-            continue
-        width += 1
-        if unicodedata.east_asian_width(char) in ("W", "F"):
-            width += 1
-    return width
+    spacing = (char for char in text if unicodedata.category(char) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(char) in ("W", "F") else 1 for char in spacing)

@@ -43,18 +43,13 @@ def _jax(jax: ModuleType) -> Iterator[tuple[str, object]]:
     # jaxlib is the same everywhere; a plug-in such as jax-cuda12-plugin brings the accelerator.
     names = " ".join(str(found.metadata["Name"]) for found in metadata.distributions())
     plugin = re.search(r"\bjax[-_](cuda|rocm)(\d*)[-_]plugin\b|\blib(tpu)\b", names)
-    if plugin:
-        yield "flavour", " ".join(filter(None, plugin.groups()))
-    else:
-        yield "flavour", "cpu"
+    yield "flavour", " ".join(filter(None, plugin.groups())) if plugin else "cpu"
     yield "devices", [_jax_device(device) for device in jax.devices()]
 
 
 def _jax_device(device: Any) -> str:
     name = f"{device.platform}:{device.id}"
-    if device.platform == "cpu":
-        return name
-    return f"{name} ({device.device_kind})"
+    return name if device.platform == "cpu" else f"{name} ({device.device_kind})"
 
 
 def _facts(name: str) -> Iterator[tuple[str, object]]:

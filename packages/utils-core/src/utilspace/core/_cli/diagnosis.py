@@ -20,7 +20,7 @@ from . import backend_probe
 _MEMBERS = ("core", "torch", "jax", "autograd")
 _DEPENDENCIES = ("numpy", "jaxlib", *EXTRAS, "ml_dtypes")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# By name, never by prefix: the report is made public, and SLURM_JWT is a credential.
+# Variables are listed by name, not by prefix: reports get published, and SLURM_JWT is a secret.
 _SHOWN_VARIABLES = (
     *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     *("SLURM_JOB_ID", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID"),

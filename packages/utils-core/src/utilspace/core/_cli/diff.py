@@ -67,7 +67,7 @@ def _run(args: argparse.Namespace) -> int:
             progress.advance(stored_size(a))
     if not differing:
         return 0
-    print(end="", flush=True)  # so that the count comes last where both streams meet
+    print(end="", flush=True)  # so that the count comes last if stdout and stderr share a file
     if sys.stderr:
         print(f"{differing:,} of {leaves:,} leaves differ", file=sys.stderr)
     return 1

@@ -58,10 +58,7 @@ def _run(arguments: argparse.Namespace) -> int:
         print(json.dumps(facts, indent=2))
         return 0
     print(format_table(list(_rows(facts))), end="\n\n")
-    for warning in facts["warnings"]:
-        print(f"Warning: {warning}")
-    if not facts["warnings"]:
-        print("No warnings.")
+    print("\n".join(f"Warning: {warning}" for warning in facts["warnings"]) or "No warnings.")
     return 0
 
 

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     That is 0 for success, 2 for wrong usage, and for any other error the subcommand's
     `error_code`: 1, unless it chose another with `set_defaults`.
     """
-    # Escape the names that the locale cannot spell.
+    # Escape characters that the locale cannot encode.
     stdout = sys.stdout
     if isinstance(stdout, io.TextIOWrapper) and (
         stdout.errors == "strict" or stdout.encoding == "ascii"
@@ -101,9 +101,7 @@ def _drop_unwritable_output() -> None:
 
 def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        text = error.strerror
-        if error.filename:
-            text = f"{error.filename}: {text}"
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     else:
         text = str(error) or type(error).__name__
     return " ".join(line.strip() for line in text.splitlines())

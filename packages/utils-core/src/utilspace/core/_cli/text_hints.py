@@ -59,7 +59,7 @@ class Hints:
             )
 
     def about_white_space(self) -> Iterator[str]:
-        """Name the files with white space that ends no word in an error rate."""
+        """Name the files with tabs or the like, which do not separate words in an error rate."""
         for name in self._files_where(_LONE_WHITE_SPACE.search):
             yield (
                 f"{name} has tabs, no-break spaces or the like between words. As in jiwer, "

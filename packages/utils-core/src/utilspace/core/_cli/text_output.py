@@ -35,9 +35,7 @@ def render(args: argparse.Namespace, systems: list[str], metrics: list[Scores]) 
 
 
 def _decimals(args: argparse.Namespace, default: int) -> int:
-    if args.width is None:
-        return default
-    return int(args.width)
+    return default if args.width is None else int(args.width)
 
 
 def _bare(args: argparse.Namespace, metrics: list[Scores]) -> str:
@@ -72,9 +70,7 @@ def _json(args: argparse.Namespace, systems: list[str], metrics: list[Scores]) -
                 if args.paired_bs:
                     fields["p_value"] = test.p_value
             objects.append(fields)
-    if len(objects) == 1:
-        return json.dumps(objects[0], indent=2)
-    return json.dumps(objects, indent=2)
+    return json.dumps(objects[0] if len(objects) == 1 else objects, indent=2)
 
 
 def _text(args: argparse.Namespace, systems: list[str], scores: Scores, decimals: int) -> str:
@@ -113,10 +109,8 @@ def _rows(
 
 def _test_cells(test: BootstrapScore[Scored], paired: bool, decimals: int) -> dict[str, str]:
     cells = {"95% interval": f"{test.low:.{decimals}f} to {test.high:.{decimals}f}"}
-    if paired and test.p_value is None:
-        cells["p-value"] = "baseline"
-    elif paired:
-        cells["p-value"] = f"{test.p_value:.4g}"
+    if paired:
+        cells["p-value"] = "baseline" if test.p_value is None else f"{test.p_value:.4g}"
     return cells
 
 

@@ -119,9 +119,7 @@ def _metrics(args: argparse.Namespace) -> list[Metric[Scored]]:
 
 
 def _lowercases_chrf(args: argparse.Namespace) -> bool:
-    if args.chrf_lowercase:
-        return True
-    return bool(args.lowercase) and args.default_metric == "chrf"
+    return bool(args.chrf_lowercase or (args.lowercase and args.default_metric == "chrf"))
 
 
 def _default_tokenizer(language_pair: str | None) -> str:
@@ -135,6 +133,4 @@ def _default_tokenizer(language_pair: str | None) -> str:
             f"for {language_pair} sacreBLEU tokenises with MeCab, which is not offered here; "
             "choose a tokeniser, such as --tokenize char, or use chrF"
         )
-    if target == "zh":
-        return "zh"
-    return "13a"
+    return "zh" if target == "zh" else "13a"

@@ -40,8 +40,8 @@ class FrozenDict(dict[K, V]):
         return cls(dict.fromkeys(iterable, value))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # By default the entries would be assigned one by one. As state, rather than as an
-        # argument, they may lead back to this dict.
+        # The default would assign the entries one by one, which we refuse. They are passed as
+        # state, not as an argument, so that they may refer back to this dict.
         return copyreg.__newobj__, (type(self),), (dict(self), vars(self))  # type: ignore[attr-defined]
 
     def __setstate__(self, state: tuple[dict[K, V], dict[str, Any]]) -> None:

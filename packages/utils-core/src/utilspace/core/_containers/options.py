@@ -28,10 +28,8 @@ class CollectionReadCheckCovered:
     __module__ = "utilspace.core"
 
     def __init__(self, collection: dict[str, Any], truth_value: bool | None = None) -> None:
-        if truth_value is None:
-            truth_value = bool(collection)
         self.collection = collection
-        self.truth_value = truth_value
+        self.truth_value = bool(collection) if truth_value is None else truth_value
         self.got_items: set[str] = set()
 
     @classmethod

@@ -147,9 +147,7 @@ def make_seq_of_type(cls: type[T], seq: Iterable[Any]) -> T:
     build: Callable[..., T] = cls
     if not (isinstance(cls, type) and issubclass(cls, list | tuple)):
         raise TypeError(f"expected list, tuple or a subclass of either, found {cls!r}")
-    if is_namedtuple(cls):
-        return build(*seq)
-    return build(seq)
+    return build(*seq) if is_namedtuple(cls) else build(seq)
 
 
 def ensure_list_of_type(ls: list[Any], type_: type[T]) -> list[T]:

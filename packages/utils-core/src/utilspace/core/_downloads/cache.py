@@ -22,10 +22,8 @@ def show_progress(block_num: int, block_size: int, total_size: int) -> None:
     It writes a carriage return and, say, `[##########....................] 33.33%`, with no
     newline. A total of 0 or less means that the size is unknown, and shows an empty bar.
     """
-    if total_size > 0:
-        done, total = min(max(block_num * block_size, 0), total_size), total_size
-    else:
-        done, total = 0, 1
+    total = total_size if total_size > 0 else 1
+    done = min(max(block_num * block_size, 0), total) if total_size > 0 else 0
     bar = "#" * int(_CELLS * done // total)
     redraw_line(f"[{bar:.<{_CELLS}}] {100 * done / total:.2f}%")
 
@@ -57,10 +55,7 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
         if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
             raise ValueError(f"expected 64 hexadecimal digits as sha256, found {sha256!r}")
         sha256 = sha256.lower()
-    if file_name is None:
-        key = _key_from_url(url)
-    else:
-        key = _key_from_name(os.fspath(file_name))
+    key = _key_from_url(url) if file_name is None else _key_from_name(os.fspath(file_name))
     path = os.path.join(_cache_directory(), key)
     if _is_cached(path, sha256):
         return path

@@ -138,7 +138,7 @@ def _read_body(response: HTTPResponse, report: Report) -> Iterator[bytes]:
         raise _cut_off(response, f"{received} of {total} bytes")
     if received > total >= 0:
         raise URLError(f"expected the {total} bytes of Content-Length, found {received}")
-    # No length and no body is how a connection that is cut within the headers looks.
+    # A connection that is cut within the headers gives neither a length nor a body.
     if total < 0 and not received and not getattr(response, "chunked", False):
         raise _cut_off(response, "0 bytes")
 

@@ -134,7 +134,7 @@ def _is_replaceable(path: str, old: os.stat_result | None) -> bool:
     """Rule out directories (for `open` to refuse), devices, pipes and open descriptors."""
     directory, name = os.path.split(path)
     if path in ("/dev/stdout", "/dev/stderr") or directory in ("/dev/fd", "/proc/self/fd"):
-        return False  # it may lead to a log, whose writers would go on with a deleted file
+        return False  # it may be redirected to a log, which a rename would take from its writers
     return bool(name) and (old is None or stat.S_ISREG(old.st_mode))
 
 
@@ -143,9 +143,7 @@ def _create(temporary: str, path: str, old: os.stat_result | None) -> int:
     if old and not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-    permissions = 0o666
-    if old:
-        permissions = 0o600  # the new version of a private file must never be readable by others
+    permissions = 0o600 if old else 0o666  # private, until it has the old file's permissions
     try:
         return os.open(temporary, flags, permissions)
     except OSError as error:

@@ -23,12 +23,12 @@ def reserve_space(descriptor: int, size: int) -> None:
         return
     failed = fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
     if failed and ctypes.get_errno() in (errno.ENOSPC, errno.EDQUOT):
-        # ext4 keeps what it got, which fills the disk. The writes may yet fit, if compressed.
+        # Free the partial allocation, which ext4 keeps. Do not raise: compressed, the data may fit.
         os.ftruncate(descriptor, 0)
 
 
 def start_writeback(descriptor: int, offset: int) -> None:
     """Let the disk start on what was written from `offset` on, without waiting for it."""
     if hasattr(os, "posix_fadvise"):
-        with suppress(OSError):  # it drops only clean pages, and these are still dirty
+        with suppress(OSError):  # DONTNEED starts writing dirty pages, and leaves them cached
             os.posix_fadvise(descriptor, offset, 0, os.POSIX_FADV_DONTNEED)

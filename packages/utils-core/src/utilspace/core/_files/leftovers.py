@@ -30,9 +30,7 @@ _writes_to_skip: dict[str, int] = {}
 def temporary_name(name: str) -> str:
     """Return a new name for a temporary file that is to replace the file `name`."""
     us = this_process()
-    writer = ""
-    if us.is_local():
-        writer = f".{_machine(us)}-{us.pid}-{us.start_time}"
+    writer = f".{_machine(us)}-{us.pid}-{us.start_time}" if us.is_local() else ""
     return f"{_prefix(name)}{os.urandom(8).hex()}{writer}.tmp"
 
 
@@ -64,13 +62,11 @@ def _is_abandoned(path: str, match: re.Match[str], name: str) -> bool:
     if match["machine"] == _machine(us):
         return us._replace(pid=int(match["pid"]), start_time=match["start_time"]).is_dead()
     age = time.time() - os.lstat(path).st_mtime
-    if match["target"] == _prefix(name):
-        return age > _MAX_AGE_OF_SAME_TARGET
-    return age > _MAX_AGE
+    return age > (_MAX_AGE_OF_SAME_TARGET if match["target"] == _prefix(name) else _MAX_AGE)
 
 
 def _prefix(name: str) -> str:
-    # The name may be as long as names can be, so a checksum stands in for most of it.
+    # The name may already have the maximum length, so a checksum stands in for most of it.
     return f".{name[:32]}.{zlib.crc32(os.fsencode(name)):08x}"
 
 

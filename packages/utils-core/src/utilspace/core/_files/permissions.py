@@ -14,8 +14,8 @@ def inherit_permissions(descriptor: int, old_path: str, old: os.stat_result) -> 
         with suppress(AttributeError, OSError):
             os.fchown(descriptor, owner, group)
     mode = stat.S_IMODE(old.st_mode)
-    # The group's bits would now speak for other people: for another group, or, since with an ACL
-    # they are its mask, for the owning group. Those get no more than everybody has.
+    # Without the old group or ACL, the group bits would grant access to other people than before
+    # (with an ACL they are only its mask). So limit them to what everybody has.
     if os.fstat(descriptor).st_gid != old.st_gid or not _copy_acl(old_path, descriptor):
         everybody = mode & stat.S_IRWXO
         mode &= ~stat.S_IRWXG | (everybody << 3)

@@ -17,14 +17,14 @@ class Process(NamedTuple):
     start_time: str
 
     def is_local(self) -> bool:
-        """Tell whether its life can be checked, which takes the same kernel and the same PIDs."""
+        """Tell whether we can check that it runs: it shares our kernel and PID namespace."""
         us = this_process()
         if UNKNOWN in (self.start_time, us.start_time):
             return False
         return (self.boot_id, self.namespaces) == (us.boot_id, us.namespaces)
 
     def is_dead(self) -> bool:
-        """Return True only with proof."""
+        """Tell whether it has certainly ended; False if that cannot be checked."""
         if not self.is_local():
             return False
         try:

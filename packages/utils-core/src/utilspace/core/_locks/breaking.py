@@ -12,7 +12,7 @@ import zlib
 
 from .claims import Claim, delete, read_state
 
-# A guard outlasts a pause of its holder however short `max_age` is, and never blocks for an hour.
+# Bounds on a guard's expiry: long enough for a holder that is paused, short enough to wait out.
 _MIN_GUARD_AGE, _MAX_GUARD_AGE = 5.0, 120.0
 
 
@@ -77,6 +77,6 @@ def _is_being_broken(path: str, max_age: float) -> bool:
 def _guard(path: str, max_age: float) -> tuple[str, float]:
     """Return the path of the guard for breaking `path`, and the age at which it expires."""
     directory, name = os.path.split(path)
-    checksum = zlib.crc32(os.fsencode(name))  # the name itself may be as long as names can be
+    checksum = zlib.crc32(os.fsencode(name))  # the name may already have the maximum length
     guard_path = os.path.join(directory, f".utilspace-break-{checksum:08x}")
     return guard_path, min(max(max_age, _MIN_GUARD_AGE), _MAX_GUARD_AGE)

@@ -44,16 +44,16 @@ class Claim:
                 os.close(os.dup(descriptor))  # NFS and object stores publish the data on a close
             interval = max(_MIN_INTERVAL, min(max_age / 4, _MAX_INTERVAL))
             claim._heartbeat.add(claim.touch, interval)
-        except BaseException:  # after Ctrl-C, a file that names nobody would be waited out
+        except BaseException:  # after Ctrl-C, an empty file would block others until it expires
             if opened:
                 (claim or cls(path, opened[0])).release()
             raise
         return claim
 
     def touch(self) -> None:
-        """Set the mtime to now; through the descriptor, so never that of a successor."""
+        """Set the mtime to now, through the descriptor: the path may be another holder's by now."""
         with suppress(OSError):
-            if _WINDOWS:  # it needs the path, but lets nobody replace an open file
+            if _WINDOWS:  # it needs the path, which is safe: an open file cannot be replaced
                 os.utime(self.path)
             else:
                 os.utime(self._descriptor)
@@ -67,7 +67,7 @@ class Claim:
             same_file = os.path.samestat(status, os.fstat(self._descriptor))
         except OSError:
             return False
-        # The token decides where a file system makes up its inode numbers.
+        # Compare the record too, since some file systems make up their inode numbers.
         return same_file and (content == self._record or not parse_record(content))
 
     def release(self) -> bool:
@@ -86,7 +86,7 @@ class Claim:
         self._heartbeat.discard(self.touch)
         if self._is_open:
             self._is_open = False
-            with suppress(OSError):  # NFS reports a record that found no room here
+            with suppress(OSError):  # NFS reports a full disk only on close
                 os.close(self._descriptor)
 
     def _delete_and_close(self) -> bool:
@@ -94,7 +94,7 @@ class Claim:
         if ours and not _WINDOWS:
             delete(self.path)  # before the heartbeat stops, so that it cannot go stale
         self.abandon()
-        # Windows deletes no open file, and where files are uploaded on close, it is back now.
+        # Delete after closing too: Windows needs that, and object-store mounts upload on close.
         if ours and (_WINDOWS or self.is_ours()):
             delete(self.path)
         return ours
@@ -119,7 +119,7 @@ class LockState(NamedTuple):
 
 def read_state(path: str, max_age: float) -> LockState | None:
     """Return what is known of the lock file at `path`, or None if there is none."""
-    # With the clock read on both sides, a pause of ours cannot make the file seem old.
+    # Read the clock before and after the file, so that a pause in between cannot make it seem old.
     earliest = time.time() - max_age
     try:
         status, content = _read(path)

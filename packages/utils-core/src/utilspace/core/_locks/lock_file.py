@@ -53,9 +53,7 @@ class LockFile:
         self.directory = directory
         self.name = name
         self.lock_timeout = lock_timeout
-        self.lockfile = name
-        if directory:
-            self.lockfile = f"{os.fsdecode(directory)}/{name}"
+        self.lockfile = f"{os.fsdecode(directory)}/{name}" if directory else name
         self._claims: dict[int, Claim] = {}  # by PID, so that a forked child owns none
 
     def lock(self, *, timeout: float | None = None) -> None:
@@ -116,7 +114,7 @@ class LockFile:
         try:
             del self._claims[pid]
             was_ours = claim.release()
-        except BaseException:  # a signal may have come before `release` could see to that
+        except BaseException:  # Ctrl-C may have come before `release` began
             claim.release()
             raise
         if not was_ours:
@@ -154,9 +152,8 @@ class LockFile:
 
     def _path(self) -> str:
         """Return a path that stays right if the working directory changes during the hold."""
-        if os.path.isabs(self.lockfile):
-            return self.lockfile
-        return os.path.join(os.getcwd(), self.lockfile)
+        path = self.lockfile
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
     def _break_if_stale(self) -> bool:
         removed = remove_if_stale(self._path(), self.lock_timeout)
@@ -166,10 +163,8 @@ class LockFile:
 
     def _describe(self) -> str:
         state = read_state(self.lockfile, self.lock_timeout)
-        if state and state.holder:
-            who = f"process {state.holder.process.pid} on {state.holder.host}"
-        else:
-            who = "an unknown process"
+        holder = state.holder if state else None
+        who = f"process {holder.process.pid} on {holder.host}" if holder else "an unknown process"
         return f"the lock {self.lockfile}, held by {who}"
 
 

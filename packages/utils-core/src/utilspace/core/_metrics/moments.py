@@ -13,7 +13,7 @@ _WIDE_ROW = 2048  # elements; NumPy pays per row, so short rows are joined to ab
 
 
 class Moments(NamedTuple):
-    """What is known of some rows; by default, of none.
+    """The count, mean, spread and range of some rows. The defaults stand for no rows.
 
     The figures broadcast to the shape of a row and are never changed in place. The averages are
     in float64. Infinities and overflow give `inf` or NaN without a warning.
@@ -38,7 +38,7 @@ class Moments(NamedTuple):
             gap = other.mean - self.mean
             step = gap * theirs
             mean = self.mean + step
-            # A step is exact for equal means, but only the weighted sum keeps an infinite one.
+            # That update is exact for equal means, but gives NaN for an infinite one.
             finite = np.isfinite(gap)
             if not finite.all():
                 mean = np.where(finite, mean, self.mean * ours + other.mean * theirs)
@@ -67,9 +67,7 @@ def measure(data: NDArray[Any]) -> Moments:
 def _extreme(pick: np.ufunc, a: NDArray[Any] | None, b: NDArray[Any] | None) -> NDArray[Any] | None:
     if a is None:
         return b
-    if b is None:
-        return a
-    return np.asarray(pick(a, b))
+    return a if b is None else np.asarray(pick(a, b))
 
 
 def _measure_block(block: NDArray[Any]) -> Moments:
@@ -77,10 +75,8 @@ def _measure_block(block: NDArray[Any]) -> Moments:
     ones = np.ones(rows)
     with np.errstate(all="ignore"):
         low, high = _reduce_rows(np.minimum, block), _reduce_rows(np.maximum, block)
-        if block.shape[1] < _NARROW_ROW:
-            values = block.astype(np.float64, order="F")  # for long inner loops
-        else:
-            values = block.astype(np.float64, order="C")
+        # Column order gives narrow rows long inner loops.
+        values = block.astype(np.float64, order="F" if block.shape[1] < _NARROW_ROW else "C")
         mean = ones @ values / rows
         values -= mean
         # The corrected two-pass algorithm: the deviations sum to the mean's rounding error.

@@ -20,7 +20,7 @@ class Number(Protocol):
     def __mul__(self, other: Any, /) -> Any: ...
 
 
-Key: TypeAlias = Any  # any hashable; as `Hashable`, no caller could sort or print the keys it gave
+Key: TypeAlias = Any  # any hashable; `Hashable` would keep typed callers from sorting the keys
 Value: TypeAlias = Any  # a `Number` or None, of whatever type the caller's arithmetic gives
 Entries: TypeAlias = dict[Key, Value]  # within the class, `dict` names the attribute
 State: TypeAlias = dict[str, Any]
@@ -159,9 +159,7 @@ class NumbersDict:
         return result
 
     def __getitem__(self, key: Hashable) -> Value:
-        if self.value is None:
-            return self.dict[key]
-        return self.dict.get(key, self.value)
+        return self.dict[key] if self.value is None else self.dict.get(key, self.value)
 
     def __setitem__(self, key: Hashable, value: Number | None) -> None:
         self.dict[key] = value
@@ -180,9 +178,7 @@ class NumbersDict:
 
     def get(self, key: Hashable, default: Value = None) -> Value:
         """Return the entry for `key`, else the broadcast value, else `default`."""
-        if self.value is None:
-            return self.dict.get(key, default)
-        return self.dict.get(key, self.value)
+        return self.dict.get(key, default if self.value is None else self.value)
 
     def pop(self, key: Hashable, *args: Value) -> Value:
         """Remove and return an entry as `dict.pop` does, ignoring the broadcast value."""
@@ -232,11 +228,7 @@ class NumbersDict:
         """Return `op(self, other)` with `zero` in place of a None; None if both are None."""
         if self is None and other is None:
             return None
-        if self is None:
-            return op(zero, other)
-        if other is None:
-            return op(self, zero)
-        return op(self, other)
+        return op(zero if self is None else self, zero if other is None else other)
 
     @classmethod
     def bin_op(
@@ -333,7 +325,7 @@ class NumbersDict:
     def __eq__(self, other: Value) -> bool:
         if other is None:
             return False
-        if isinstance(other, Mapping):  # as released, entries never equal a mapping
+        if isinstance(other, Mapping):  # documented: compare `dict(self)` with a mapping instead
             return not other and not self.has_values()
         return all(self.elem_eq(other).values())
 
@@ -386,9 +378,7 @@ class NumbersDict:
         return self._describe(repr)
 
     def __format__(self, spec: str) -> str:
-        if not spec:
-            return str(self)
-        return self._describe(partial(_format_value, spec=spec))
+        return self._describe(partial(_format_value, spec=spec)) if spec else str(self)
 
     def __getstate__(self) -> State:
         return {**vars(self), "dict": self.dict.copy(), "version": _VERSION}
@@ -475,7 +465,7 @@ def _with_entries(operand: Value) -> Value:
 
 
 def _calculate(op: Operator, a: Value, b: Value) -> Value:
-    """Return `op(a, b)`; with arrays, widen a sum, and let JAX cut no integer to 32 bits."""
+    """Return `op(a, b)`. With arrays, guard against overflow and rounding in narrow dtypes."""
     if not (hasattr(a, "dtype") or hasattr(b, "dtype")):
         return op(a, b)
     from .widening import calculate  # only now, since it imports NumPy
@@ -504,25 +494,21 @@ def _format_value(value: Value, spec: str) -> str:
 
 
 def _equal(a: Value, b: Value) -> Value:
-    if a is None or b is None:
-        return None
-    return _calculate(operator.eq, a, b)
+    return None if a is None or b is None else _calculate(operator.eq, a, b)
 
 
 def _greater(a: Value, b: Value) -> Value:
-    if a is None or (b is not None and _calculate(operator.gt, b, a)):
-        return b
-    return a
+    b_wins = a is None or (b is not None and _calculate(operator.gt, b, a))
+    return b if b_wins else a
 
 
 def _lesser(a: Value, b: Value) -> Value:
-    if a is None or (b is not None and _calculate(operator.lt, b, a)):
-        return b
-    return a
+    b_wins = a is None or (b is not None and _calculate(operator.lt, b, a))
+    return b if b_wins else a
 
 
 def _extreme(items: Iterable[Operand], pick: Operator) -> NumbersDict:
-    """Keep per key the first value that no later one beats."""
+    """Return the best value for each key, as `pick` chooses; of equal ones, the first."""
     result = None
     has_numbers_dict = has_broadcast_value = False
     for item in map(_with_entries, items):

@@ -259,9 +259,7 @@ class Stats:
             del state[name]
         for name in _FIGURES:
             value = getattr(moments, name)
-            if value is not None:
-                value = np.array(value)
-            state[name] = value
+            state[name] = None if value is None else np.array(value)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -306,7 +304,7 @@ class Stats:
             raise ValueError(f"cannot give {wanted} before any data; call collect() first")
 
     def _rounded(self, average: ArrayLike) -> Average:
-        """Return a copy in the precision of the data, which the minimum shows."""
+        """Return a copy in the precision of the data. The minimum has kept their dtype."""
         if np.asarray(self._moments.min).dtype not in (np.float16, np.float32):
             return np.array(average, np.float64)[()]
         with np.errstate(over="ignore"):
@@ -329,9 +327,7 @@ class Stats:
 
 
 def _copy(extreme: NDArray[Any] | None) -> Extreme | None:
-    if extreme is None:
-        return None
-    return extreme.copy()[()]
+    return None if extreme is None else extreme.copy()[()]
 
 
 def _real_array(data: object) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Arithmetic on arrays of any backend in which a running total neither stalls nor wraps around."""
+"""Arithmetic on arrays of any backend, in dtypes wide enough for a long running total."""
 
 import functools
 import operator
@@ -41,16 +41,12 @@ def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
 
 def negate(x: Array) -> Array:
     """Return `-x`, for integers as a difference from 0, so that unsigned ones do not wrap."""
-    if _is_integer(x):
-        return calculate(operator.sub, 0, x)
-    return -x
+    return calculate(operator.sub, 0, x) if _is_integer(x) else -x
 
 
 def _dtype(x: Array) -> str:
     """Name the dtype of an array; of anything else, return ''."""
-    if array_kind(x):
-        return dtype_name(x)
-    return ""
+    return dtype_name(x) if array_kind(x) else ""
 
 
 def _is_integer(x: Array) -> bool:
@@ -79,9 +75,7 @@ def _fits_signed(x: Array) -> bool:
 
 
 def _signed(x: Array) -> Array:
-    if _dtype(x) == "uint64":
-        return _convert(x, "int64")
-    return x
+    return _convert(x, "int64") if _dtype(x) == "uint64" else x
 
 
 def _is_traced(x: Array) -> bool:
@@ -97,9 +91,7 @@ def _convert(x: Array, dtype: str) -> Array:
 
 
 def _widen_float(x: Array) -> Array:
-    if "float" in _dtype(x) and x.dtype.itemsize < 4:
-        return _convert(x, "float32")
-    return x
+    return _convert(x, "float32") if "float" in _dtype(x) and x.dtype.itemsize < 4 else x
 
 
 def _widen_integer(x: Array, dtype: str) -> Array:

@@ -42,9 +42,7 @@ def try_get_caller_name(depth: int = 1, fallback: str | None = None) -> str | No
     if depth < 0:
         return fallback
     frame = try_get_stack_frame(depth + 1)
-    if frame is None:
-        return fallback
-    return frame.f_code.co_qualname
+    return fallback if frame is None else frame.f_code.co_qualname
 
 
 def traceback_clear_frames(tb: TracebackType | None) -> None:

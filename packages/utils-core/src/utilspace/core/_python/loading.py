@@ -51,9 +51,7 @@ def _import_path(path: str) -> str:
         package = ""
         if directory not in sys.path:
             sys.path.append(directory)
-    stem = base_name
-    if not os.path.isdir(path):
-        stem = base_name.removesuffix(".py")
+    stem = base_name if os.path.isdir(path) else base_name.removesuffix(".py")
     if "." not in stem and _leads_to(package + stem, path):
         importlib.import_module(package + stem)
         return package + stem
@@ -77,12 +75,8 @@ def _leads_to(name: str, path: str) -> bool:
 
 
 def _load_as(name: str, path: str) -> None:
-    source = path
-    if os.path.isdir(path):
-        source = os.path.join(path, "__init__.py")
-    spec = None
-    if os.path.isfile(source):
-        spec = importlib.util.spec_from_file_location(name, source)
+    source = os.path.join(path, "__init__.py") if os.path.isdir(path) else path
+    spec = importlib.util.spec_from_file_location(name, source) if os.path.isfile(source) else None
     if spec is None:  # a namespace package
         spec = importlib.machinery.ModuleSpec(name, loader=None)
         spec.submodule_search_locations = [path]

@@ -56,10 +56,8 @@ def batch_indices(
     """
     if world_size is None:
         world_size = get_world_size()
-    if rank is None and world_size == 1:
-        rank = 0
-    elif rank is None:
-        rank = get_rank()
+    if rank is None:
+        rank = 0 if world_size == 1 else get_rank()
     size = _checked("size", size, 1, 2**62)
     batch_size = _checked("batch_size", batch_size, 1, 2**31)
     seed = _checked("seed", seed, 0, 2**64 - 1)

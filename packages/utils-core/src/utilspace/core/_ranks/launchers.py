@@ -3,8 +3,8 @@
 Launchers nest, and the outer one's variables stay set: `mpirun` in a batch script leaves
 `SLURM_PROCID=0` in every process. So they are tried from the innermost outwards.
 
-The `launcher_` functions refuse what would make them guess, but only if it is in a variable that
-people set by hand. Elsewhere, what is no number is not a launcher's, and counts as unset.
+The `launcher_` functions raise for a malformed value in the variables that people set by hand,
+such as `RANK`. In any other variable, a value that is no number counts as unset.
 """
 
 import os
@@ -61,7 +61,7 @@ def launcher_local_rank() -> int:
 
 def guess_rank() -> int:
     """Return the lowest rank that the variables allow. It never raises."""
-    return min(_possible_ranks(_innermost_launcher()), default=1)  # node 0 always has one
+    return min(_possible_ranks(_innermost_launcher()), default=1)  # none fits: so not node 0
 
 
 def guess_local_rank() -> int:
@@ -93,9 +93,7 @@ def _innermost_launcher() -> _Launcher | None:
 def _possible_ranks(launcher: _Launcher | None) -> list[int]:
     if _is_lightning(launcher):
         return _lightning_ranks(_size(launcher))
-    if launcher is None:
-        return [0]
-    return [_number(launcher.rank) or 0]
+    return [0] if launcher is None else [_number(launcher.rank) or 0]
 
 
 def _size(launcher: _Launcher | None) -> int:
@@ -180,9 +178,7 @@ def _number(variable: str) -> int | None:
         number = int(os.environ[variable])
     except (KeyError, ValueError):
         return None
-    if number < 0:  # some launchers write -1 for "not distributed"
-        return None
-    return number
+    return None if number < 0 else number  # some launchers write -1 for "not distributed"
 
 
 def _check_integer(variable: str) -> None:

@@ -188,8 +188,5 @@ def _is_shown(filter_type: LogFilterType, record: logging.LogRecord) -> bool:
         fields.update(_process_fields() | _extra_fields | fields)  # our factory was bypassed
     if record.levelno > logging.INFO or filter_type is LogFilterType.all_ranks:
         return True
-    if filter_type is LogFilterType.rank0_only:
-        rank = fields["global_rank"]
-    else:
-        rank = fields["local_rank"]
+    rank = fields["global_rank" if filter_type is LogFilterType.rank0_only else "local_rank"]
     return rank in (0, "0")  # an override may come straight from the environment

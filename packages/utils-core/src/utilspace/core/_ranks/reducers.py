@@ -46,7 +46,8 @@ def reducer_for(leaf: Any) -> Reducer:
     if isinstance(leaf, NumbersDict) and type(leaf).merge is NumbersDict.merge:
         return _SumsByKey(leaf)
     if isinstance(leaf, Accumulator) and type(leaf).state_dict is Accumulator.state_dict:
-        # `load_state_dict` refuses other settings, so each rank would blame another one.
+        # Use the pickled state, which loads with any settings. Then `merge` reports a mismatch,
+        # and names the same rank everywhere.
         return _Merge(leaf, leaf.__getstate__(), load="__setstate__")
     if is_accumulator(leaf):
         return _Merge(leaf, leaf.state_dict(), load="load_state_dict")
@@ -133,7 +134,7 @@ class _Merge:
         self.kind = _type_name(accumulator)
         self._state = state
         self._load = load
-        # Copied before the exchange, so that all ranks hear of a failure to copy.
+        # Copy before the exchange, so that a failure to copy is reported to all ranks.
         self._template = _deep_copy(accumulator, self._state)
 
     def state(self) -> Tree:
@@ -145,10 +146,7 @@ class _Merge:
             with naming(f"rank {rank}"):
                 part = _deep_copy(self._template, None)
                 part = _call(part, self._load, _restore_types(state, self._state, from_numpy))
-                if total is None:
-                    total = part
-                else:
-                    total = _call(total, "merge", part)
+                total = part if total is None else _call(total, "merge", part)
         return total
 
     def copy(self) -> object:
@@ -166,9 +164,7 @@ def _restore_types(received: Tree, own: Tree, from_numpy: FromNumpy) -> Tree:
     if theirs is None:
         return received
     ours = split_container(own)
-    examples = {}
-    if ours is not None:
-        examples = dict(zip(ours.keys, ours.children, strict=True))
+    examples = {} if ours is None else dict(zip(ours.keys, ours.children, strict=True))
     children = [
         _restore_types(child, _example(own, examples, key), from_numpy)
         for key, child in zip(theirs.keys, theirs.children, strict=True)
@@ -204,9 +200,7 @@ def _type_name(accumulator: object) -> str:
 def _call(accumulator: Any, method: str, argument: object) -> Any:
     """Call a method that changes the accumulator or, if that is immutable, returns a new one."""
     returned = getattr(accumulator, method)(argument)
-    if isinstance(returned, type(accumulator)):
-        return returned
-    return accumulator
+    return returned if isinstance(returned, type(accumulator)) else accumulator
 
 
 def _deep_copy(accumulator: object, state: Tree) -> Any:

@@ -12,7 +12,7 @@ from types import FrameType
 from . import workers
 
 _catchers: list["SignalCatcher"] = []
-"""Those that are installed in this process, outermost first."""
+"""The catchers that are installed in this process, outermost first."""
 _masks: dict[int, Iterable[int]] = {}
 """For each thread that is forking, its signal mask from before."""
 
@@ -32,7 +32,7 @@ class SignalCatcher:
 
     def install(self) -> None:
         """Take the signals over. After a failure, `uninstall` gives back those that were taken."""
-        if sys.platform != "win32":  # where no signal goes to a whole job
+        if sys.platform != "win32":  # Windows sends no signal to a whole job
             _register_fork_hooks()
             workers.prepare()
         _catchers.append(self)
@@ -97,7 +97,7 @@ def _register_fork_hooks() -> None:
 
 
 def _block() -> None:
-    """Hold signals back until the child has its own handlers, or an early `terminate` is lost."""
+    """Block our signals over a fork, so that the child's inherited handler swallows none."""
     if _catchers:
         _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, _signals())
         workers.warn_if_unsupported()  # torch may have been imported since `install`

@@ -45,7 +45,7 @@ def _term(value: object) -> object:
 
 
 def _add_arrays(terms: list[Any]) -> NDArray[Any]:
-    """Add widely, then return to the arrays' dtype, or the next that holds the sum."""
+    """Add in a wide dtype. Return the sum in the arrays' dtype, or the next wider that holds it."""
     arrays = [np.asarray(term) for term in terms]
     dtypes = [term.dtype for term in terms if isinstance(term, np.ndarray | np.generic)]
     if all(a.dtype.kind in "biuO" for a in arrays):

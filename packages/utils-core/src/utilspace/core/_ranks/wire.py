@@ -60,9 +60,7 @@ def _encode_special(path: KeyPath, value: object) -> plain.Json | None:
         raise TypeError(
             f"cannot send {format_path(path)}: expected numbers, found an array of {array.dtype}"
         )
-    kind: str | None = array_kind(value)
-    if isinstance(value, np.generic):
-        kind = "scalar"
+    kind = "scalar" if isinstance(value, np.generic) else array_kind(value)
     text = base64.b64encode(numbers.tobytes()).decode()
     return {"array": text, "kind": kind, "shape": numbers.shape, "dtype": numbers.dtype.str}
 
@@ -75,9 +73,7 @@ def _decode_special(data: dict[str, plain.Json]) -> object:
     array = np.frombuffer(buffer, data["dtype"]).reshape(data["shape"])
     if data["kind"] in ("torch", "jax"):
         return Tensor(array)
-    if data["kind"] == "scalar":
-        return array[()]
-    return array
+    return array[()] if data["kind"] == "scalar" else array
 
 
 _ENCODER = plain.Encoder(_encode_special, "send")

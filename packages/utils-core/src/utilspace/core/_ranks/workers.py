@@ -44,9 +44,9 @@ def worker_shield(start_method: str) -> Iterator[Callable[[], None]]:
     if start_method == "spawn":
         from multiprocessing import resource_tracker
 
-        with _held_back():  # a block of its own, since launching the tracker unblocks SIGTERM
+        with _signals_blocked():  # separately, since launching the tracker unblocks SIGTERM
             resource_tracker.ensure_running()
-    with _held_back():
+    with _signals_blocked():
         yield shield
 
 
@@ -107,11 +107,11 @@ class _SpawnHook:
             warn_if_unsupported()  # torch may have been imported since `prepare`
         if _caught and is_starting_loader():
             if has_server:
-                with _held_back():  # the server keeps them blocked: if it died, so would workers
+                with _signals_blocked():  # for the server's life: its workers would die with it
                     forkserver.ensure_running()
             return _shield_torch_worker, (_own_flags(),)
         if has_server:  # the server's other children must not keep the signals blocked
-            return _let_in, ()
+            return _unblock_signals, ()
         return object, ()
 
 
@@ -135,7 +135,7 @@ def _shield(parent_catches: _Flags) -> None:
         is_fatal = number in WARNING_SIGNALS and signal.getsignal(number) == signal.SIG_DFL
         if parent_catches[number] or is_fatal or number == signal.SIGTERM:
             signal.signal(number, handle)
-    _let_in()
+    _unblock_signals()
 
 
 def _shield_torch_worker(parent_catches: _Flags) -> None:
@@ -144,7 +144,7 @@ def _shield_torch_worker(parent_catches: _Flags) -> None:
 
     @contextmanager
     def shield_afterwards() -> Iterator[None]:
-        with _held_back():
+        with _signals_blocked():
             yield
             _shield(parent_catches)
 
@@ -153,7 +153,7 @@ def _shield_torch_worker(parent_catches: _Flags) -> None:
 
 
 @contextmanager
-def _held_back() -> Iterator[None]:
+def _signals_blocked() -> Iterator[None]:
     """Block the signals in this thread. A process that it starts inherits that, even by `exec`."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, WARNING_SIGNALS)
     try:
@@ -162,6 +162,6 @@ def _held_back() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _let_in() -> None:
+def _unblock_signals() -> None:
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, WARNING_SIGNALS)

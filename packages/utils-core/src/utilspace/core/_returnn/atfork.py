@@ -80,10 +80,7 @@ def maybe_restart_returnn_with_atfork_patch() -> None:
 
 
 def _append(env: dict[str, str], variable: str, item: str) -> None:
-    if env.get(variable):
-        env[variable] += f":{item}"
-    else:
-        env[variable] = item
+    env[variable] = f"{env[variable]}:{item}" if env.get(variable) else item
 
 
 def _private_directory() -> str:
@@ -104,9 +101,7 @@ def _private_directory() -> str:
 
 def _compiler() -> list[str]:
     chosen = shlex.split(os.environ.get("CC", ""))
-    candidates = [["cc"], ["clang"], ["gcc"]]
-    if chosen:
-        candidates = [chosen]
+    candidates = [chosen] if chosen else [["cc"], ["clang"], ["gcc"]]
     for command in candidates:
         if which(command[0]):
             return command

@@ -19,7 +19,7 @@ def _has_switched(name: str) -> bool:
 
 
 def _is_in_use() -> bool:
-    """Tell whether RETURNN is more than imported: it has switched, or has a log or a config."""
+    """Tell whether RETURNN is running, not just imported: it has our classes, a log or a config."""
     if _has_switched("BehaviorVersion") or log_stream(1) is not None:
         return True
     return config() is not None
@@ -51,9 +51,7 @@ def is_config_namespace(namespace: dict[str, Any]) -> bool:
 
 def log() -> Any:
     """Return RETURNN's `Log`, which prints to stdout until it opens."""
-    if not _is_in_use():
-        return None
-    return _find("returnn.log", "log")
+    return _find("returnn.log", "log") if _is_in_use() else None
 
 
 def log_stream(verbosity: int) -> TextIO | None:
@@ -64,9 +62,7 @@ def log_stream(verbosity: int) -> TextIO | None:
 def behavior_version() -> int | None:
     """Return the version in RETURNN's own `BehaviorVersion`, if it has not switched to ours."""
     theirs = _find("returnn.util", "BehaviorVersion")
-    if theirs is None or _has_switched("BehaviorVersion"):
-        return None
-    return int(theirs.get())
+    return None if theirs is None or _has_switched("BehaviorVersion") else int(theirs.get())
 
 
 def select_frontend(name: str) -> None:
@@ -77,6 +73,4 @@ def select_frontend(name: str) -> None:
 
 def file_cache() -> Any:
     """Return a new `FileCache`, which keeps its copies from being deleted while it lives."""
-    if not _is_in_use():
-        return None
-    return import_module("returnn.util.file_cache").get_instance()
+    return import_module("returnn.util.file_cache").get_instance() if _is_in_use() else None

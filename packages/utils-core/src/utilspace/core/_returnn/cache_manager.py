@@ -45,7 +45,7 @@ def _note_debugging() -> None:
 
 @functools.cache
 def _local_copy(name: str, location: str) -> str:
-    """Ask `cf`. A relative name means another file in each directory, hence `location`."""
+    """Ask `cf` for a copy. `location` is in the cache key, since `name` may be relative."""
     try:
         copy = sys_exec_out("cf", name, errors="surrogateescape").strip()
         if os.path.exists(copy):

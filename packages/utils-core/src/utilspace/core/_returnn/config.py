@@ -12,9 +12,7 @@ _global_config: Config = None
 
 
 def _as_list(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return [value]
-    return list(value)
+    return [value] if isinstance(value, str) else list(value)
 
 
 # How a mapping's entry is converted to what the `Config` method of this name would return.
@@ -84,9 +82,7 @@ def get_global_config() -> Config:
         >>> get_global_config() is None
         True
     """
-    if _global_config is None:
-        return bridge.config()
-    return _global_config
+    return bridge.config() if _global_config is None else _global_config
 
 
 def get_global_inf_value() -> float:

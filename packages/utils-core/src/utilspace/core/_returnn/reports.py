@@ -59,8 +59,8 @@ def log_runtime_info_to_dir(path: StrPath, config: Config) -> None:
 def should_write_to_disk(config: Config) -> bool:
     """Tell whether this process is the one to save checkpoints and results.
 
-    It is not in a `dry_run`; under `torch_profile`, unless that is a dict whose
-    `exit_after_profile` is false; nor on a rank other than 0 if the config has
+    The answer is False in a `dry_run`; under `torch_profile`, unless that is a dict whose
+    `exit_after_profile` is false; and on a rank other than 0 if the config has
     `torch_distributed` or `use_horovod`. The rank comes from a process group that is already
     running, else from the launcher's variables; no group is started.
 

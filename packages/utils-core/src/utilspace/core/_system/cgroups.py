@@ -37,7 +37,7 @@ def cpu_limit(root: str = "") -> int | None:
             numbers = _numbers(f"{folder}/cpu.max")
         else:
             numbers = _numbers(f"{folder}/cpu.cfs_quota_us", f"{folder}/cpu.cfs_period_us")
-        if len(numbers) == 2:  # "max" and -1 are not among them
+        if len(numbers) == 2:  # "max" and -1, which mean no quota, were left out
             quota, period = numbers
             shares.append(math.ceil(quota / period))
     return min(shares, default=None)
@@ -90,9 +90,7 @@ def _mounts(root: str) -> list[_Mount]:
         if not found:
             continue
         group, point, filesystem, options = found.groups()
-        controllers = options.split(",")
-        if filesystem == "cgroup2":
-            controllers = [_UNIFIED]
+        controllers = [_UNIFIED] if filesystem == "cgroup2" else options.split(",")
         mounts.append(_Mount(controllers, _unescape(group), _unescape(point)))
     return mounts
 

@@ -105,9 +105,7 @@ def sys_exec_out(*args: StrPath, **kwargs: Any) -> str:
     if any(kwargs.get(option) for option in ("text", "universal_newlines", "errors")):
         kwargs["encoding"] = kwargs.get("encoding") or "utf-8"
     output = run_command(_command(args, kwargs), stdout=subprocess.PIPE, **kwargs).stdout
-    if isinstance(output, str):
-        return output
-    return str(output, "utf-8")
+    return output if isinstance(output, str) else str(output, "utf-8")
 
 
 def sys_exec_ret_code(*args: StrPath, valid: Container[int] | None = (0, 1), **kwargs: Any) -> int:
@@ -154,15 +152,11 @@ def find_program(program: StrPath, folders: Sequence[str]) -> str | None:
 def _command(args: Sequence[StrPath], options: Mapping[str, object]) -> str | Sequence[StrPath]:
     if not args:
         raise TypeError("expected a program and its arguments, found no positional argument")
-    if options.get("shell") and len(args) == 1:
-        return os.fspath(args[0])
-    return args
+    return os.fspath(args[0]) if options.get("shell") and len(args) == 1 else args
 
 
 def _readable(output: str | bytes | None) -> str | None:
-    if isinstance(output, bytes):
-        return output.decode("utf-8", "replace")
-    return output
+    return output.decode("utf-8", "replace") if isinstance(output, bytes) else output
 
 
 def _kill_group(process: subprocess.Popen[str]) -> None:

@@ -39,18 +39,15 @@ def get_temp_dir(*, with_username: bool = True) -> str:
         ...     get_temp_dir(with_username=False)
         '/scratch'
     """
-    if with_username:
-        return os.path.join(_shared_temp_dir(), get_login_username())
-    return _shared_temp_dir()
+    shared = _shared_temp_dir()
+    return os.path.join(shared, get_login_username()) if with_username else shared
 
 
 def _shared_temp_dir() -> str:
     for variable in TEMP_VARIABLES:
         if os.environ.get(variable):
             return os.environ[variable]
-    if os.path.exists("/var/tmp"):
-        return "/var/tmp"
-    return "/tmp"
+    return "/var/tmp" if os.path.exists("/var/tmp") else "/tmp"
 
 
 def get_cache_dir() -> str:

@@ -19,9 +19,7 @@ _Words = str | Sequence[str | Callable[[], str]]
 def count_in_env(name: str) -> int:
     """Return the positive integer in a variable (the first, of a list), or 0 if there is none."""
     text = os.environ.get(name, "").partition(",")[0].strip()
-    if not text.isdecimal():
-        return 0
-    return int(text)
+    return int(text) if text.isdecimal() else 0
 
 
 def set_env_var(name: str, value: str, override: bool = False, secret: bool = False) -> None:
@@ -41,10 +39,7 @@ def set_env_var(name: str, value: str, override: bool = False, secret: bool = Fa
     old = os.environ.get(name)
     if old is None or override:
         os.environ[name] = value
-    if secret:
-        before = after = "****"
-    else:
-        before, after = repr(old), repr(value)
+    before, after = ("****", "****") if secret else (repr(old), repr(value))
     if old is None:
         level, text = logging.INFO, f"Set {name} to {after}"
     elif old == value:
@@ -126,9 +121,7 @@ def eval_shell_env(token: str) -> str:
         ('r7', 'out-$RUN')
     """
     name = _variable_in(token)
-    if not name:
-        return token
-    return os.environ.get(name, "")
+    return os.environ.get(name, "") if name else token
 
 
 def eval_shell_str(s: _Words | Callable[[], _Words]) -> list[str]:
@@ -205,9 +198,8 @@ def _split(text: str, within: tuple[str, ...]) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
-        if within:
-            raise ValueError(f"cannot split the value of {within[-1]}: {error}") from None
-        raise ValueError(f"cannot split {text!r}: {error}") from None
+        subject = f"the value of {within[-1]}" if within else repr(text)
+        raise ValueError(f"cannot split {subject}: {error}") from None
 
 
 def _value(found: re.Match[str]) -> str:

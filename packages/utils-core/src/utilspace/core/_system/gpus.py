@@ -24,9 +24,7 @@ class Gpu(NamedTuple):
 def installed_gpus() -> list[Gpu]:
     """Return all cards of the machine, hidden ones too."""
     program = which("nvidia-smi")
-    if program is None:
-        return []
-    return _listing(program)
+    return [] if program is None else _listing(program)
 
 
 def visible_names(gpus: list[Gpu]) -> list[str]:
@@ -77,9 +75,7 @@ def _device(item: str, gpus: list[Gpu]) -> tuple[str, str]:
         matches = [gpu for gpu in gpus if gpu.number == int(item)]
     else:
         matches = [gpu for gpu in gpus if gpu.uuid.startswith(item)]
-    if len(matches) != 1:
-        return "", ""
-    return matches[0].uuid, matches[0].name
+    return (matches[0].uuid, matches[0].name) if len(matches) == 1 else ("", "")
 
 
 @functools.cache

@@ -54,9 +54,7 @@ def get_ubuntu_major_version() -> int | None:
     """Return 22 on Ubuntu 22.04, and so on; None on any other system, derived ones included."""
     name, version = _distribution()
     major = version.partition(".")[0]
-    if name.lower() == "ubuntu" and major.isdecimal():
-        return int(major)
-    return None
+    return int(major) if name.lower() == "ubuntu" and major.isdecimal() else None
 
 
 def _distribution() -> tuple[str, str]:

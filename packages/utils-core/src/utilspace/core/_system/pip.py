@@ -19,9 +19,7 @@ def which_pip() -> str | None:
     """
     folder, name = os.path.split(sys.executable or "")
     beside = os.path.join(folder, "pip" + name.removeprefix("python"))
-    if name.startswith("python") and os.path.isfile(beside):
-        return beside
-    return which("pip")
+    return beside if name.startswith("python") and os.path.isfile(beside) else which("pip")
 
 
 def pip_install(*pkg_names: StrPath) -> None:

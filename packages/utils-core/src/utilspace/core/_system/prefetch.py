@@ -48,10 +48,7 @@ def threaded_generator(
     producer = _Producer(g, maxsize, thread_name)
     try:
         producer.start()
-        while True:
-            item = producer.get()
-            if item is _END:
-                break
+        while (item := producer.get()) is not _END:
             yield item
     except BaseException:
         producer.close()
@@ -74,7 +71,7 @@ class _Producer(threading.Thread, Generic[T]):
         self._iterator: object = None
         self._maxsize = maxsize
         self._is_bounded = maxsize > 0
-        # Unlike `Queue`, this holds no lock that a fork or the garbage collector could meet.
+        # Unlike `Queue`, this has no lock on which a fork or a finalizer could deadlock.
         self._queue: SimpleQueue[Any] = SimpleQueue()
         self._wake_up = threading.Lock()  # a binary semaphore, which the consumer releases
         self._use_devices = _current_devices()
@@ -136,9 +133,7 @@ class _Producer(threading.Thread, Generic[T]):
 
 def _short_repr(iterable: object) -> str:
     """Describe an iterable without its items, of which a dataset has millions."""
-    if isinstance(iterable, GeneratorType):
-        return repr(iterable)
-    return object.__repr__(iterable)
+    return repr(iterable) if isinstance(iterable, GeneratorType) else object.__repr__(iterable)
 
 
 def _current_devices() -> Callable[[], ExitStack]:
@@ -149,9 +144,7 @@ def _current_devices() -> Callable[[], ExitStack]:
         if accelerator is not None and accelerator.is_initialized():
             setters.append(functools.partial(accelerator.set_device, accelerator.current_device()))
     jax = sys.modules.get("jax")
-    jax_device = None
-    if jax is not None:
-        jax_device = jax.config.jax_default_device
+    jax_device = None if jax is None else jax.config.jax_default_device
 
     def select() -> ExitStack:
         for set_device in setters:

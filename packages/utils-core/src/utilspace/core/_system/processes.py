@@ -68,9 +68,7 @@ def exec_same_command(env: Mapping[str, str]) -> NoReturn:
 
 def _descriptors() -> Iterable[int]:
     """Return numbers that include all open descriptors, even those above a lowered limit."""
-    folder = "/proc/self/fd"
-    if sys.platform == "darwin":
-        folder = "/dev/fd"
+    folder = "/dev/fd" if sys.platform == "darwin" else "/proc/self/fd"
     try:
         return [int(name) for name in os.listdir(folder)]
     except OSError:

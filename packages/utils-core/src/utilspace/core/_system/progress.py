@@ -37,11 +37,8 @@ def progress_bar(
     if complete == 1.0:
         redraw_line(" " * width + "\r", file)
         return
-    left, right = "[", "]"
-    if prefix:
-        left = f"{prefix} ["
-    if suffix:
-        right = f"] {suffix}"
+    left = f"{prefix} [" if prefix else "["
+    right = f"] {suffix}" if suffix else "]"
     label = f" {complete * 100:.2f}% "
     length = max(0, width - _cells(left + label + right))
     share = min(max(0.0, complete), 1.0)
@@ -84,24 +81,15 @@ def progress_bar_with_time(complete: float = 1.0, prefix: str = "", **kwargs: An
         **kwargs: `suffix` and `file`, as for `progress_bar`.
     """
     seconds = _estimate.seconds_left(complete)
-    if seconds is not None and prefix:
-        prefix = f"{prefix}, {hms(seconds)}"
-    elif seconds is not None:
-        prefix = hms(seconds)
+    if seconds is not None:
+        prefix = f"{prefix}, {hms(seconds)}" if prefix else hms(seconds)
     progress_bar(complete, prefix, **kwargs)
 
 
 def _cells(text: str) -> int:
     """Count terminal cells: East Asian characters take two, combining marks none."""
-    cells = 0
-    for char in text:
-        if unicodedata.combining(char):
-            continue
-        if unicodedata.east_asian_width(char) in ("W", "F"):
-            cells += 2
-        else:
-            cells += 1
-    return cells
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(2 if unicodedata.east_asian_width(char) in ("W", "F") else 1 for char in spacing)
 
 
 def _cut(line: str, width: int) -> str:

@@ -13,13 +13,9 @@ from .schedulers import read_sge_num_procs, sge_slots, slurm_cpu_limit, slurm_me
 
 def cpu_limits() -> dict[str, int]:
     """Return each bound on the number of CPUs, by its source, from the machine inwards."""
-    affinity = None
-    if hasattr(os, "sched_getaffinity"):
-        affinity = len(os.sched_getaffinity(0))
-    # Every Grid Engine job has one slot, also where CPUs are asked for by `num_proc`.
-    slots = None
-    if sge_slots() > 1:
-        slots = sge_slots()
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    # One slot is no limit: a Grid Engine job that asks for CPUs by `num_proc` has one too.
+    slots = sge_slots() if sge_slots() > 1 else None
     return _known(
         machine=os.cpu_count(),
         affinity=affinity,

@@ -33,9 +33,7 @@ def slurm_time_left_sec() -> int | None:
         `SLURM_JOB_END_TIME`, which Slurm sets from 23.02 on, or else is None.
     """
     seconds = slurm_time_left()
-    if seconds is None or seconds == math.inf:
-        return None
-    return int(seconds)
+    return None if seconds is None or seconds == math.inf else int(seconds)
 
 
 def slurm_time_left() -> float | None:
@@ -43,7 +41,7 @@ def slurm_time_left() -> float | None:
     job = os.environ.get("SLURM_JOB_ID")
     if not job:
         return None
-    # One task of an array shares its number with the array, for which all tasks are listed.
+    # One task of a job array has the array's own id, for which `squeue` would list all tasks.
     array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
     if array == job and task:
         job = f"{array}_{task}"
@@ -59,9 +57,7 @@ def slurm_time_left() -> float | None:
     if known:
         return min(known)  # a heterogeneous job has a line for each part
     end_time = count_in_env("SLURM_JOB_END_TIME")  # containers often lack `squeue`
-    if end_time:
-        return max(0.0, end_time - time.time())
-    return None
+    return max(0.0, end_time - time.time()) if end_time else None
 
 
 def _seconds(time_left: str) -> float | None:

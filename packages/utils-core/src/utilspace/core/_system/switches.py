@@ -18,9 +18,7 @@ def env_bool(name: str | Sequence[str], default: bool = False) -> bool:
         ...     env_bool(["TRAIN_DEBUG_DATA", "TRAIN_DEBUG"])
         True
     """
-    names = name
-    if isinstance(name, str):
-        names = [name]
+    names = [name] if isinstance(name, str) else name
     for variable in names:
         word = os.environ.get(variable, "").strip().lower()
         if word in ("1", "true", "yes", "on"):

@@ -103,7 +103,7 @@ class AsyncThreadRun(threading.Thread, Generic[T]):
 
 
 class ProtectedThread(threading.Thread):
-    """A thread, such as a background save, that must end before `Preemption` lets signals in."""
+    """A thread, such as a background save, that `Preemption` joins before it restores handlers."""
 
     @staticmethod
     def join_all() -> None:

@@ -101,9 +101,7 @@ def _diff_dicts(
 
 
 def _under(heading: str, lines: list[str]) -> list[str]:
-    if not lines:
-        return []
-    return [heading, *lines]
+    return [heading, *lines] if lines else []
 
 
 def _missing(only_a: list[Any], only_b: list[Any], prefix: str) -> list[str]:
@@ -144,7 +142,7 @@ class _Renaming:
         """Return each key of `a` with its partner in `b`, then what is left of either side."""
         partners = {}
         only_b = dict.fromkeys(b)
-        # Renamed keys choose first: one of them may have been renamed to another's old name.
+        # Match renamed keys first: one of them may have been renamed to another's old name.
         new_names = [(key, self._rename(key)) for key in a]
         renamed = [(key, new) for key, new in new_names if new is not key]
         unchanged = [(key, key) for key in a]
@@ -169,7 +167,7 @@ class _Renaming:
     def learn(self, a: object, b: object, allowed: AllowedMapping) -> None:
         """Make all the pairs that `allowed` accepts between two structures."""
         known = -1
-        while known < len(self._partners):  # a new pair can leave an earlier dict one odd key
+        while known < len(self._partners):  # repeat, since a new pair can make another one unique
             known = len(self._partners)
             for x, y in self._candidates(a, b):
                 is_free = _handle(x) not in self._partners and _handle(y) not in self._taken

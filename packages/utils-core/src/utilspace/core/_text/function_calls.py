@@ -143,10 +143,7 @@ def _split(body: str) -> Iterator[tuple[str, str]]:
     awaited = []
     quote_ends = _QUOTE_ENDS.copy()
     start = position = 0
-    while True:
-        found = _MARK.search(body, position)
-        if not found:
-            break
+    while found := _MARK.search(body, position):
         mark, position = found[0], found.end()
         if mark in _CLOSERS:
             awaited.append(_CLOSERS[mark])

@@ -13,7 +13,7 @@ def sorted_any(items: Iterable[T]) -> list[T]:
     ordered: list[Any] = list(items)
     with contextlib.suppress(TypeError, ValueError):
         ordered.sort()
-        if all(a < b for a, b in pairwise(ordered)):  # NaN and frozensets only seem to sort
+        if all(a < b for a, b in pairwise(ordered)):  # NaN and sets have no total order
             return ordered
     return sorted(ordered, key=_rank)
 

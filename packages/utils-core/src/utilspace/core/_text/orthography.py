@@ -42,10 +42,7 @@ def parse_orthography_into_symbols(
         if upper_case_special:
             special = special.upper()
         start = orthography.find("[", end)
-        if start < 0:
-            text = orthography[end:]
-        else:
-            text = orthography[end:start]
+        text = orthography[end:] if start < 0 else orthography[end:start]
         if word_based:
             attached, *words = f"]{text}".split()  # what touches the bracket stays with it
             symbols += [special + attached[1:], *words]
@@ -96,9 +93,7 @@ def parse_orthography(
 
 
 def _split(text: str, word_based: bool) -> list[str]:
-    if word_based:
-        return text.split()
-    return list(text)
+    return text.split() if word_based else list(text)
 
 
 def _end_of_special(text: str, start: int) -> int:

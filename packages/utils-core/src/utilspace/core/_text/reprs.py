@@ -56,9 +56,7 @@ def _one_per_line(items: Iterable[str]) -> str:
 
 def _scalar_repr(value: Any) -> str:
     is_float = isinstance(value, float) or _is_numpy(value, "floating")
-    if is_float and not math.isfinite(value):
-        return f"float('{float(value)}')"
-    return repr(value)
+    return f"float('{float(value)}')" if is_float and not math.isfinite(value) else repr(value)
 
 
 def _is_numpy(value: object, type_name: str) -> bool:
@@ -108,16 +106,11 @@ def pretty_print(obj: object, limit: float | None = None) -> str:
     if limit is None:
         limit = _default_limit
     _check_limit(limit)
-    if _arrays_as_bytes and _is_numpy(obj, "ndarray"):
-        text = _array_expression(obj)
-    else:
-        text = repr(obj)
+    text = _array_expression(obj) if _arrays_as_bytes and _is_numpy(obj, "ndarray") else repr(obj)
     if len(text) > limit:
         text = text[: max(int(limit) - 3, 0)] + "..."[: int(limit)]
     sizes = _describe_sizes(obj, levels=3)
-    if sizes:
-        text += f", {sizes}"
-    return text
+    return f"{text}, {sizes}" if sizes else text
 
 
 def set_pretty_print_default_limit(limit: float) -> None:
@@ -166,10 +159,8 @@ def _array_expression(array: Any) -> str:
     if array.dtype.hasobject:  # its bytes are addresses
         return repr(array)
     packed = base64.b64encode(gzip.compress(array.tobytes(), mtime=0))
-    if array.dtype.kind == "V":  # a structured dtype has no name to rebuild it from
-        dtype = f"numpy.{array.dtype!r}"
-    else:
-        dtype = repr(str(array.dtype))
+    # A structured dtype has no name to rebuild it from.
+    dtype = f"numpy.{array.dtype!r}" if array.dtype.kind == "V" else repr(str(array.dtype))
     data = f"gzip.decompress(base64.decodebytes({packed!r}))"
     return f"numpy.frombuffer({data}, dtype={dtype}).reshape({array.shape})"
 

@@ -23,10 +23,7 @@ def format_table(
     for row in rows:
         cells = []
         for number, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            if number in right:
-                cells.append(cell.rjust(width))
-            else:
-                cells.append(cell.ljust(width))
+            cells.append(cell.rjust(width) if number in right else cell.ljust(width))
         lines.append("  ".join(cells).rstrip())
     return "\n".join(lines)
 

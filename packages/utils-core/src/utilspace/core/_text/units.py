@@ -16,9 +16,7 @@ def hms(s: float) -> str:
     """
     _require_finite(s)
     seconds = int(s)
-    if seconds < 0:
-        return "-" + _clock(-seconds)
-    return _clock(seconds)
+    return "-" + _clock(-seconds) if seconds < 0 else _clock(seconds)
 
 
 def hms_fraction(s: float, decimals: int = 4) -> str:
@@ -37,9 +35,7 @@ def hms_fraction(s: float, decimals: int = 4) -> str:
     # Rounding comes first, so that it can carry into the minutes. "z" avoids "-0.0".
     whole, dot, fraction = f"{float(s):z.{decimals}f}".partition(".")
     text = _clock(abs(int(whole))) + dot + fraction
-    if whole.startswith("-"):
-        return "-" + text
-    return text
+    return "-" + text if whole.startswith("-") else text
 
 
 def _require_finite(seconds: float) -> None:
@@ -69,9 +65,7 @@ def format_timedelta(td: timedelta) -> str:
     text = ", ".join(f"{amount}{unit}" for unit, amount in amounts.items() if amount)
     if not text:
         return "0s"
-    if td.days < 0:
-        return "-" + text
-    return text
+    return "-" + text if td.days < 0 else text
 
 
 def human_size(n: float, factor: int = 1000, frac: float = 0.8, prec: int = 1) -> str:
@@ -141,9 +135,7 @@ def format_float(value: float) -> str:
     for scale, unit in (1e18, "E"), (1e15, "P"), (1e12, "T"), (1e9, "B"):
         if size >= scale:
             return f"{value / scale:,.{_decimals(size / scale)}f}{unit}"
-    if size >= 1000:
-        return f"{int(value):,}"
-    return f"{value:.{_decimals(size)}f}"
+    return f"{int(value):,}" if size >= 1000 else f"{value:.{_decimals(size)}f}"
 
 
 def _decimals(size: float) -> int:

@@ -35,9 +35,9 @@ class Rounding(NamedTuple):
     """What a framework can tell of the operations inside a function."""
 
     epsilon: float = EPSILON
-    """That of the narrowest dtype that was computed."""
+    """The machine epsilon of the narrowest dtype that was computed."""
     rules_out_half: bool = False
-    """Whether steps in its result have another cause: all its code was seen, or a `round`."""
+    """Whether a hidden half-precision cast is ruled out: all code was traced, or it has `round`."""
 
 
 class BackwardPassError(Exception):
@@ -81,9 +81,7 @@ class Adapter:
 
     def new(self, values: NDArray[Any], like: Array) -> Array:
         """Make a tensor on the device of `like`. It may keep `values`."""
-        if self.own_dtype and is_float(like):
-            return values.astype(as_numpy(like).dtype)
-        return values
+        return values.astype(as_numpy(like).dtype) if self.own_dtype and is_float(like) else values
 
     def read(self, tensor: Array) -> NDArray[Any]:
         """Return the values of a tensor, or of any other array or number."""
@@ -94,7 +92,7 @@ class Adapter:
         return numpy_like(self.new(values, leaf), leaf)
 
     def argument(self, tensor: Array) -> Array:
-        """Return a stand-in as the function gets it, free to be changed in place."""
+        """Return a stand-in to pass to the function, which may change it in place."""
         return tensor
 
     def constant(self, leaf: Array) -> Array:
@@ -125,14 +123,12 @@ class Adapter:
 
 def widened(leaf: Array) -> NDArray[Any]:
     """Return the values of a leaf as a new float64 or complex128 array."""
-    if is_complex(leaf):
-        return np.array(as_numpy(leaf), np.complex128, order="C")
-    return np.array(as_numpy(leaf), np.float64, order="C")
+    return np.array(as_numpy(leaf), np.complex128 if is_complex(leaf) else np.float64, order="C")
 
 
 @contextmanager
 def shape_errors(message: str) -> Iterator[None]:
-    """Frameworks refuse a misshapen gradient themselves, with no exception class for it."""
+    """Turn a framework's error about a gradient's shape, known by its text, into ours."""
     try:
         yield
     except (RuntimeError, TypeError, ValueError) as error:

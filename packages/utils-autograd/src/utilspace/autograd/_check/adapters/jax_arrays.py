@@ -14,7 +14,7 @@ from ..._types import Array, Keys, Leaves
 from ..leaves import describe_input, epsilon_of, is_complex, is_float
 from .base import Adapter, Forward, Linearization, Rounding, no_forward_mode, shape_errors, widened
 
-# As a printed jaxpr writes them.
+# The keys are the names of dtypes in a printed jaxpr.
 _NARROW_DTYPES = {
     "bf16": "bfloat16",
     "f16": "float16",
@@ -22,7 +22,7 @@ _NARROW_DTYPES = {
     "f8_e5": "float8",
     "f32": "float32",
 }
-# These can round without a narrow dtype in the jaxpr.
+# Primitives that can round without a narrow dtype in the jaxpr.
 _HIDING_CASTS = ("callback", "ffi_call", "custom_call", "reduce_precision", "bitcast_convert_type")
 
 
@@ -41,9 +41,7 @@ class JaxAdapter(Adapter):
         if self.own_dtype:
             return nullcontext()
         # The switch left `jax.experimental`, which `import jax` loads, in JAX 0.8.
-        home = self._jax
-        if not hasattr(home, "enable_x64"):
-            home = self._jax.experimental
+        home = self._jax if hasattr(self._jax, "enable_x64") else self._jax.experimental
         switch: AbstractContextManager[object] = home.enable_x64(True)
         return switch
 
@@ -71,9 +69,7 @@ class JaxAdapter(Adapter):
             return super().constant(leaf)
         if self.own_dtype or not is_float(leaf):
             return leaf
-        if is_complex(leaf):
-            return leaf.astype("complex128")
-        return leaf.astype("float64")
+        return leaf.astype("complex128" if is_complex(leaf) else "float64")
 
     def linearize(
         self, f: Forward, tensors: Sequence[Array], *, nested: bool = False
@@ -103,7 +99,10 @@ class JaxAdapter(Adapter):
         return Linearization(results, pullback, detached)
 
     def _with_tangents(self, f: Forward, tensors: Sequence[Array]) -> list[Keys]:
-        """Only forward mode tells `stop_gradient` from a `custom_jvp` rule that returns zeros."""
+        """Return the paths of the outputs that have a tangent in forward mode.
+
+        Reverse mode cannot tell `stop_gradient` from a `custom_jvp` rule that returns zeros.
+        """
         paths: list[Keys] = []
 
         def traced(tracers: Sequence[Array]) -> None:
@@ -112,17 +111,17 @@ class JaxAdapter(Adapter):
         def forward_mode(primals: Sequence[Array]) -> object:
             return self._jax.jvp(traced, [primals], [primals])
 
-        with suppress(Exception):  # a `custom_vjp` allows it only without values
+        with suppress(Exception):  # a `custom_vjp` allows forward mode only on abstract values
             self._jax.eval_shape(forward_mode, list(tensors))
             return paths
-        with suppress(Exception):  # f needs values
+        with suppress(Exception):  # f needs concrete values
             forward_mode(list(tensors))
         return paths
 
     def _shape_errors(self) -> AbstractContextManager[object]:
         if self.own_dtype:
             return shape_errors("Custom VJP bwd rule")
-        # JAX words a wrong dtype alike. As an exception, it leads to a check in f's own precision.
+        # A wrong dtype gives the same message. It must propagate, to retry in f's own dtype.
         return nullcontext()
 
     def jvp(self, f: Forward, tensors: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
@@ -161,5 +160,5 @@ class JaxAdapter(Adapter):
 
 
 def _ordered(f: Forward) -> Forward:
-    """JAX would sort the keys of a plain dict."""
+    """Make `f` return an `OrderedDict`, since JAX would sort the keys of a plain dict."""
     return lambda tensors: OrderedDict(f(tensors))

@@ -1,4 +1,4 @@
-"""Gives a stand-in the memory layout of its input, on which a careless kernel depends."""
+"""Gives a stand-in the strides of its input, to catch kernels that assume contiguous memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +14,8 @@ _LONGEST_OFFSET = 1024  # any offset shows whether a kernel heeds it, and a long
 def numpy_like(values: NDArray[Any], like: object) -> NDArray[Any]:
     """Return the values with the strides of an array.
 
-    Where its elements share memory, as after broadcasting, most values do not fit. Those are
-    returned as they are: the gradient is taken at the input itself, which does fit.
+    If its elements overlap, as after broadcasting, perturbed values cannot have those strides, and
+    are returned unchanged. The input's own values can, and the gradient is taken at those.
     """
     if not isinstance(like, np.ndarray) or like.flags.c_contiguous:
         return values
@@ -26,9 +26,7 @@ def numpy_like(values: NDArray[Any], like: object) -> NDArray[Any]:
     buffer[start + positions] = values
     size = values.itemsize
     view = np.ndarray(values.shape, values.dtype, buffer, start * size, [s * size for s in strides])
-    if ((view == values) | (values != values)).all():
-        return view
-    return values
+    return view if ((view == values) | (values != values)).all() else values
 
 
 def torch_like(values: Array, like: Array) -> Array:
@@ -42,9 +40,7 @@ def torch_like(values: Array, like: Array) -> Array:
     buffer = values.new_zeros(int(positions.max()) + 1)
     buffer[positions] = values.reshape(-1)
     view = buffer.as_strided(like.shape, like.stride(), offset).detach()
-    if ((view == values) | (values != values)).all():
-        return view
-    return values
+    return view if ((view == values) | (values != values)).all() else values
 
 
 def _positions(shape: Sequence[int], strides: Sequence[int]) -> NDArray[np.intp]:

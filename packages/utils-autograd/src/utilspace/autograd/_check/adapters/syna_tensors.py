@@ -44,9 +44,7 @@ class SynaAdapter(Adapter):
         return self._class(super().new(values, like))
 
     def read(self, tensor: Array) -> Array:
-        if type(tensor) is self._class:
-            return tensor.data
-        return super().read(tensor)
+        return tensor.data if type(tensor) is self._class else super().read(tensor)
 
     def substitute(self, values: NDArray[Any], leaf: Array) -> Array:
         original = self._original_data.get(id(leaf), leaf)
@@ -86,10 +84,7 @@ class SynaAdapter(Adapter):
         if not hasattr(root, "backward"):
             return
         if root.grad is not None:  # an input, handed back as it is, that already has a gradient
-            if nested:
-                seed = seed + root.grad
-            else:
-                seed = self._class(seed.data + root.grad.data)
+            seed = seed + root.grad if nested else self._class(seed.data + root.grad.data)
         root.grad = seed
         if nested and not _takes(root.backward, "create_graph"):
             raise ValueError(f"order=2 needs {type(root).__name__}.backward(create_graph=True)")
@@ -125,7 +120,7 @@ def find_tensor_class(call: Callable[[], Iterable[Array]], remedy: str) -> type:
 
 @contextmanager
 def _cleared_gradients(tensors: list[Array]) -> Iterator[None]:
-    """Set `.grad` aside on these tensors and all that they came from."""
+    """Clear `.grad` on these tensors and their ancestors, and restore it on exit."""
     saved = {}
     while tensors:
         x = tensors.pop()
@@ -141,7 +136,7 @@ def _cleared_gradients(tensors: list[Array]) -> Iterator[None]:
 
 
 def _shows_its_graph(tensor: Array) -> bool:
-    """The gradients in a hidden graph cannot be cleared, so its backward pass runs only once."""
+    """Tell whether we can walk a tensor's graph, to clear it for a second backward pass."""
     if not hasattr(tensor, "creator"):
         return not hasattr(tensor, "backward")
     return tensor.creator is None or hasattr(tensor.creator, "inputs")

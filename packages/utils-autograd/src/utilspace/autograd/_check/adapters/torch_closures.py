@@ -20,7 +20,7 @@ CLOSURE_REMEDY = (
 def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array]) -> Leaves:
     """Return the inputs whose gradients would go unchecked if only their stand-ins varied.
 
-    An input that `f` uses as an argument, and besides as a constant, is not among them.
+    An input that `f` uses both as an argument and as a constant is not among them.
 
     Raises:
         ValueError: If an input reaches the result only through an alias, or through tensors
@@ -40,7 +40,7 @@ def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array])
         if (path in unused or path in in_graph) and _can_hold_nan(leaf):
             suspects[path] = leaf
     found = {}
-    if suspects and _depends_on(suspects.values(), f, stand_ins, results):  # one call clears all
+    if suspects and _depends_on(suspects.values(), f, stand_ins, results):  # test all at once first
         for path, leaf in suspects.items():
             if _depends_on([leaf], f, stand_ins, results):
                 found[path] = leaf
@@ -60,7 +60,7 @@ def read_through_closure(f: Forward, inputs: Leaves, stand_ins: Sequence[Array])
 
 @contextmanager
 def restored(tensor: Array) -> Iterator[None]:
-    """Let a tensor take other data, and require a gradient, until the block ends."""
+    """Restore a tensor's `data` and `requires_grad` when the block ends."""
     data, requires_grad = tensor.data, tensor.requires_grad
     try:
         yield
@@ -73,7 +73,7 @@ def restored(tensor: Array) -> Iterator[None]:
 def _depends_on(
     originals: Iterable[Array], f: Forward, stand_ins: Sequence[Array], results: Leaves
 ) -> bool:
-    """Fill the originals with NaN, which shows even through a factor of zero, and call again."""
+    """Tell whether `f` reads the originals, by filling them with NaN, which survives even `* 0`."""
     before = [widened(result) for result in results.values()]
     with ExitStack() as stack:
         for tensor in originals:
@@ -94,7 +94,7 @@ def _memory(tensor: Array) -> int | None:
 
 
 def _can_hold_nan(tensor: Array) -> bool:
-    return is_float(tensor) and not tensor.is_inference()  # whose data cannot be replaced
+    return is_float(tensor) and not tensor.is_inference()  # an inference tensor's data is fixed
 
 
 def _edge(tensor: Array) -> tuple[object, int]:

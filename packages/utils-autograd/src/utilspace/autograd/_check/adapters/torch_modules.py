@@ -45,7 +45,10 @@ class ModuleState:
 
 
 def _tables(module: Any) -> list[MutableMapping[str, Any]]:
-    """The one use of torch's private attributes: `setattr` takes no plain tensor as a parameter."""
+    """Return the dicts that hold a module's attributes.
+
+    Two are private to torch, but `setattr` would refuse a plain tensor in place of a parameter.
+    """
     try:
         return [vars(module), module._parameters, module._buffers]
     except AttributeError as error:

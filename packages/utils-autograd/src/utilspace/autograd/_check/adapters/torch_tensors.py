@@ -58,9 +58,7 @@ class TorchAdapter(Adapter):
 
     def new(self, values: NDArray[Any], like: Array) -> Array:
         tensor = self._torch.as_tensor(values)
-        if array_kind(like) != "torch":
-            return tensor
-        return tensor.to(like.device, self._dtype(like))
+        return tensor.to(like.device, self._dtype(like)) if array_kind(like) == "torch" else tensor
 
     def substitute(self, values: NDArray[Any], leaf: Array) -> Array:
         original = self._varied_in_place.get(id(leaf))
@@ -81,9 +79,7 @@ class TorchAdapter(Adapter):
     def constant(self, leaf: Array) -> Array:
         if array_kind(leaf) != "torch":
             return leaf
-        dtype = leaf.dtype
-        if is_float(leaf):
-            dtype = self._dtype(leaf)
+        dtype = self._dtype(leaf) if is_float(leaf) else leaf.dtype
         copy = leaf.detach().to(dtype, copy=True)
         if type(copy) is self._torch.Tensor and is_dense(leaf) and is_float(leaf):
             return torch_like(copy, leaf)
@@ -130,7 +126,7 @@ class TorchAdapter(Adapter):
         with forward_ad.dual_level():
             duals = []
             for tensor, tangent in zip(tensors, tangents, strict=True):
-                # A tangent gets the layout of its primal, which it cannot if elements share memory.
+                # torch gives a tangent its primal's strides, which fails if elements overlap.
                 if torch_like(tangent, tensor).stride() != tensor.stride():
                     tensor = tensor.contiguous()
                 # torch warns of its own use of `jit.script`, in a category that varies by release.
@@ -141,13 +137,10 @@ class TorchAdapter(Adapter):
                 results = f(duals)
             except NotImplementedError as error:
                 raise no_forward_mode(error) from error
-            products = []
-            for result in results.values():
-                product = None
-                if array_kind(result) == "torch":
-                    product = forward_ad.unpack_dual(result).tangent
-                products.append(product)
-            return products
+            return [
+                forward_ad.unpack_dual(y).tangent if array_kind(y) == "torch" else None
+                for y in results.values()
+            ]
 
     def rounding(self, f: Forward, tensors: Sequence[Array]) -> Rounding:
         dtypes, operations = {"float64"}, set()
@@ -183,6 +176,4 @@ class TorchAdapter(Adapter):
     def _dtype(self, like: Array) -> Any:
         if self.own_dtype and is_float(like):
             return like.dtype
-        if like.is_complex():
-            return self._torch.complex128
-        return self._torch.float64
+        return self._torch.complex128 if like.is_complex() else self._torch.float64

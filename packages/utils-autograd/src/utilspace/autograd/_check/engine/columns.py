@@ -53,14 +53,14 @@ class Columns:
         return None
 
     def search(self, upstream: Floats, gradient: Floats) -> Fault | None:
-        """Judge the entries that these columns' share of a backward pass puts in doubt."""
+        """Find a wrong entry in these columns, given their part of one backward pass."""
         rows, which = slice(0, len(upstream)), np.arange(len(self._indices))
         return self._bisect(upstream, rows, which, gradient)
 
     def _bisect(
         self, upstream: Floats, rows: slice, which: Indices, gradient: Floats
     ) -> Fault | None:
-        """Halve the rows whose weighted sum, `gradient`, is off, down to single entries."""
+        """Bisect the rows down to single entries, wherever their weighted sum `gradient` is off."""
         if rows.stop - rows.start == 1:
             return self._judge_row(rows.start, which, gradient / upstream[rows.start])
         estimates = self._estimates[which, rows]
@@ -98,7 +98,7 @@ class Columns:
         return None
 
     def _judge_entry(self, row: int, column: int, analytic: float, source: str) -> Fault | None:
-        """Only this fails an entry, and only if it lies outside carefully measured bounds."""
+        """Fail an entry if it lies outside the careful bounds. A quick estimate never fails one."""
         if column not in self._bounds:
             self._bounds[column] = self._differences.bounds(column)
         low, high = (float(bound[row]) for bound in self._bounds[column])
@@ -108,14 +108,14 @@ class Columns:
             reason = f"{source} disagrees with finite differences"
             return Fault(reason, column, row, float(analytic), (low + high) / 2)
         if (high - low) / 2 > 0.01 * abs(analytic) + 100 * self._tolerance.atol:
-            self._refuse_if_drowned(row, column, analytic, (high - low) / 2)
+            self._refuse_if_too_noisy(row, column, analytic, (high - low) / 2)
             self._loose.add((row, column))
         return None
 
-    def _refuse_if_drowned(self, row: int, column: int, analytic: float, doubt: float) -> None:
-        """Bounds that rounding makes as wide as the gradients confirm nothing. A long step may."""
+    def _refuse_if_too_noisy(self, row: int, column: int, analytic: float, doubt: float) -> None:
+        """Raise if rounding makes the bounds too wide to judge, unless a long step agrees."""
         margin = max(self._steepest, 1000 * self._tolerance.atol) / 10
-        if min(doubt, self._differences.blur(row)) <= margin:
+        if min(doubt, self._differences.rounding_width(row)) <= margin:
             return
         if not abs(analytic - self._differences.above_noise(row, column, margin / 4)) <= margin:
             raise TooCoarseError(

@@ -1,4 +1,4 @@
-"""Compares a function and its backward pass with themselves: neither may depend on the occasion."""
+"""Checks that a function and its backward pass give the same result whenever they are called."""
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def unrepeatable_backward(
 def upstream_layout_matters(
     function: FlatFunction, upstream: Floats, gradient: Floats, tolerance: Tolerance
 ) -> Fault | None:
-    """Give the upstream gradient gaps in memory; after `sum` or `cat` it is not contiguous."""
+    """Fail a backward pass that needs a contiguous upstream gradient; `sum` gives a strided one."""
     seeds = [function.problem.adapter.with_gaps(seed) for seed in function.seeds(upstream)]
     if any(seed is None for seed in seeds):
         return None
@@ -87,12 +87,10 @@ def _precision(function: FlatFunction) -> float:
 def _first_difference(
     found: Floats, expected: Floats, tolerance: Tolerance, precision: float
 ) -> int | None:
-    """Allow for sums in another order, as atomic additions on a GPU give."""
+    """Return the first position at which two results differ by more than a reordered sum would."""
     if np.array_equal(found, expected):
         return None
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     atol = tolerance.atol + 8 * precision * largest
     close = np.isclose(found, expected, tolerance.rtol, atol, equal_nan=True)
-    if close.all():
-        return None
-    return int(close.argmin())
+    return None if close.all() else int(close.argmin())

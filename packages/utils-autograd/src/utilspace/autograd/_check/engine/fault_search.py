@@ -12,7 +12,7 @@ from . import consistency
 from .columns import Columns, Indices
 from .faults import Fault, Tolerance
 from .finite_differences import FiniteDifferences
-from .hidden_rounding import refuse_if_blamed_on_rounding, refuse_if_excused_by_rounding
+from .hidden_rounding import refuse_false_fault, refuse_false_pass
 from .random_directions import suspects
 from .random_weights import both_signs
 from .step_sizes import EPSILON
@@ -58,9 +58,9 @@ class FaultSearch:
 
         fault = self._search_columns()
         if fault is None:
-            refuse_if_excused_by_rounding(function, self._upstream, self.gradients, self._tolerance)
+            refuse_false_pass(function, self._upstream, self.gradients, self._tolerance)
         elif fault.column is not None:
-            refuse_if_blamed_on_rounding(function, first, fault.column)
+            refuse_false_fault(function, first, fault.column)
         return fault
 
     def forward_mode(self) -> Fault | None:
@@ -108,15 +108,10 @@ class FaultSearch:
         return None
 
     def _batches(self, columns: Iterator[int]) -> Iterator[Indices]:
-        """Columns in a batch share their backward passes. Small ones first find a fault sooner."""
+        """Group columns to share backward passes. Batches start small, to find a fault early."""
         largest = max(1, _BLOCK_ENTRIES // len(self._function.value))
-        size = 4
-        if self._exhaustive:
-            size = largest
-        while True:
-            batch = list(islice(columns, min(size, largest)))
-            if not batch:
-                return
+        size = largest if self._exhaustive else 4
+        while batch := list(islice(columns, min(size, largest))):
             yield np.array(batch)
             size *= 4
 
@@ -147,7 +142,7 @@ class FaultSearch:
         return Fault("forward mode is not linear in the tangent", row=int(adds_up.argmin()))
 
     def _confirmed(self, tangent: Floats, group: slice, product: Floats) -> bool:
-        """Both modes give the number `upstream @ Jacobian @ tangent`."""
+        """Tell whether forward and reverse mode agree on `upstream @ Jacobian @ tangent`."""
         allowed = self._tolerance.atol / 2 + 100 * EPSILON * np.linalg.norm(product)
         return all(
             abs(upstream @ product - gradient[group] @ tangent[group]) <= allowed

@@ -8,8 +8,8 @@ from ..leaves import FLOAT32_EPSILON
 from .random_weights import random_weights
 from .step_sizes import EPSILON, central_steps
 
-_COARSE = 1e-9  # a relative error from which on a function is treated like one in float32
-_LONGEST = 1.1  # of the steps that bounds are taken from, for inputs of ordinary size
+_COARSE = 1e-9  # above this relative error, a function is treated like one in float32
+_LONGEST = 1.1  # the longest step that bounds are taken from, for inputs of ordinary size
 _RATIO = 3.7  # of one step to the next; with powers of two, rounding errors would look regular
 _UNEVEN = np.arange(1, 17) + np.sqrt(np.arange(2, 18)) * 7 % 0.6  # for the same reason
 
@@ -24,9 +24,7 @@ class FiniteDifferences:
         largest = max(float(self._noise.max()), EPSILON)
         measured = largest / max(np.abs(function.value).max(), 1)
         self._coarse = max(function.precision, function.input_precision, measured) > _COARSE
-        epsilon = EPSILON
-        if self._coarse:
-            epsilon = FLOAT32_EPSILON
+        epsilon = FLOAT32_EPSILON if self._coarse else EPSILON
         self._steps = central_steps(np.abs(function.point), epsilon, largest)
 
     def central(self, column: int) -> Floats:
@@ -35,18 +33,18 @@ class FiniteDifferences:
         if not self._coarse:
             slopes = self._central(column, step)
             swallowed = (slopes == 0) & (self._noise > step / 100)
-            if swallowed.any():  # such zeros must not confirm a gradient of zero
+            if swallowed.any():  # these zeros may be due to rounding: retry with a long step
                 slopes[swallowed] = self._central(column, max(step, _LONGEST / 4))[swallowed]
             return slopes
         # Only long steps rise above float32's rounding. Extrapolation takes their curvature out.
         return (4 * self._central(column, 16 * step) - self._central(column, 32 * step)) / 3
 
-    def blur(self, row: int) -> float:
-        """Return how much doubt rounding alone leaves in the bounds of an output's slopes."""
+    def rounding_width(self, row: int) -> float:
+        """Return the width that rounding alone gives the bounds of an output's slopes."""
         return float(8 * self._noise[row] * _RATIO**3 / _LONGEST)
 
     def above_noise(self, row: int, column: int, error: float) -> float:
-        """Return the slope over a step that keeps rounding below `error`; NaN if none is short."""
+        """Return the slope over a step that keeps rounding below `error`; NaN if too long."""
         step = self._noise[row] / error
         if step > max(_LONGEST, abs(self._function.point[column]) / 10):
             return np.nan
@@ -66,17 +64,13 @@ class FiniteDifferences:
         """
         x = self._function.point[column]
         longest = max(_LONGEST, abs(x) / 1000)
-        shortest = 1e-13
-        if x != 0:
-            shortest = max(abs(x) * 1e-14, min(1e-13, abs(x) * 1e-8), 1e-300)
+        shortest = max(abs(x) * 1e-14, min(1e-13, abs(x) * 1e-8), 1e-300) if x else 1e-13
         steps = np.exp(np.arange(np.log(longest), np.log(shortest), -np.log(_RATIO)))
         left, left_error = self._one_sided(column, x - steps)
         right, right_error = self._one_sided(column, x + steps)
-        # Across a jump there is no slope, and its huge error must not excuse every value.
-        left_relative, right_relative = (
-            _relative_error(left, left_error),
-            _relative_error(right, right_error),
-        )
+        # Drop a side that crosses a jump: its huge error would let any value pass.
+        left_relative = _relative_error(left, left_error)
+        right_relative = _relative_error(right, right_error)
         left[(left_relative > 1) & (right_relative < 1e-3)] = np.nan
         right[(right_relative > 1) & (left_relative < 1e-3)] = np.nan
         return (
@@ -85,7 +79,7 @@ class FiniteDifferences:
         )
 
     def _one_sided(self, column: int, places: Floats) -> tuple[Floats, Floats]:
-        """Return the slopes and their errors each from the step with the least error."""
+        """Return each output's slope and its error, from the step with the least error."""
         steps = (places - self._function.point[column])[:, None]
         changes = np.array([self._at(column, place) for place in places]) - self._function.value
         moved = changes.any(axis=0)
@@ -101,9 +95,9 @@ class FiniteDifferences:
         return slope, error
 
     def _measure_noise(self) -> Floats:
-        """Find rounding that the output dtype hides: cancellation, or float32 on the way.
+        """Measure rounding that the output dtype hides: cancellation, or float32 on the way.
 
-        Over steps this short, fourth differences hold nothing else. Their median ignores a kink.
+        Over steps this short, fourth differences are pure noise. Their median ignores a kink.
         """
         point, value = self._function.point, self._function.value
         direction = random_weights(1, len(point))[0] * np.minimum(np.abs(point), 10)
@@ -130,12 +124,12 @@ class FiniteDifferences:
 
 
 def _relative_error(slopes: Floats, errors: Floats) -> Floats:
-    """An absolute error would favour long steps, over which a bounded function looks flat."""
+    """Scale errors by the slopes. Absolute ones favour long steps, where `f` looks flat."""
     return np.nan_to_num(errors / (np.abs(slopes) + 1e-3), nan=np.inf)
 
 
 def _fourth_differences(values: Floats) -> Floats:
-    """Return those of rows taken at `_UNEVEN` places, scaled so that noise keeps its size."""
+    """Return fourth differences of rows sampled at `_UNEVEN`, scaled to keep the noise level."""
     weights = np.eye(len(_UNEVEN))
     for order in range(1, 5):
         weights = np.diff(weights, axis=0) / (_UNEVEN[order:] - _UNEVEN[:-order])[:, None]

@@ -1,9 +1,10 @@
 """Notices a function that rounds to a narrow dtype inside, and returns a wider one.
 
-Such a function is a staircase. Short steps stay on one tread, so they would confirm a gradient of
-zero and reject the right one. `floor` and `round` are staircases too, and zero is their gradient.
-A framework can tell which is meant. Failing that, their steps are all equally wide or equally
-high, while those of floating-point numbers depend on the size of the number.
+Such a function is a staircase: flat stretches ("treads") between jumps. A short finite difference
+stays on one tread, so it would confirm a gradient of zero and reject the right one. `floor` and
+`round` are staircases too, but on purpose, and zero is their gradient. The framework can often tell
+the two kinds apart. Otherwise their shape does: deliberate steps are all equally wide or equally
+high, while those of floating-point numbers grow with the number.
 """
 
 import math
@@ -18,10 +19,11 @@ from .random_weights import random_weights
 from .staircases import Line, Stairs, finite, stairs_at
 from .step_sizes import EPSILON
 
-_SHORT = 1 / 64  # of each input: several treads of bfloat16, and little curvature
+_SHORT = 1 / 64  # a fraction of each input: several treads of bfloat16, and little curvature
 _LONG = 1 / 4
-_NARROWEST_TREAD = 2.0**-14  # of the input; finite differences cope with narrower ones
-# In treads. bfloat16 has up to 256 between a number and zero, float16 2048, and float32 2**24.
+_NARROWEST_TREAD = 2.0**-14  # a fraction of the input; finite differences span narrower treads
+# Distances, in treads, at which to look for a change of tread width. Between a number and zero
+# lie up to 256 treads of its width in bfloat16, 2048 in float16, and 2**24 in float32.
 _HALF_DISTANCES = (-9, -40, -41, 40, 200, -200, -201, 1500, -1500, -1501)
 _FLOAT32_DISTANCES = (1.05e7, 1.2e7, -1.05e7, -1.2e7)
 _MOST_EQUAL_HALF_STEPS = 2048
@@ -33,10 +35,10 @@ _REASON = (
 )
 
 
-def refuse_if_excused_by_rounding(
+def refuse_false_pass(
     function: FlatFunction, upstream: Floats, gradients: list[Floats], tolerance: Tolerance
 ) -> None:
-    """After a pass: raise if the gradients are the slope of one tread, and not of the stairs."""
+    """Raise if the gradients passed only because `f` rounds: they give one tread's slope."""
     if _only_float64(function):
         return
     moves = [_towards_zero(function, _SHORT)]
@@ -54,13 +56,13 @@ def refuse_if_excused_by_rounding(
                 continue
             if abs(line.slope() - predicted) <= size / 100 + line.noise:
                 stairs = _find_stairs(function, line)
-                if stairs and _left_out(function, stairs, tolerance):
-                    _refuse_unless_meant(function, stairs)
+                if stairs and _ignores_jumps(function, stairs, tolerance):
+                    _refuse_unless_deliberate(function, stairs)
             break
 
 
-def refuse_if_blamed_on_rounding(function: FlatFunction, upstream: Floats, column: int) -> None:
-    """After a fault in a column: raise if the right gradient would have failed as well."""
+def refuse_false_fault(function: FlatFunction, upstream: Floats, column: int) -> None:
+    """Raise if a column failed only because `f` rounds: the right gradient would fail too."""
     if _only_float64(function):
         return
     alone = np.zeros_like(function.point)
@@ -72,7 +74,7 @@ def refuse_if_blamed_on_rounding(function: FlatFunction, upstream: Floats, colum
             continue
         input_size = max(abs(function.point[stairs.column]), 0.1)
         if stairs.tread >= _NARROWEST_TREAD * input_size:
-            _refuse_unless_meant(function, stairs)
+            _refuse_unless_deliberate(function, stairs)
 
 
 def _only_float64(function: FlatFunction) -> bool:
@@ -80,14 +82,14 @@ def _only_float64(function: FlatFunction) -> bool:
 
 
 def _towards_zero(function: FlatFunction, fraction: float) -> Floats:
-    """Shrinking keeps most inputs in their domain: positive, or a probability."""
+    """Return a random move towards zero, which keeps positive inputs and probabilities valid."""
     sizes = np.abs(random_weights(1, len(function.point))[0]) * fraction
     move: Floats = sizes * np.where(function.point == 0, 1, -function.point)
     return move
 
 
 def _find_stairs(function: FlatFunction, line: Line) -> Stairs | None:
-    """Any jump will do as a reason to refuse, if the framework has shown a cast."""
+    """Return the stairs along a line. Raise at any jump if the framework saw a narrow cast."""
     jump = line.find_jump(0, 1)
     if jump is None:
         return None
@@ -96,8 +98,8 @@ def _find_stairs(function: FlatFunction, line: Line) -> Stairs | None:
     return stairs_at(function, line, jump)
 
 
-def _left_out(function: FlatFunction, stairs: Stairs, tolerance: Tolerance) -> bool:
-    """Tell whether the backward pass gives the slope of a tread, where the difference matters."""
+def _ignores_jumps(function: FlatFunction, stairs: Stairs, tolerance: Tolerance) -> bool:
+    """Tell whether the backward pass leaves out the jumps, and that exceeds the tolerance."""
     weights, move = np.zeros_like(function.value), np.zeros_like(function.point)
     weights[stairs.row] = 1
     move[stairs.column] = stairs.tread * 1000
@@ -109,23 +111,23 @@ def _left_out(function: FlatFunction, stairs: Stairs, tolerance: Tolerance) -> b
     return bool(abs(analytic - on_tread / move[stairs.column]) < climb / 2)
 
 
-def _refuse_unless_meant(function: FlatFunction, stairs: Stairs) -> None:
+def _refuse_unless_deliberate(function: FlatFunction, stairs: Stairs) -> None:
     if _has_even_treads(stairs):
-        meant = not _has_finer_steps_far_off(stairs)
+        deliberate = not _has_finer_steps_far_off(stairs)
     else:
-        meant = function.rounding.rules_out_half or _has_even_heights(stairs)
-    if not meant:
+        deliberate = function.rounding.rules_out_half or _has_even_heights(stairs)
+    if not deliberate:
         raise TooCoarseError(_REASON)
 
 
 def _has_even_treads(stairs: Stairs) -> bool:
-    """Look for jumps where even stairs, such as `round(x, 3)`, have the middle of a tread."""
+    """Tell whether all treads are equally wide, as in `round(x, 3)`: none has a jump inside."""
     least = stairs.height / 1e4
     return not any(stairs.line.find_jump(n + 0.1, n + 0.9, least) for n in _HALF_DISTANCES)
 
 
 def _has_finer_steps_far_off(stairs: Stairs) -> bool:
-    """A large float32 makes even stairs too, until it has shrunk by millions of treads."""
+    """Tell whether the steps get finer millions of treads away, as those of a large float32 do."""
     least = stairs.height / 1e3
     for n in _FLOAT32_DISTANCES:
         first = stairs.line.find_jump(n, n + 0.45, least)
@@ -135,7 +137,10 @@ def _has_finer_steps_far_off(stairs: Stairs) -> bool:
 
 
 def _has_even_heights(stairs: Stairs) -> bool:
-    """Tell `round(exp(x), 3)` from floats, whose steps are even between two powers of two."""
+    """Tell whether all jumps are equally high, as in `round(exp(x), 3)`.
+
+    A float's jumps are too, but only between two powers of two.
+    """
     values = [stairs.value]
     for n in (-40, 40, -200, 200, -1500, 1500):
         jump = stairs.line.find_jump(n, n + 20, stairs.height / 1e4)
@@ -146,11 +151,11 @@ def _has_even_heights(stairs: Stairs) -> bool:
         values.append(stairs.value + stairs.line(jump.after))
     sizes = np.abs(values)
     exponent = math.log2(stairs.height)
-    if abs(exponent) < 1e-5:  # counts, unless all lie where half precision has steps of 1
+    if abs(exponent) < 1e-5:  # jumps of 1: integers, unless half precision has such steps here
         return not any(low <= sizes.min() and sizes.max() <= 2 * low for low in (128, 1024))
     if abs(exponent - round(exponent)) < 1e-5:
         return False
     if any(math.isclose(stairs.height * n, 1, rel_tol=1e-5) for n in _DIVISORS):
         return True
-    level = abs(stairs.line(0.5)) < stairs.height / 100  # or the range is that of another branch
+    level = abs(stairs.line(0.5)) < stairs.height / 100  # on a slope, the range proves nothing
     return level and max(values) - min(values) > _MOST_EQUAL_HALF_STEPS * stairs.height

@@ -1,4 +1,4 @@
-"""Clears whole groups of inputs at once, by derivatives along random directions."""
+"""Confirms the gradients of many inputs at once, by derivatives along random directions."""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def suspects(
 ) -> Iterator[int]:
     """Yield the inputs whose gradients random probes cannot confirm.
 
-    Rounding and kinks also cause a mismatch, so it is no verdict: the group is only bisected.
+    Rounding and kinks also cause a mismatch, so these are only suspects, found by bisection.
 
     Args:
         function: What to probe.
@@ -72,7 +72,7 @@ class _Screen:
         rounding = function.precision * math.sqrt(function.value @ function.value)
         self._threshold = max(24 * rounding, 1e-8 * atol, 1e-300)
 
-        # A gradient sums a column of the Jacobian under random signs: it gives a typical entry.
+        # A gradient is a column's sum with random signs, so it gives the size of a typical entry.
         sizes = np.abs(gradients[0])
         tolerances = atol + sizes * (rtol / 2 / math.sqrt(len(function.value)))
         # A step that is lost in rounding, to float32 too, would confirm a gradient of zero.
@@ -87,9 +87,7 @@ class _Screen:
         longest = steps.max()
         if not longest <= _LONGEST_STEP:
             return math.inf
-        f = self._function.attempt
-        if longest <= NEARBY:
-            f = self._function.__call__
+        f = self._function.__call__ if longest <= NEARBY else self._function.attempt
         pairs = [(u, g[group]) for u, g in zip(self._upstream, self._gradients, strict=True)]
         for direction in self._directions:
             ahead = centre + steps * direction[group]

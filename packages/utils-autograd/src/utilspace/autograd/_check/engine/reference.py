@@ -15,14 +15,14 @@ from .step_sizes import EPSILON, central_steps
 
 
 class Probes(NamedTuple):
-    """What both functions are differentiated with, one a row."""
+    """The upstream gradients and tangents that both functions get, one in each row."""
 
     upstream: Floats
     tangents: Floats
 
 
 class Results(NamedTuple):
-    """What one function made of the probes, one a row."""
+    """One function's values and derivatives, with a row for each probe."""
 
     values: Floats
     gradients: Floats
@@ -31,7 +31,7 @@ class Results(NamedTuple):
 
 def make_probes(function: FlatFunction, forward: bool, exhaustive: bool) -> Probes:
     """Return two random vectors for each mode, and if `exhaustive` every unit vector too."""
-    # In 8 bits, or fewer for float8, so that every dtype holds the same numbers.
+    # Round to 8 bits, or fewer for float8, so that every dtype holds the same numbers.
     unit = max(2.0**-7, function.precision, function.input_precision)
 
     def vectors(size: int, constants: Sequence[int]) -> Floats:
@@ -112,9 +112,7 @@ def compare(
         probe, position, nearest = miss
         reason = f"{subject} disagrees with the reference, beyond rtol={rtol:.2g}"
         fault = Fault(reason, analytic=float(found[probe, position]), numerical=nearest)
-        unit_vector = None
-        if probe < len(found) - 2:
-            unit_vector = probe
+        unit_vector = probe if probe < len(found) - 2 else None
         if layout is function.inputs:
             return fault._replace(column=position, row=unit_vector)
         return fault._replace(column=unit_vector, row=position)
@@ -139,7 +137,7 @@ def _worst_miss(
         if margin is None:
             margin = _margin(sizes[:, part], spread[:, part], sizes.max(), rtol)
         excess = np.abs(errors[:, part]) - Tolerance(rtol, margin).around(sizes[:, part])
-        # Rounding errors have both signs. One that all elements share stands out sooner.
+        # Also look for a bias. Rounding errors have random signs, so a small one stands out.
         length = np.linalg.norm(sizes[:, part])
         shared = abs(np.vdot(errors[:, part], nearest[:, part]))
         biased = atol is None and shared > length * (length * rtol / 2 + margin)
@@ -157,7 +155,7 @@ def _margin(sizes: Floats, spread: Floats, largest: float, rtol: float) -> float
     """Return the absolute error that cancellation may leave in an array of these sizes."""
     typical = 0.0
     if sizes.any():
-        # A few huge elements, such as masked logits, must not excuse the rest.
+        # A few huge elements, such as masked logits, must not widen the margin of the rest.
         typical = min(np.sqrt(np.mean(sizes**2)), 8 * np.median(sizes[sizes > 0]))
     # What the reference itself loses in the narrow dtype, up to what rounding can explain.
     lost = min((spread - rtol * sizes).max(initial=0), rtol * largest)

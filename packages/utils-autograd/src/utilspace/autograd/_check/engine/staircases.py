@@ -10,7 +10,7 @@ from ..flat_function import FlatFunction
 
 
 class Jump(NamedTuple):
-    """Two places on a line, all but equal, between which the outputs differ."""
+    """A discontinuity: two almost equal places on a line, between which the outputs differ."""
 
     before: float
     after: float
@@ -45,7 +45,12 @@ class Line:
         return self(1e-7) / 1e-7
 
     def find_jump(self, low: float, high: float, least: float = 0) -> Jump | None:
-        """Keep the half whose slopes explain less. Only a jump neither shrinks nor grows then."""
+        """Find a discontinuity higher than `least` between two places, by bisection.
+
+        Each round keeps the half in which the change differs more from what the slopes predict. At
+        a jump that difference stays constant; on a smooth stretch it shrinks, and at a pole it
+        grows.
+        """
         left, right = self._sample(low, high - low), self._sample(high, high - low)
         rises = [_unexplained(left, right)]
         least = max(least, self.noise + 1e-11 * abs(left.value), 1e-6 * rises[0])
@@ -67,19 +72,19 @@ class Line:
         return Jump(left.t, right.t, abs(right.value - left.value))
 
     def _sample(self, t: float, width: float) -> _Sample:
-        """A step that happens to cross a jump is far steeper than that to the other side."""
+        """Return the value and the gentler one-sided slope, since the other may cross a jump."""
         step, value = width / 4096, self(t)
         rise = min(self(t + step) - value, value - self(t - step), key=abs)
         return _Sample(t, value, rise / step)
 
 
 def _unexplained(left: _Sample, right: _Sample) -> float:
-    """Return the change that the trapezoid rule does not get from the slopes."""
+    """Return how far the change between two samples is from what their slopes predict."""
     return abs(right.value - left.value - (right.t - left.t) * (left.slope + right.slope) / 2)
 
 
 def finite(change: Floats) -> Floats:
-    """An output that has left its domain tells nothing."""
+    """Replace NaN and infinity by zero, to ignore outputs where `f` has left its domain."""
     return np.where(np.isfinite(change), change, 0)
 
 
@@ -95,7 +100,7 @@ class Stairs(NamedTuple):
 
 
 def stairs_at(function: FlatFunction, line: Line, jump: Jump) -> Stairs | None:
-    """Return the stairs that a jump is a step of, if they are fine and could be rounding."""
+    """Measure the stairs that a jump belongs to; None if they cannot be due to rounding."""
     before, after = line.at(jump.before), line.at(jump.after)
     low, high = function.attempt(before), function.attempt(after)
     heights = np.nan_to_num(np.abs(high - low), posinf=0)

@@ -13,7 +13,7 @@ from .metric import Metric, Score
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.unsignedinteger[Any]]  # one for each sentence, in the smallest type that fits
-Table = list[Rows]  # never joined, which would hold it twice
+Table = list[Rows]  # kept in parts, since joining them would double the memory
 
 _BLOCK = 80_000  # sentences drawn at a time
 _ROWS = 4096  # about this many rows of the table are turned into floats at a time
@@ -88,9 +88,8 @@ class Bootstrap(Generic[Score]):
         tested = []
         for system, (result, sample) in enumerate(zip(results, samples, strict=True)):
             low, high = np.sort(sample)[[tail, -1 - tail]].tolist()
-            p_value = None
-            if system > 0:
-                p_value = _p_value(sample - samples[0], result.score - results[0].score)
+            observed = result.score - results[0].score
+            p_value = _p_value(sample - samples[0], observed) if system else None
             tested.append(BootstrapScore(result, float(sample.mean()), low, high, p_value))
         return tested
 

@@ -278,6 +278,4 @@ def _precision_and_recall(sums: Sequence[float]) -> tuple[float, float]:
             precision += matches / in_hypotheses
             recall += matches / in_references
             orders += 1
-    if not orders:
-        return 0.0, 0.0
-    return precision / orders, recall / orders
+    return (precision / orders, recall / orders) if orders else (0.0, 0.0)

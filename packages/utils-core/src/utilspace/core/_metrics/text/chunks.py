@@ -50,9 +50,7 @@ def _count(rest: Iterator[object]) -> int:
 
 
 def _sentences(count: int) -> str:
-    if count == 1:
-        return "1 sentence"
-    return f"{count} sentences"
+    return "1 sentence" if count == 1 else f"{count} sentences"
 
 
 def _halved(chunk: list[list[T]], max_size: int) -> Iterator[list[list[T]]]:

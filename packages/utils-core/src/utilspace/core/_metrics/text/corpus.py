@@ -90,9 +90,8 @@ def corpus_of_streams(systems: Mapping[str, Hypotheses], references: References)
         raise ValueError(f"references is empty; pass {expected}")
     for name, stream in streams.items():
         require_stream(stream, name, f"as references {expected}")
-    advice = ""
-    if any(length_hint(hypotheses) == len(streams) for hypotheses in systems.values()):
-        advice = _ONE_LIST_PER_SENTENCE
+    seems_transposed = any(length_hint(system) == len(streams) for system in systems.values())
+    advice = _ONE_LIST_PER_SENTENCE if seems_transposed else ""
     everything = {**systems, **streams}
     return Corpus(list(everything.values()), list(everything), len(systems), advice)
 

@@ -69,12 +69,9 @@ class Metric(ABC, Generic[Score]):
 
     def signature(self, reference_counts: Collection[int], *extra: str) -> str:
         """Name the settings in sacreBLEU's notation, given how many references sentences had."""
-        if len(reference_counts) > 1:
-            references = "nrefs:var"
-        else:
-            references = f"nrefs:{max(reference_counts, default=0)}"
+        count = "var" if len(reference_counts) > 1 else max(reference_counts, default=0)
         version = f"version:utilspace-{_version()}"
-        return "|".join([references, *extra, *self.signature_fields(), version])
+        return "|".join([f"nrefs:{count}", *extra, *self.signature_fields(), version])
 
     def chunks(self, corpus: Corpus) -> Iterator[Chunk]:
         """Yield the corpus in checked chunks of the size that suits this metric."""
@@ -113,6 +110,4 @@ class Totals(Generic[Score]):
 
 def case_field(lowercase: bool) -> str:
     """Return the field of a signature that says whether case counts."""
-    if lowercase:
-        return "case:lc"
-    return "case:mixed"
+    return "case:lc" if lowercase else "case:mixed"

@@ -75,9 +75,7 @@ def _unmatched(grams: Iterable[Hashable], known: Iterable[Iterable[Hashable]]) -
             if left.get(gram):
                 left[gram] -= 1
         leftovers.append(left.values())
-    if len(leftovers) == 1:
-        return sum(leftovers[0])
-    return sum(map(min, *leftovers))
+    return sum(leftovers[0]) if len(leftovers) == 1 else sum(map(min, *leftovers))
 
 
 def chunk_matches(tokens: Integers, lengths: Integers, max_order: int) -> Integers:

@@ -11,9 +11,7 @@ def token_list(sentence: Iterable[Hashable]) -> list[Hashable]:
     """Return the tokens as a list, which may be `sentence` itself."""
     if type(sentence) is list:
         return sentence
-    if hasattr(sentence, "tolist"):
-        return list(sentence.tolist())
-    return list(sentence)
+    return list(sentence.tolist()) if hasattr(sentence, "tolist") else list(sentence)
 
 
 def by_value(tokens: list[Hashable]) -> list[Hashable]:

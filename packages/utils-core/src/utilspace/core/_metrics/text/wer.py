@@ -182,8 +182,8 @@ class Wer(Metric[WerScore]):
         for wanted, *outputs in self._comparable([references, *chunk.systems], chunk.start):
             for output in outputs:
                 edits = editops(wanted, output)
-                # Applied to marks in place of the units, the edits leave a `=` for each hit. That
-                # is many times quicker than a loop over the edits.
+                # Count the hits by applying the edits to a string of `=`: each hit leaves one.
+                # That is many times quicker than a loop over the edits.
                 hits = edits.apply("=" * len(wanted), "x" * len(output)).count("=")
                 insertions = len(edits) - (len(wanted) - hits)
                 substitutions = len(output) - hits - insertions
@@ -259,9 +259,7 @@ class Wer(Metric[WerScore]):
         if isinstance(item, str):
             return self._split(item)
         tokens = by_value(token_list(item))
-        if self.settings.lowercase:
-            return list(map(_lowered, tokens))
-        return tokens
+        return list(map(_lowered, tokens)) if self.settings.lowercase else tokens
 
     def _require_units(self, tokens: Iterable[Hashable], position: int) -> None:
         """Refuse tokens that no string is split into, since they could never match."""
@@ -281,9 +279,7 @@ class Wer(Metric[WerScore]):
 
 
 def _lowered(token: Hashable) -> Hashable:
-    if isinstance(token, str):
-        return token.lower()
-    return token
+    return token.lower() if isinstance(token, str) else token
 
 
 def _levenshtein() -> Any:

@@ -19,7 +19,7 @@ sent_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def reduce_function(pickler: Any, function: FunctionType) -> Any:
-    """Pickle a function by value, without the search of all modules that wakes lazy ones."""
+    """Pickle a function by value, skipping a search of all modules that would load lazy ones."""
     reduce = getattr(pickler, "_dynamic_function_reduce", None)
     if reduce is None:
         reduce = super(type(pickler), pickler).reducer_override

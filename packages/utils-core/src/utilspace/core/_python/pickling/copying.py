@@ -132,10 +132,7 @@ class _Copier(pickle.Pickler):
             if namespace.get("__spec__") and id(namespace) not in self.namespaces:
                 self._ready[id(namespace)] = namespace, namespace
         reducer = rebinding.reducer_for(obj) or copyreg.dispatch_table.get(type(obj))
-        if reducer:
-            recipe = reducer(obj)
-        else:
-            recipe = obj.__reduce_ex__(4)
+        recipe = reducer(obj) if reducer else obj.__reduce_ex__(4)
         if isinstance(recipe, str):  # a singleton, which pickle would try to import
             recipe = _identity, (Shared(obj),)
         # An object's arguments and state are to be copied even if tuple or dict is a stop type.

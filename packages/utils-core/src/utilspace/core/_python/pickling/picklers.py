@@ -50,9 +50,7 @@ def _module_dict_id(obj: object) -> tuple[str, str] | None:
     if type(obj) is not dict:
         return None
     name = module_name_of(obj)
-    if not name:
-        return None
-    return _MODULE_DICT, name
+    return (_MODULE_DICT, name) if name else None
 
 
 def _is_in_script(code: object) -> bool:
@@ -65,11 +63,11 @@ def _reduce_special(obj: Any) -> Any:
         return importlib.import_module, (obj.__name__,)
     is_array = type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None)
     if is_array and not (obj.flags.writeable and obj.flags.forc):
-        # As it is, it would arrive read-only or, if strided, in another byte order.
+        # Send a copy: the array itself would arrive read-only or, if strided, byte-swapped.
         return obj.copy().__reduce_ex__(_PROTOCOL)
     is_method = type(obj) is MethodType and type(obj.__func__) is FunctionType
     if is_method and getattr(obj.__self__, obj.__name__, None) != obj:
-        # It would be looked up by name, which misses one from `super()` or one attached by hand.
+        # pickle looks a method up by name, which misses one from `super()` or attached by hand.
         return obj.__func__.__get__, (obj.__self__,)
     return NotImplemented
 
@@ -171,7 +169,6 @@ def _old_array(data: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
 
     import numpy as np
 
-    description = dtype
-    if dtype.startswith(("[", "{")):  # a structured dtype
-        description = ast.literal_eval(dtype)
+    is_structured = dtype.startswith(("[", "{"))
+    description = ast.literal_eval(dtype) if is_structured else dtype
     return np.frombuffer(data, description).reshape(shape).copy()

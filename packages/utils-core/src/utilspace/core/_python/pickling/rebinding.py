@@ -24,9 +24,7 @@ class Shared:
 
 def reducer_for(obj: object) -> Callable[[Any], Recipe] | None:
     """Return what takes apart a function, a class or a piece of one; None for anything else."""
-    if isinstance(obj, type):
-        return _reduce_class
-    return _REDUCERS.get(type(obj))
+    return _reduce_class if isinstance(obj, type) else _REDUCERS.get(type(obj))
 
 
 def reads_from(cls: type, namespaces: Collection[int]) -> bool:

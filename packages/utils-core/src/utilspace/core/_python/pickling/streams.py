@@ -9,7 +9,7 @@ from . import picklers
 
 _LENGTH = struct.Struct("<i")
 _MAX_LENGTH = 2**31 - 1
-_PIECE = 4 * 2**20  # a read reserves all that it asks for, and the claimed length may be false
+_PIECE = 4 * 2**20  # the most to read at once: a false length must not allocate gigabytes
 
 
 def serialize_object(obj: object) -> bytes:
@@ -73,7 +73,7 @@ def write_pickled_object(p: IO[bytes], obj: object) -> None:
         written: int | None = p.write(rest)
         if written is None and isinstance(p, io.RawIOBase):
             _wait_until_ready(p, selectors.EVENT_WRITE)
-        elif written is None:  # a file-like object that does not count
+        elif written is None:  # a file-like object whose `write` returns no count
             break
         elif written == 0:
             raise OSError(f"{p!r} takes no more data, with {len(rest):,} bytes of the frame left")

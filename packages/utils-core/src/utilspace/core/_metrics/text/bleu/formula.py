@@ -43,9 +43,7 @@ class BleuScore:
 
     def __str__(self) -> str:
         precisions = "/".join(f"{precision:.1f}" for precision in self.precisions)
-        ratio = 0.0
-        if self.ref_len:
-            ratio = self.sys_len / self.ref_len
+        ratio = self.sys_len / self.ref_len if self.ref_len else 0.0
         return (
             f"BLEU = {self.score:.2f} {precisions} (BP = {self.bp:.3f} ratio = {ratio:.3f} "
             f"hyp_len = {self.sys_len} ref_len = {self.ref_len})"
@@ -90,9 +88,7 @@ def evaluate(sums: Sequence[float], settings: Settings) -> tuple[float, list[flo
 def _brevity_penalty(length: float, reference_length: float) -> float:
     if length >= reference_length:
         return 1.0
-    if length == 0:
-        return 0.0
-    return math.exp(1 - reference_length / length)
+    return 0.0 if length == 0 else math.exp(1 - reference_length / length)
 
 
 def _precisions(sums: Sequence[float], settings: Settings) -> list[float]:

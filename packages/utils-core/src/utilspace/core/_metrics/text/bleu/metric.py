@@ -43,10 +43,7 @@ class Bleu(Metric[BleuScore]):
         """Name the settings as sacreBLEU does, and those that it leaves out."""
         settings = self.settings
         fields = [case_field(settings.lowercase)]
-        if settings.use_effective_order:
-            fields.append("eff:yes")
-        else:
-            fields.append("eff:no")
+        fields.append("eff:yes" if settings.use_effective_order else "eff:no")
         fields += [f"tok:{settings.tokenize}", f"smooth:{self._smoothing()}"]
         if settings.max_ngram_order != 4:
             fields.append(f"order:{settings.max_ngram_order}")
@@ -58,6 +55,4 @@ class Bleu(Metric[BleuScore]):
         method, value = self.settings.smooth_method, self.settings.smooth_value
         if value is None:
             return method
-        if round(value, 2) == value:
-            return f"{method}[{value:.2f}]"
-        return f"{method}[{value}]"
+        return f"{method}[{value:.2f}]" if round(value, 2) == value else f"{method}[{value}]"

@@ -29,10 +29,7 @@ def scan(lines: list[str], tokenizer: Tokenizer) -> tuple[Integers, Integers]:
     line_ends = np.fromiter(map(len, ["", *lines]), np.int64, len(lines) + 1).cumsum()
     line_ends += np.arange(len(line_ends))
     kinds = _classify(text, tokenizer)
-    if tokenizer.padded:
-        kinds[line_ends] = _SPACE
-    else:
-        kinds[line_ends] = _LINE_END
+    kinds[line_ends] = _SPACE if tokenizer.padded else _LINE_END
     starts, ends = _token_edges(kinds)
     lengths = np.diff(starts.searchsorted(line_ends))
 
@@ -88,7 +85,7 @@ def _split_stops(kinds: Bytes) -> Integers:
 
 
 def _number_spans(data: bytes, starts: Integers, ends: Integers) -> Integers:
-    """Give each span of `data` the index of one span with the same bytes, the same for all."""
+    """Number the spans of `data`, so that those with equal bytes get the same number."""
     sizes = np.minimum(ends - starts, _WIDTH)
     windows = np.ndarray(len(data), f"V{_WIDTH}", data + bytes(_WIDTH), strides=(1,))
     words = windows[starts].view(np.uint64).reshape(-1, 2)

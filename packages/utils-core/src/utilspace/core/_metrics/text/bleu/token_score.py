@@ -56,9 +56,7 @@ def compute_bleu(
         and isinstance(reference_corpus, list)
         and len(translation_corpus) == len(reference_corpus) <= _FEW_SENTENCES
     )
-    count = _count_many
-    if few:
-        count = _count_few
+    count = _count_few if few else _count_many
     try:
         matches, totals, reference_length = count(translation_corpus, reference_corpus, max_order)
     except TypeError as error:
@@ -76,9 +74,8 @@ def compute_bleu(
         elif total:
             misses += 1
             log_precision -= math.log(total * 2**misses)
-    log_penalty = 0.0
-    if use_bp and totals[0] < reference_length:
-        log_penalty = 1 - reference_length / totals[0]
+    is_penalised = use_bp and totals[0] < reference_length
+    log_penalty = 1 - reference_length / totals[0] if is_penalised else 0.0
     return np.float32(math.exp(log_precision / max_order + log_penalty))
 
 

@@ -44,10 +44,7 @@ class _Kinds(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         char = chr(code)
-        if char.isspace():
-            self[code] = SPACE
-        else:
-            self[code] = self.kind_of(char)
+        self[code] = SPACE if char.isspace() else self.kind_of(char)
         return self[code]
 
 
@@ -87,9 +84,7 @@ def _unicode_kind(char: str) -> str:
 
 
 def _chinese_kind(char: str) -> str:
-    if _CHINESE.match(char):
-        return SOLO
-    return _ascii_kind(char)
+    return SOLO if _CHINESE.match(char) else _ascii_kind(char)
 
 
 def _without_markup(lines: list[str]) -> list[str]:
