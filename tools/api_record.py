@@ -100,6 +100,8 @@ def current_records(root: Path = ROOT) -> dict[str, Record]:
     """Describe the Python API of each member."""
     records: dict[str, Record] = {}
     for module, headings in load_exports(root).items():
+        if module == "core.backend":  # it is no promise to users
+            continue
         record = records.setdefault(module.partition(".")[0], {})
         for exports in headings.values():
             for name, export in exports.items():

@@ -32,8 +32,8 @@ def index(clone, tmp_path, run):
         assert "Private ::" not in metadata
     run(sys.executable, "-m", "pip", "download", "--only-binary=:all:", "numpy", cwd=files)
     write_wheel(files, "utils-core", "1.5")
-    write_wheel(files, "first-library", "1", ["utilspace-autograd>=1.0,<2"])
-    write_wheel(files, "second-library", "1", ["utilspace-core>=1.1", "utilspace[autograd]~=1.1"])
+    write_wheel(files, "first-library", "1", ["utilspace-autograd>=2.0,<3"])
+    write_wheel(files, "second-library", "1", ["utilspace-core>=2.0", "utilspace[autograd]~=2.0"])
     write_wheel(files, "third-library", "1", ["utilspace-torch", "utilspace-jax"])
     for name in ("torch", "jax", "jaxlib", "isal"):  # only their names matter here
         write_wheel(files, name, "2.4")

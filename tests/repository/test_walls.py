@@ -12,9 +12,9 @@ import pytest
 PACKAGES = Path(__file__).parents[2] / "packages"
 ROOMS = {  # a folder may import from those after it
     "core": [
-        *("_cli", "_returnn", "_checkpoints", "_formats", "_ranks", "_metrics", "_locks"),
-        *("_downloads", "_system", "_trees", "_frameworks", "_arrays", "_text", "_containers"),
-        *("_files", "_python"),
+        *("_cli", "_returnn", "_runs", "_checkpoints", "_formats", "_stores", "_ranks", "_metrics"),
+        *("_downloads", "_locks", "_system", "_trees", "_frameworks", "_arrays", "_text"),
+        *("_containers", "_files", "_python"),
     ],
     "autograd": ["_check", "_backward", "_types"],
 }
@@ -30,7 +30,6 @@ DESCRIBERS = {
     "utilspace.core._python.pyinstaller": {"PyInstaller"},
     "utilspace.core._returnn.versions": {"torch", "tensorflow"},
     "utilspace.core._returnn.bridge": {"returnn"},
-    "utilspace.core._checkpoints.torch_files": {"torch"},
 }
 
 
@@ -76,7 +75,9 @@ def fault(module, target, deferred):
     top, *rest = target.split(".")
     if top != "utilspace":
         allowed = top in sys.stdlib_module_names or top in LIBRARIES[member] or top == "_typeshed"
-        if allowed or (deferred and top in DESCRIBERS.get(module, ())):
+        if allowed or rooms[:2] == ["_frameworks", top]:
+            return None
+        if deferred and top in DESCRIBERS.get(module, ()):
             return None
         return f"utils-{member} does not depend on {top}"
     if rest[:1] != [member]:
@@ -113,12 +114,37 @@ def test_no_import_goes_through_a_wall():
         ("utilspace.torch._devices", "utilspace.jax"),
         ("utilspace.core._formats.reader", "utilspace.core._checkpoints.outline"),
         ("utilspace.core._cli.main", "torch"),
+        ("utilspace.core._frameworks.jax.adapter", "torch"),
+        ("utilspace.core._frameworks.lookup", "jax"),
         ("utilspace.autograd._backward.sums", "utilspace.autograd._check.flat"),
         ("utilspace.autograd._check.checks", "jax"),
     ],
 )
 def test_the_walls_are_guarded(module, target):
     assert fault(module, target, deferred=True)
+
+
+def offenders(rooms, pattern):
+    """Return each line in some rooms of core that matches a pattern."""
+    paths = [path for path, name in FILES.items() if name.split(".")[2:3] in map(list, zip(rooms))]
+    assert len(paths) >= len(rooms)
+    lines = [(path.name, line) for path in paths for line in path.read_text("utf-8").splitlines()]
+    return [(name, line) for name, line in lines if re.search(pattern, line)]
+
+
+def test_only_the_adapters_look_frameworks_up():
+    rooms = "_trees", "_arrays", "_formats", "_stores", "_checkpoints", "_runs"
+    lookup = r"""sys\.modules(\.get\(|\[)(?!"(argparse|omegaconf)")|in sys\.modules"""
+    assert offenders(["_frameworks"], lookup)
+    assert not offenders(rooms, lookup)
+
+
+def test_checkpoints_reach_storage_only_through_a_store():
+    calls = "listdir|scandir|stat|unlink|remove|replace|rename|makedirs|rmdir|open"
+    direct = rf"\bos\.({calls}|path\.(is|exists|lexists|getsize))|(?<![.\w])open\(|atomic_write\("
+    assert offenders(["_stores"], direct)
+    assert not offenders(["_checkpoints"], direct)
+    assert {name for name, _ in offenders(["_formats"], direct)} <= {"hdf5.py", "vectors.py"}
 
 
 def test_an_import_by_name_is_seen(tmp_path):

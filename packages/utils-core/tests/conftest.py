@@ -60,3 +60,21 @@ def open_terminal():
             return file, shown
 
         yield create
+
+
+@pytest.fixture
+def read_stored():
+    """Read each array of a file as the file holds it, by key."""
+    from utilspace.core._checkpoints.opening import open_reader
+
+    def read(path):
+        with open_reader(path) as reader:
+            return {key: reader.read(key) for key in reader.specs}
+
+    return read
+
+
+@pytest.fixture(params=["folder"])
+def root(request, tmp_path):
+    """An empty folder in each kind of store."""
+    return str(tmp_path)

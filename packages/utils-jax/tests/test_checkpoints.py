@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import utilspace.core
-from utilspace.core.backend import StoredArray
+from utilspace.core._arrays.extra_dtypes import StoredArray
+from utilspace.core.backend import adapter
 from utilspace.jax import load_tree, save_tree
-from utilspace.jax._checkpoints import to_jax
 
 TWO_DEVICES = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
 
@@ -63,7 +63,7 @@ def test_prng_keys_go_on_where_they_were(path, impl):
 
 def test_key_data_of_the_wrong_shape_is_a_value_error():
     with pytest.raises(ValueError, match="PRNG key is damaged"):
-        to_jax(StoredArray(np.zeros(3, np.uint32), "key:threefry2x32"))
+        adapter("jax").build([StoredArray(np.zeros(3, np.uint32), "key:threefry2x32")], None, None)
 
 
 @pytest.mark.parametrize(

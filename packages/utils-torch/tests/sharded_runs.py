@@ -106,7 +106,7 @@ def train(rank, folder, trouble=None):
 
 
 def exact_resume(folder):
-    core._checkpoints.runs.saving.PATIENCE = 1.0
+    core._runs.saving.PATIENCE = 1.0
     launch(2, train, folder / "unbroken")
     launch(2, train, folder / "broken", "signal")
     assert Checkpoints(folder / "broken").steps() == [3]
@@ -331,10 +331,7 @@ def check_exact(rank, folder, build, resumed=lambda state: None):
                 for stepper in steppers:
                     stepper.step()
             run.save(last, tree)
-        return [
-            core.backend.local_tensor(x) if isinstance(x, DTensor) else x
-            for x in model.state_dict().values()
-        ]
+        return [x.to_local() if isinstance(x, DTensor) else x for x in model.state_dict().values()]
 
     run_to("broken", 3)
     same(run_to("broken", 6), run_to("unbroken", 6))

@@ -105,7 +105,7 @@ def test_like_gives_its_placements_with_uneven_and_empty_shards(reports):
 
 def test_a_sharded_model_and_its_fresh_optimizer_go_on_from_a_whole_one(reports):
     assert [report["resumed"] for report in reports] == [[True, True]] * 2
-    assert "is a DTensor in `like`, which needs utilspace.torch" in reports[0]["in core"]
+    assert reports[0]["in core"] is None
 
 
 def test_what_needs_all_values_names_the_leaf_and_says_what_to_do(reports):

@@ -20,6 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utilspace.core import DamagedFileError, load_tree, save_tree
+from utilspace.core._formats.npz.record import Record
 from utilspace.core._formats.writer import write_file
 
 FIXTURES = pathlib.Path(__file__).with_name("fixtures")
@@ -116,7 +117,9 @@ def test_a_time_keeps_its_zone_and_which_of_two_hours_it_was(path):
         pytest.skip("there is no time zone database")
     moment = dt.datetime(2025, 10, 26, 2, 30, tzinfo=zoneinfo.ZoneInfo("Europe/Berlin"), fold=1)
     assert repr(round_trip(path, moment)) == repr(moment)
-    write_file(path, {}, {"datetime": moment.isoformat(), "zone": "../No/Such", "fold": 0})
+    write_file(
+        path, {}, Record(tree=[{"datetime": moment.isoformat(), "zone": "../No/Such", "fold": 0}])
+    )
     assert load_tree(path).timestamp() == moment.timestamp()
 
 
@@ -142,9 +145,8 @@ def test_a_users_types_are_plain_data_unless_like_has_them(path):
     assert list(map(list, like.sequences)) == [[0, 0]] * 3
 
 
-def test_enums_and_sequences_need_no_new_version(path):
+def test_enums_and_sequences_come_back_as_plain_values(path):
     assert round_trip(path, [Split.TRAIN, collections.UserList([1])]) == ["train", [1]]
-    assert version(path) == 1
 
 
 def test_enums_as_keys_and_in_sets_come_back_from_like(path):
@@ -201,7 +203,7 @@ def test_a_function_comes_from_like_and_is_otherwise_its_name(path):
 
 def test_nothing_that_a_file_names_is_imported(path):
     kinds = "function", "dtype", "torch_dtype", "torch_device", "jax_device", "other_path"
-    write_file(path, {}, [{kind: "this"} for kind in kinds], version=2)
+    write_file(path, {}, Record(tree=[[{kind: "this"} for kind in kinds]]))
     assert repr(load_tree(path)) == repr(["this"] * 6)
     assert "this" not in sys.modules
 
@@ -270,7 +272,7 @@ def test_a_key_that_cannot_come_back_as_it_was_is_refused(path, key):
     ids=str,
 )
 def test_an_impossible_outline_is_damage(path, outline):
-    write_file(path, {}, outline, version=2)
+    write_file(path, {}, Record(tree=[outline]))
     with pytest.raises(DamagedFileError, match=r"state\.npz"):
         load_tree(path)
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from utilspace.core import DamagedFileError, load_tree, save_tree
+from utilspace.core._checkpoints.opening import open_reader
 from utilspace.core._checkpoints.stored import stored_tree
-from utilspace.core._formats.opening import open_reader
+from utilspace.core._formats.npz.record import Record
 from utilspace.core._formats.writer import write_file
-from utilspace.core.backend import read_tree
 
 TREE = {
     "model": {"layers": [np.ones(2), np.frombuffer(b"weights", np.uint8)]},
@@ -139,13 +139,6 @@ def test_a_stored_tree_can_be_saved_without_being_loaded(path, tmp_path):
 
 
 def test_a_tie_to_an_array_that_is_not_there_is_damage(path):
-    write_file(path, {}, None, ties={"a": "b"})
+    write_file(path, {}, Record(tree=[None], ties={"a": "b"}))
     with pytest.raises(DamagedFileError, match="it ties 'a' to 'b'"):
         load_tree(path)
-
-
-def test_a_backends_function_gets_each_array_and_its_leaf_in_like(path):
-    save_tree(path, {"w": np.ones(2), "scalar": np.int8(1)})
-    like = {"w": np.zeros(2), "scalar": 0}
-    assert read_tree(path, lambda stored, like: like, like=like)["w"] is like["w"]
-    assert read_tree(path, lambda stored, like: like) == {"w": None, "scalar": 1}

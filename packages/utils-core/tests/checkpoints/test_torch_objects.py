@@ -1,7 +1,6 @@
 """Modules, optimizers and the other things of torch that a checkpoint holds."""
 
 import errno
-import json
 import mmap
 import pathlib
 import sys
@@ -75,13 +74,12 @@ def test_a_fresh_run_goes_on_bit_for_bit(path, way, load, device):
     assert_trees_close(resumed, unbroken, **EXACT)
 
 
-def test_a_run_is_saved_as_its_state_dicts_and_in_version_1(tmp_path):
+def test_a_run_is_saved_as_its_state_dicts(tmp_path):
     run = make_run()[:4]
     save_tree(tmp_path / "live", run)
     save_tree(tmp_path / "states", [part.state_dict() for part in run])
     assert (tmp_path / "live").read_bytes() == (tmp_path / "states").read_bytes()
     with np.load(tmp_path / "live") as file:
-        assert json.loads(file["__utilspace__"].tobytes())["version"] == 1
         assert {"0/0.weight", "0/2.weight"} < set(file.files)
 
 

@@ -84,7 +84,7 @@ def test_numpy_can_open_the_file_and_every_array_has_its_own_name(path):
     with np.load(path, allow_pickle=False) as file:
         *arrays, record = (file[key] for key in file)
         assert [array.item() for array in arrays] == list(range(9))
-        assert record.tobytes().startswith(b'{"version": 1')
+        assert record.tobytes().startswith(b'{"version": ')
         assert not [key for key in file if key.startswith("/") or ".." in key]
 
 

@@ -33,12 +33,12 @@ def test_there_and_back_gives_the_same_file(command):
     assert Path("c.npz").read_bytes() == Path("a.npz").read_bytes()
 
 
-def test_extra_dtypes_are_kept_without_ml_dtypes(command, monkeypatch):
+def test_extra_dtypes_are_kept_without_ml_dtypes(command, monkeypatch, read_stored):
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     source = TESTS / "formats" / "fixtures" / "tree-v1.safetensors"
     assert command("convert", source, "a.npz").code == 0
     assert command("convert", "a.npz", "b.safetensors").code == 0
-    assert Path("b.safetensors").read_bytes() == source.read_bytes()
+    assert repr(read_stored("b.safetensors")) == repr(read_stored(source))
 
 
 def test_select_takes_the_model_out_of_the_newest_step(command):

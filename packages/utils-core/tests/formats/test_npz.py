@@ -16,9 +16,11 @@ from hypothesis.extra import numpy as hnp
 
 from utilspace.core._arrays import extra_dtypes as dtypes
 from utilspace.core._arrays import sources
+from utilspace.core._arrays.extra_dtypes import StoredArray
+from utilspace.core._checkpoints.opening import open_reader
 from utilspace.core._formats import checksums, parallel
 from utilspace.core._formats.npz import zip_writing
-from utilspace.core.backend import StoredArray, read_npz, write_npz
+from utilspace.core.backend import read_npz, write_npz
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -34,7 +36,7 @@ def library(request, monkeypatch):
 
 
 def load(path):
-    return read_npz(path, StoredArray.to_numpy)
+    return read_npz(path)
 
 
 def numpy_load(path):
@@ -229,7 +231,8 @@ def test_extra_dtypes_keep_every_bit_pattern_and_widen_exactly(path, name):
     write_npz(path, {"x": array})
     assert contents(load(path)) == contents({"x": array})
     assert numpy_load(path)["x"].dtype.kind == "u"
-    wide = read_npz(path, lambda stored: stored.to_numpy(widen=True))["x"]
+    with open_reader(path) as reader:
+        wide = reader.read("x").to_numpy(widen=True)
     with warnings.catch_warnings(action="ignore"):  # casting a signalling NaN warns
         np.testing.assert_array_equal(wide, array.astype(wide.dtype))
         numbers = ~np.isnan(wide)
@@ -263,7 +266,9 @@ def test_without_ml_dtypes_values_are_widened(monkeypatch, name, bits, values, d
 
 
 def test_version_1_of_the_dtype_record_still_loads():
-    found = read_npz(FIXTURES / "dtypes-v1.npz", lambda x: (x.dtype, x.to_numpy().tolist()))
+    with open_reader(FIXTURES / "dtypes-v1.npz") as reader:
+        stored = {key: reader.read(key) for key in reader.specs}
+    found = {key: (x.dtype, x.to_numpy().tolist()) for key, x in stored.items()}
     assert found == {
         "bf16": ("bfloat16", [[1.5, -2.0]]),
         "f8": ("float8_e4m3fn", [0.5, 448.0]),

@@ -19,11 +19,11 @@ import numpy as np
 import pytest
 
 from utilspace.core import DamagedFileError, load_tree, save_tree
-from utilspace.core._formats import checksums, parallel
+from utilspace.core._checkpoints.opening import open_reader
+from utilspace.core._formats import blobs, checksums, parallel
 from utilspace.core._formats.npz import limits
 from utilspace.core._formats.npz.npy import _parse_header
-from utilspace.core._formats.shared_file import SharedFile
-from utilspace.core.backend import read_npz, write_npz
+from utilspace.core.backend import write_npz
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits and modes")
 savers = pytest.mark.parametrize("save", [write_npz, save_tree])
@@ -42,7 +42,9 @@ def library(request, monkeypatch):
 
 
 def contents(path):
-    return list(read_npz(path, lambda x: (x.dtype, x.data.dtype, x.data.tolist())).items())
+    with open_reader(path) as reader:
+        stored = {key: reader.read(key) for key in reader.specs}
+    return [(key, (x.dtype, x.data.dtype, x.data.tolist())) for key, x in stored.items()]
 
 
 def holds_the_old_data(path):
@@ -204,8 +206,9 @@ def test_every_truncation_is_refused(path, compress):
 @pytest.mark.parametrize("compress", [False, True])
 def test_a_file_cut_while_it_is_read_is_refused(path, compress):
     write_npz(path, {"a": 1, "b": np.arange(999)}, compress=compress)
-    with pytest.raises(ValueError, match=r"'b' from .*ends too early"):
-        read_npz(path, lambda _: os.truncate(path, 500))
+    with open_reader(path) as reader, pytest.raises(ValueError, match=r"'b' from .*ends too early"):
+        os.truncate(path, 500)
+        reader.read("b")
 
 
 @pytest.mark.parametrize("writer", ["stored", "deflated", "numpy"])
@@ -466,7 +469,7 @@ def test_no_header_exhausts_the_parser(path, header):
 @pytest.mark.parametrize("error", [TimeoutError, MemoryError, ValueError, KeyError, SystemExit])
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(ast, "literal_eval"), (json, "loads"), (zipfile, "ZipFile"), (SharedFile, "fill")],
+    [(ast, "literal_eval"), (json, "loads"), (zipfile, "ZipFile"), (blobs, "fill")],
 )
 def test_what_a_signal_handler_raises_passes_through(path, monkeypatch, owner, name, error):
     def interrupted(*_, **__):

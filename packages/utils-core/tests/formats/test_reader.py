@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from utilspace.core import DamagedFileError, load_tree, save_tree
+from utilspace.core._arrays.boxes import Box
 from utilspace.core._arrays.specs import ArraySpec
-from utilspace.core._formats.opening import open_reader
+from utilspace.core._checkpoints.opening import open_reader
+from utilspace.core._formats.reader import Read
 
 GRID = np.arange(12, dtype="i4").reshape(3, 4)
 # In alphabetical order, as HDF5 lists them.
@@ -38,19 +40,20 @@ def test_specs_buffers_and_regions(path):
     with open_reader(path) as reader:
         assert list(reader.specs.values()) == [ArraySpec(x.shape, x.dtype) for x in ARRAYS.values()]
         buffers = {key: np.zeros(spec.nbytes, "u1") for key, spec in reader.specs.items()}
-        for (key, stored), array in zip(
-            reader.read_many(buffers, buffers), ARRAYS.values(), strict=True
+        reads = [Read(key, into=buffer) for key, buffer in buffers.items()]
+        for (key, array), [stored] in zip(
+            zip(buffers, ARRAYS.values(), strict=True), reader.read_boxes(reads), strict=True
         ):
             np.testing.assert_array_equal(stored.data, array, strict=True)
             assert buffers[key].tobytes() == array.tobytes()
         key = next(iter(reader.specs))
-        [parts] = reader.read_regions([(key, [np.s_[1:, 2:3], np.s_[:1, :]])])
+        [parts] = reader.read_boxes([Read(key, [Box((1, 2), (2, 1)), Box((0, 0), (1, 4))])])
         assert [part.data.tolist() for part in parts] == [[[6], [10]], [[0, 1, 2, 3]]]
         column = np.zeros((2, 1), parts[0].data.dtype)
-        reader.fill_regions([(key, np.s_[1:, 2:3], column)])
+        list(reader.read_boxes([Read(key, [Box((1, 2), (2, 1))], column)]))
         assert column.tolist() == [[6], [10]]
         with pytest.raises(ValueError, match="contiguous buffer of 48 bytes"):
-            reader.read(key, np.zeros(24, "i4")[::2])
+            list(reader.read_boxes([Read(key, into=np.zeros(24, "i4")[::2])]))
 
 
 def test_mapped_arrays_are_private_and_outlive_the_file(path):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from utilspace.core import DamagedFileError, load_tree, save_tree
+from utilspace.core._checkpoints.opening import open_reader
 from utilspace.core._formats.safetensors import header, writing
-from utilspace.core.backend import read_tree
 
 FIXTURES = Path(__file__).with_name("fixtures")
 DTYPES = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8"]
@@ -220,11 +220,13 @@ def test_any_header_is_refused_or_read_as_the_library_reads_it(tmp_path_factory,
     safetensors = pytest.importorskip("safetensors")
     path = make_file(tmp_path_factory.getbasetemp() / "fuzzed", fields, bytes(range(size)))
     try:
-        ours = read_tree(path, lambda stored, _: (list(stored.data.shape), stored.data.tobytes()))
+        with open_reader(path) as reader:
+            arrays = {key: reader.read(key).data for key in reader.specs}
     except ValueError as error:
         assert str(path) in str(error)
         return
     theirs = safetensors.deserialize(path.read_bytes())
+    ours = {key: (list(array.shape), array.tobytes()) for key, array in arrays.items()}
     assert ours == {key: (tensor["shape"], tensor["data"]) for key, tensor in theirs}
 
 
@@ -258,12 +260,9 @@ def test_a_git_lfs_pointer_is_named(path):
         load_tree(path)
 
 
-def test_version_1_of_our_metadata_still_loads():
-    tree = read_tree(
-        FIXTURES / "tree-v1.safetensors", lambda x, _: (x.dtype, x.to_numpy().tolist())
-    )
-    assert tree == {
-        "layers": [{"w": ("bfloat16", [[1.5, -2.0]])}],
-        "key": ("key:threefry2x32", [0, 7]),
-        "step": 7,
-    }
+def test_version_1_of_our_metadata_still_loads(read_stored):
+    path = FIXTURES / "tree-v1.safetensors"
+    tree = load_tree(path)
+    assert tree["layers"][0]["w"].tolist() == [[1.5, -2.0]]
+    assert (tree["key"].tolist(), tree["step"]) == ([0, 7], 7)
+    assert {x.dtype for x in read_stored(path).values()} == {"bfloat16", "key:threefry2x32"}

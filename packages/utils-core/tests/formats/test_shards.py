@@ -13,8 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, load_tree
-from utilspace.core._formats.opening import open_reader
-from utilspace.core._formats.shards import data_file, reading, tiles, writing
+from utilspace.core._arrays.boxes import Box
+from utilspace.core._checkpoints.opening import open_reader
+from utilspace.core._formats.reader import Read
+from utilspace.core._formats.shards import data_file, reading, tiles
+from utilspace.core._stores import folder as folder_store
 
 FIXTURE = Path(__file__).parent / "fixtures" / "run-v1"
 INDEX = "utilspace-index.jsonl"
@@ -98,36 +101,25 @@ def test_any_region_of_any_shape(tmp_path_factory, data):
     expected = array[(*region, ...)]
     with open_reader(folder) as reader:
         (key,) = reader.specs
-        [[found]] = reader.read_regions([(key, [region])])
+        [[found]] = reader.read_boxes([Read(key, [Box.of(region, shape)])])
         assert np.array_equal(found.data, expected)
         filled = np.zeros_like(expected)
-        reader.fill_regions([(key, region, filled)])
+        list(reader.read_boxes([Read(key, [Box.of(region, shape)], filled)]))
         assert np.array_equal(filled, expected)
 
 
 @pytest.mark.parametrize("background", [True, False])
 def test_no_more_space_is_reserved_than_is_written(tmp_path, monkeypatch, background):
     reserved = []
-    monkeypatch.setattr(writing, "reserve_space", lambda descriptor, size: reserved.append(size))
+    monkeypatch.setattr(
+        folder_store, "reserve_space", lambda descriptor, size: reserved.append(size)
+    )
     tied = np.ones((3000, 1000))
     with Checkpoints(tmp_path, background=background) as run:
         run.save(1, [tied, tied, np.ones(1 << 20, "i1")])
     (path,) = run.path(1).glob("*.data")
     assert 0.999 * path.stat().st_size < sum(reserved) <= path.stat().st_size
     assert np.array_equal(run.load()[1], tied)
-
-
-def test_boxes_that_share_memory_are_aligned_and_apart(tmp_path):
-    sizes = [70_001, 3, *[3_000_001] * 7, 5_000_000, 0, 65_536]
-    tree = {f"a{n}": np.full(size + 1, n, np.uint8) for n, size in enumerate(sizes)}
-    with open_reader(save(tmp_path, tree)) as reader:
-        found = [box.data for [box] in reader.read_regions([(key, [np.s_[1:,]]) for key in tree])]
-    for array, whole in zip(found, tree.values(), strict=True):
-        assert np.array_equal(array, whole[1:])
-        assert not array.size or array.ctypes.data % 64 == 0
-    kept_alive = [array.base.nbytes for array in found]
-    assert kept_alive[1] < 100
-    assert 16 << 20 < max(kept_alive) < 20 << 20
 
 
 def test_arrays_of_many_axes_or_large_elements(tmp_path):
@@ -152,15 +144,15 @@ def test_damage_is_found_in_each_tile_of_a_strip(tmp_path):
 @pytest.mark.parametrize("region", [np.s_[700:1400, :], np.s_[:, :1400]], ids=["rows", "columns"])
 def test_a_part_costs_little_more_than_its_size(tmp_path, monkeypatch, region):
     folder, counts = save(tmp_path, {"a": np.ones((2100, 4096), "f4")}), []
-    read_some = reading.SharedFile.read_some
+    read_some = folder_store._File.read_into
 
     def counting(*arguments):
         counts.append(read_some(*arguments))
         return counts[-1]
 
-    monkeypatch.setattr(reading.SharedFile, "read_some", counting)
+    monkeypatch.setattr(folder_store._File, "read_into", counting)
     with open_reader(folder) as reader:
-        [[found]] = reader.read_regions([("a", [region])])
+        [[found]] = reader.read_boxes([Read("a", [Box.of(region, (2100, 4096))])])
     assert found.data.nbytes < sum(counts) < 1.2 * found.data.nbytes
 
 

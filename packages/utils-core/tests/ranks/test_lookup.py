@@ -164,28 +164,10 @@ def test_a_half_imported_framework_has_no_group(environment, monkeypatch, name):
     assert (get_rank(), get_world_size()) == (0, 1)
 
 
-def test_a_rename_inside_jax_breaks_neither_logging_nor_the_rank(run_python):
-    source = """
-        import logging, sys, types
-        from utilspace.core import setup_logging
-        from utilspace.core.backend import get_rank, get_world_size
-
-        renamed = types.SimpleNamespace(connection=object(), process=5)
-        sys.modules["jax._src.distributed"] = types.SimpleNamespace(global_state=renamed)
-        sys.modules["jax.distributed"] = types.SimpleNamespace(is_initialized=lambda: True)
-        sys.modules["jax"] = jax = types.SimpleNamespace()
-        setup_logging()
-        logging.warning("logged without a call into the backend")
-        jax.process_index, jax.process_count = lambda: 5, lambda: 6
-        print(get_rank(), get_world_size())
-    """
-    assert run_python(source).endswith("logged without a call into the backend\n5 6\n")
-
-
 def test_no_framework_is_imported(run_python):
     source = """
         import sys
-        from utilspace.core.backend import get_rank, get_world_size
+        from utilspace.core import get_rank, get_world_size
         get_rank(), get_world_size()
         print({"torch", "jax", "numpy"} & set(sys.modules))
     """

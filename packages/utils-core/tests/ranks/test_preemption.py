@@ -12,7 +12,7 @@ import pytest
 from utilspace.core import Preemption, wait_for
 from utilspace.core._ranks import preemption as module
 from utilspace.core._system.threads import ProtectedThread
-from utilspace.core.backend import requested_on_any_rank
+from utilspace.core.backend import Group
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
@@ -57,9 +57,15 @@ def test_a_backend_is_asked_until_the_ranks_agree():
         flags.append(flag)
         return len(flags) == 2
 
+    class Pair(Group):
+        size, any = 2, staticmethod(any_rank)
+
+    class Shared(Preemption):
+        _group = Pair
+
     flags = []
-    with Preemption() as preemption:
-        answers = [requested_on_any_rank(preemption, any_rank) for _ in range(3)]
+    with Shared() as preemption:
+        answers = [preemption.requested() for _ in range(3)]
     assert (answers, flags) == ([False, True, True], [False, False])
 
 

@@ -83,7 +83,7 @@ def test_what_agrees(a, b):
 def test_dtypes_count_on_request():
     a, b = [np.float32([1]), 1, np.ones(1, ">f8")], [np.float64([1]), 1.0, np.ones(1, "<f8")]
     assert differences(a, b) == []
-    assert differences(a, b, check_dtypes=True) == [
+    assert differences(a, b, check_dtype=True) == [
         "[0]: dtype float32 vs float64",
         "[1]: dtype int vs float",
     ]

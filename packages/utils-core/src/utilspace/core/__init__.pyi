@@ -3,8 +3,8 @@
 # Checkpoints
 from ._checkpoints.tree_files import load_tree as load_tree, save_tree as save_tree
 from ._formats.errors import DamagedFileError as DamagedFileError
-from ._checkpoints.runs.checkpoints import Checkpoints as Checkpoints
-from ._checkpoints.runs.per_rank import PerRank as PerRank
+from ._runs.checkpoints import Checkpoints as Checkpoints
+from ._checkpoints.per_rank import PerRank as PerRank
 
 # Pre-emption and batches
 from ._system.schedulers import slurm_time_left_sec as slurm_time_left_sec
@@ -109,7 +109,7 @@ from ._python.pickling.streams import (
 from ._arrays.softmax import softmax as softmax
 from ._arrays.indexing import slice_pad_zeros as slice_pad_zeros, uniq as uniq
 from ._arrays.initializers import random_orthogonal as random_orthogonal
-from ._arrays.printing import pp as pp
+from ._frameworks.printing import pp as pp
 from ._arrays.rounding import ensure_multiple_of as ensure_multiple_of
 
 # Everyday helpers: Numbers and times as text
@@ -178,7 +178,7 @@ from ._arrays.indexing import (
     inplace_increment as inplace_increment,
 )
 from ._arrays.products import prod as prod
-from ._arrays.printing import pp_numpy as pp_numpy
+from ._frameworks.printing import pp_numpy as pp_numpy
 
 # Inherited names: Reprs and diffs
 from ._text.reprs import (

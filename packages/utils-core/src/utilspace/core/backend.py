@@ -1,7 +1,7 @@
 """What the backend distributions need from core and their users do not.
 
-These names are as stable as those of `utilspace.core`, which is what lets the distributions
-be released separately.
+This module is between our own distributions, and no promise to users. It changes with core's major
+version, which each backend bounds.
 """
 
 from ._python import lazy as _lazy

@@ -6,7 +6,6 @@ import struct
 import pytest
 
 from utilspace import core
-from utilspace.core import backend
 
 
 def reference(module, name):
@@ -19,8 +18,6 @@ def reference(module, name):
         ("_run.engine", "BackendEngine", core),
         ("_metrics.bleu.scores", "BleuStats.merge", core),
         ("_storage.lock", "LockFile.unlock", core),
-        ("_containers.branches", "Branch", backend),
-        ("_storage.npz.dtypes", "StoredArray", backend),
     ],
 )
 def test_frames(module, name, home):

@@ -3,13 +3,11 @@
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
 from utilspace.core.backend import reduce_across_ranks
 
-from ._runtime import process_count
+from ._group import JaxGroup
 
 T = TypeVar("T")
 
@@ -36,20 +34,8 @@ def all_reduce(x: T) -> T:
         >>> all_reduce({"totals": NumbersDict({"tokens": 7}), "seconds": 0.5})
         {'totals': NumbersDict({'tokens': 7}), 'seconds': 0.5}
     """
-    if in_group():
-        return reduce_across_ranks(x, all_gather, _from_numpy)
-    return reduce_across_ranks(x, None)
-
-
-def in_group() -> bool:
-    """Tell whether there are other processes."""
-    return process_count() > 1
-
-
-def all_gather(data: bytes) -> list[bytes]:
-    """Return the bytes of every rank, which must be equally many."""
-    rows = multihost_utils.process_allgather(np.frombuffer(data, np.uint8))
-    return [row.tobytes() for row in rows]
+    group = JaxGroup()
+    return reduce_across_ranks(x, group.all_gather if group.size > 1 else None, _from_numpy)
 
 
 def _from_numpy(array: NDArray[Any]) -> Any:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from utilspace.core.backend import StoredArray, read_npz, write_npz
+from utilspace.core.backend import read_npz, write_npz
 
 
 def save_dict_to_npz(filename: str | os.PathLike[str], data: Mapping[str, Any]) -> None:
@@ -51,8 +51,4 @@ def load_dict_from_npz(filename: str | os.PathLike[str], *, numpy: bool = False)
         >>> load_dict_from_npz("model.npz")
         {'W': Array([1., 1.], dtype=float32), 'ids': array([1099511627776])}
     """
-    if numpy:
-        return read_npz(filename, StoredArray.to_numpy)
-    from ._checkpoints import to_jax
-
-    return read_npz(filename, to_jax)
+    return read_npz(filename, "numpy" if numpy else "jax")

@@ -1,16 +1,8 @@
 """Stopping all processes of `jax.distributed` at the same step."""
 
-import functools
-from collections.abc import Callable
-
-import jax
-import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
 from utilspace import core
-from utilspace.core.backend import requested_on_any_rank
 
-from ._runtime import process_count, use_mesh
+from ._group import JaxGroup
 
 
 class Preemption(core.Preemption):
@@ -32,29 +24,4 @@ class Preemption(core.Preemption):
 
     __module__ = "utilspace.jax"
 
-    def requested(self) -> bool:
-        """Tell whether any process must save and stop. Each must call it equally often."""
-        if process_count() == 1:
-            return super().requested()
-        return requested_on_any_rank(self, _any_process())
-
-
-@functools.cache
-def _any_process() -> Callable[[bool], bool]:
-    """Compile the collective once; `process_allgather` rebuilds its mesh on every call."""
-    mesh = Mesh(np.array(jax.devices()), ("devices",))
-    split = NamedSharding(mesh, PartitionSpec("devices"))  # type: ignore[no-untyped-call, unused-ignore]
-    whole = NamedSharding(mesh, PartitionSpec())  # type: ignore[no-untyped-call, unused-ignore]
-    reduce = jax.jit(jax.numpy.max, out_shardings=whole)
-
-    def local_flags(flag: bool) -> jax.Array:
-        return jax.make_array_from_callback((mesh.size,), split, lambda _: np.full(1, flag, "i4"))
-
-    inputs = {False: local_flags(False), True: local_flags(True)}
-
-    def any_process(flag: bool) -> bool:
-        with use_mesh(mesh):
-            answer = reduce(inputs[flag])
-        return bool(answer.addressable_data(0))
-
-    return any_process
+    _group = JaxGroup

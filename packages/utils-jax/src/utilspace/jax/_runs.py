@@ -1,50 +1,8 @@
 """`Checkpoints` over `jax.distributed`, with global arrays."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import jax
-import numpy as np
-
 from utilspace import core
-from utilspace.core.backend import RunBackend, Shard
 
-from ._checkpoints import CONVERTER
-from ._distributed import all_gather
-from ._runtime import process_count
-from ._shards import local_boxes
-
-
-class _JaxBackend(RunBackend):
-    converter = CONVERTER
-
-    def group(self) -> tuple[int, int]:
-        if process_count() == 1:
-            return 0, 1
-        return jax.process_index(), process_count()
-
-    def all_gather(self, data: bytes) -> Sequence[bytes]:
-        return all_gather(data)
-
-    def shards(self, array: Any) -> list[Shard] | None:
-        if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
-            return None
-        if array.is_deleted() or _is_local(array):
-            return None
-        if getattr(getattr(array.sharding, "spec", None), "unreduced", None):
-            raise ValueError("expected a sharded or replicated array, found an unreduced one")
-        boxes = local_boxes(array.sharding, array.shape)
-        if not boxes:  # this process is not in the mesh
-            return [Shard((slice(0, 0),), np.empty(0, array.dtype), ())]
-        on_device = {shard.device: shard.data for shard in array.addressable_shards}
-        return [Shard(box.region, on_device[box.devices[0]], box.holders) for box in boxes]
-
-
-def _is_local(array: jax.Array) -> bool:
-    """Tell whether an array is this process's own, of which each of the others has one too."""
-    if process_count() == 1:
-        return len(array.sharding.device_set) == 1
-    return array.is_fully_addressable
+from ._group import JaxGroup
 
 
 class Checkpoints(core.Checkpoints):
@@ -67,4 +25,5 @@ class Checkpoints(core.Checkpoints):
 
     __module__ = "utilspace.jax"
 
-    _backend = _JaxBackend()
+    _framework = "jax"
+    _group = JaxGroup

@@ -1,10 +1,10 @@
 """Seeding."""
 
 import operator
-import random
 
 import jax
-import numpy as np
+
+from utilspace.core.backend import adapter
 
 
 def seed_all(seed: int) -> jax.Array:
@@ -26,6 +26,5 @@ def seed_all(seed: int) -> jax.Array:
     seed = operator.index(seed)
     if not 0 <= seed < 2**32:
         raise ValueError(f"expected a seed between 0 and 2**32 - 1, found {seed}")
-    random.seed(seed)
-    np.random.seed(seed)
+    adapter("numpy").seed(seed)
     return jax.random.key(seed)

@@ -24,7 +24,7 @@ from utilspace.core import (
 
 # Many ranks
 from ._distributed import all_reduce as all_reduce
-from utilspace.core.backend import get_rank as get_rank, get_world_size as get_world_size
+from utilspace.core import get_rank as get_rank, get_world_size as get_world_size
 from utilspace.core import get_local_rank as get_local_rank
 
 # Devices and dtypes

@@ -4,18 +4,7 @@ import os
 from collections.abc import Hashable
 from typing import Any, TypeVar, overload
 
-import torch
-
-from utilspace.core.backend import (
-    ArraySpec,
-    Converter,
-    StoredArray,
-    local_tensor,
-    read_tree,
-    to_tensor,
-)
-
-from ._shards import Region, from_local, is_dtensor, local_regions
+from utilspace.core.backend import read_tree
 
 T = TypeVar("T")
 
@@ -81,30 +70,4 @@ def load_tree(
         >>> load_tree("state.npz", select="model", like=model) is model
         True
     """
-    return read_tree(path, CONVERTER, like=like, select=select, cast=cast, mmap=mmap)
-
-
-class _TensorConverter(Converter):
-    framework = "torch"
-
-    def convert(self, stored: StoredArray, like: Any) -> Any:
-        return to_tensor(stored, like)
-
-    def local_regions(self, spec: ArraySpec, like: Any) -> list[Region] | None:
-        if not is_dtensor(like):
-            return None
-        regions = [region for region, _ in local_regions(like)]
-        return regions or [(slice(0, 0),) * like.ndim]  # an empty shard still needs its dtype
-
-    def from_regions(self, spec: ArraySpec, pieces: list[StoredArray], like: Any) -> Any:
-        tensors = [to_tensor(piece) for piece in pieces]
-        places = [place for _, place in local_regions(like)]
-        if len(places) == 1:
-            return from_local(tensors[0], like)
-        local = torch.empty(local_tensor(like).shape, dtype=tensors[0].dtype, device="cpu")
-        for place, tensor in zip(places, tensors, strict=False):
-            local[place] = tensor
-        return from_local(local, like)
-
-
-CONVERTER = _TensorConverter()
+    return read_tree(path, "torch", like=like, select=select, cast=cast, mmap=mmap)

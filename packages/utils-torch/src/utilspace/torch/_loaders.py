@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from utilspace.core import batch_indices, get_rank
-from utilspace.core.backend import worker_shield
+from utilspace.core.backend import adapter, worker_shield
 
 
 def step_loader(
@@ -181,8 +181,7 @@ def _seeded(python_seed: int, numpy_seed: int, torch_seed: int) -> Iterator[None
     generators = [torch.default_generator]
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call, unused-ignore]
         generators += torch.cuda.default_generators
-    python_state = random.getstate()
-    numpy_state = np.random.get_state(legacy=False)
+    others = adapter("numpy").get_random_state()
     torch_states = [generator.get_state() for generator in generators]
     try:
         random.seed(python_seed)
@@ -191,8 +190,7 @@ def _seeded(python_seed: int, numpy_seed: int, torch_seed: int) -> Iterator[None
             generator.manual_seed(torch_seed)
         yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        adapter("numpy").set_random_state(others)
         for generator, state in zip(generators, torch_states, strict=True):
             generator.set_state(state)
 

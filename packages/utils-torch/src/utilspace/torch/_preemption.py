@@ -1,13 +1,8 @@
 """Stopping all ranks of `torch.distributed` at the same step."""
 
-import torch
-import torch.distributed as dist
-
 from utilspace import core
-from utilspace.core.backend import requested_on_any_rank
 
-from ._devices import get_default_device, group_backends
-from ._distributed import _recent, in_group
+from ._group import TorchGroup
 
 
 class Preemption(core.Preemption):
@@ -26,20 +21,4 @@ class Preemption(core.Preemption):
 
     __module__ = "utilspace.torch"
 
-    def requested(self) -> bool:
-        """Tell whether any rank must save and stop. Every rank must call it equally often."""
-        if not in_group():
-            return super().requested()
-        return requested_on_any_rank(self, _any_rank)
-
-
-def _any_rank(flag: bool) -> bool:
-    device = torch.device("cpu")
-    if "cpu" not in group_backends():
-        device = get_default_device()
-    count = torch.full((1,), flag, dtype=torch.int32, device=device)
-    work = dist.all_reduce(count, async_op=True)
-    work.wait()
-    if count.is_cpu:
-        _recent.append(work)
-    return bool(count.item())
+    _group = TorchGroup

@@ -1,50 +1,8 @@
 """`Checkpoints` over `torch.distributed`, with DTensors and torch's generators."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import torch.distributed as dist
-
 from utilspace import core
-from utilspace.core.backend import RunBackend, Shard, local_tensor
 
-from ._checkpoints import CONVERTER
-from ._distributed import all_gather, in_group
-from ._seeding import get_rng_state, seed_all, set_rng_state
-from ._shards import is_dtensor, layout_of
-
-
-class _TorchBackend(RunBackend):
-    converter = CONVERTER
-
-    def group(self) -> tuple[int, int]:
-        if in_group():
-            return dist.get_rank(), dist.get_world_size()
-        return 0, 1
-
-    def all_gather(self, data: bytes) -> Sequence[bytes]:
-        return all_gather(data)
-
-    def shards(self, array: Any) -> list[Shard] | None:
-        if not is_dtensor(array):
-            return None
-        local = local_tensor(array)
-        layout = layout_of(array, local)
-        if not layout.regions:
-            return [Shard((slice(0, 0),), local.new_empty(0), ())]
-        if len(layout.regions) == 1:
-            return [Shard(layout.regions[0][0], local, layout.holders)]
-        return [Shard(region, local[place], layout.holders) for region, place in layout.regions]
-
-    def get_random_state(self) -> dict[str, Any]:
-        state: dict[str, Any] = core.to_numpy(get_rng_state())
-        return state
-
-    def set_random_state(self, state: dict[str, Any]) -> None:
-        set_rng_state(get_rng_state() | state)  # other backends save no state of torch's
-
-    def seed(self, seed: int) -> None:
-        seed_all(seed)
+from ._group import TorchGroup
 
 
 class Checkpoints(core.Checkpoints):
@@ -69,4 +27,5 @@ class Checkpoints(core.Checkpoints):
 
     __module__ = "utilspace.torch"
 
-    _backend = _TorchBackend()
+    _framework = "torch"
+    _group = TorchGroup

@@ -1,29 +1,40 @@
-"""Converting a stored array to the dtype of another array."""
+"""Converting a stored array to another dtype."""
 
-import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .conversion import array_kind, dtype_name, is_ml_dtype
-from .extra_dtypes import StoredArray, bits_dtype
+from .extra_dtypes import StoredArray, bits_dtype, ml_dtype
 from .specs import ArraySpec
-from .tensors import to_tensor
+
+ToBits = Callable[[NDArray[Any], str], NDArray[Any]]
+"""Rounds numbers to an extra dtype such as bfloat16, and returns the bits."""
 
 
-def cast_like(stored: StoredArray, like: Any) -> StoredArray:
-    """Convert numbers to the dtype of `like`. Anything else, PRNG keys too, stays as it is.
+def bits_by_ml_dtypes(values: NDArray[Any], name: str) -> NDArray[Any]:
+    """Round numbers to an extra dtype, and return the bits."""
+    return values.astype(ml_dtype(name)).view(ArraySpec.named((), name).dtype)
+
+
+def cast_spec(spec: ArraySpec, name: str | None) -> ArraySpec:
+    """Return the spec that `cast` gives. Only numbers are converted, and PRNG keys are none."""
+    if name is None or name == spec.dtype_name or spec.dtype.kind not in "biufc":
+        return spec
+    return spec if spec.is_prng_key else ArraySpec.named(spec.shape, name)
+
+
+def cast(stored: StoredArray, name: str | None, to_bits: ToBits = bits_by_ml_dtypes) -> StoredArray:
+    """Convert numbers to the dtype of that name, if there is one.
 
     Raises:
         ValueError: If more than precision would be lost: a number is out of an integer's range,
             or a complex one has an imaginary part.
     """
     spec = ArraySpec.of(stored)
-    holds_numbers = spec.dtype.kind in "biufc" and not spec.is_prng_key
-    if not holds_numbers or not _holds_numbers(like) or spec.dtype_name == dtype_name(like):
+    if name is None or cast_spec(spec, name) is spec:
         return stored
-    name = dtype_name(like)
     values = stored.to_numpy(widen=True)
     if values.dtype.kind == "c" and not name.startswith("complex"):
         if values.imag.any():
@@ -31,33 +42,17 @@ def cast_like(stored: StoredArray, like: Any) -> StoredArray:
         values = values.real
     if name.startswith(("int", "uint")):
         _check_range(values, name)
-
-    bits = bits_dtype(name)
-    if bits is None:
-        with np.errstate(over="ignore"):  # floats round as they do in torch and JAX, up to inf
+    with np.errstate(over="ignore"):  # floats round as they do in torch and JAX, up to inf
+        if bits_dtype(name) is None:
             return StoredArray(values.astype(name))
-    if array_kind(like) == "torch":  # ml_dtypes may be missing
-        tensor = to_tensor(StoredArray(values)).to(like.dtype)
-        stored_as = getattr(sys.modules["torch"], bits.name)
-        return StoredArray(tensor.view(stored_as).numpy(), name)
-    with np.errstate(over="ignore"):
-        return StoredArray(values.astype(like.dtype).view(bits), name)
-
-
-def _holds_numbers(like: Any) -> bool:
-    if array_kind(like) == "torch":
-        return True
-    dtype = getattr(like, "dtype", None)
-    return isinstance(dtype, np.dtype) and (dtype.kind in "biufc" or is_ml_dtype(dtype))
+        return StoredArray(to_bits(values, name), name)
 
 
 def _check_range(values: NDArray[Any], name: str) -> None:
     if not values.size:
         return
     count = 2 ** int(name.partition("int")[2])
-    lowest = 0
-    if name.startswith("int"):
-        lowest = -count // 2
+    lowest = -count // 2 if name.startswith("int") else 0
     for value in values.min().item(), values.max().item():
         if not lowest <= value < lowest + count:
             raise ValueError(f"expected values that fit {name}, found {value}")

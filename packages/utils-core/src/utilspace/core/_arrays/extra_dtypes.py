@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .conversion import ml_dtype
-
 KEY_PREFIX = "key:"  # followed by the name of a JAX PRNG implementation
 
 
@@ -43,14 +41,35 @@ def bits_dtype(name: str) -> np.dtype[Any] | None:
     """Return the dtype that an extra dtype is stored as; None for any other name."""
     if name.startswith(KEY_PREFIX):
         return np.dtype("<u4")
-    if name in _BITS:
-        return np.dtype(_BITS[name])
-    return None
+    return np.dtype(_BITS[name]) if name in _BITS else None
+
+
+def ml_dtype(name: str) -> Any:
+    """Return the type of that name in `ml_dtypes`; None if either is missing."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        return None
+    return getattr(ml_dtypes, name, None)
+
+
+def is_ml_dtype(dtype: np.dtype[Any]) -> bool:
+    """Tell whether a dtype is one that `ml_dtypes` adds to NumPy."""
+    return bool(dtype.type.__module__.startswith("ml_dtypes"))
+
+
+def as_numbers(array: NDArray[Any]) -> NDArray[Any] | None:
+    """Return an array in a dtype that NumPy computes with, or None if it holds no numbers."""
+    if not is_ml_dtype(array.dtype):
+        return array if array.dtype.kind in "biufc" else None
+    if "int" in array.dtype.name:
+        return array.astype(np.int8)
+    return array.astype(np.complex64 if "complex" in array.dtype.name else np.float32)
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array as a file holds it, for a backend to turn into its own kind.
+    """An array as a file holds it, for an adapter to turn into its own kind.
 
     Attributes:
         data: Writable, and no other array has its bytes, so it can be adopted. It is aligned to
@@ -58,11 +77,6 @@ class StoredArray:
         dtype: None if `data` has the array's own dtype. Otherwise `data` holds the bits as
             unsigned integers, and this is their dtype, spelled as in `ml_dtypes` ("bfloat16"),
             or "key:" and the implementation for the data of JAX's PRNG keys.
-
-    Examples:
-        >>> import numpy as np
-        >>> StoredArray(np.array([0x3FC0], np.uint16), "bfloat16").to_numpy().astype(float)
-        array([1.5])
     """
 
     data: NDArray[Any]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .conversion import as_numbers
+from .extra_dtypes import as_numbers
 
 _SMALL = 1 << 10  # elements; below this, the shortcut's checks cost more than it saves
 _BLOCK = 1 << 16  # elements that stay in cache from one pass to the next

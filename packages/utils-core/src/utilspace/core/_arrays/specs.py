@@ -2,13 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .extra_dtypes import KEY_PREFIX, StoredArray
+from .extra_dtypes import KEY_PREFIX, StoredArray, bits_dtype, is_ml_dtype
 
 ALIGNMENT = 64  # JAX adopts a buffer that starts on such a boundary without copying it
 
@@ -31,6 +32,25 @@ class ArraySpec:
     def of(cls, stored: StoredArray) -> "ArraySpec":
         """Describe an array that is in memory."""
         return cls(stored.data.shape, stored.data.dtype, stored.dtype)
+
+    @classmethod
+    def named(cls, shape: tuple[int, ...], name: str) -> "ArraySpec":
+        """Describe an array by the name of its dtype, which may be an extra one."""
+        bits = bits_dtype(name)
+        return cls(shape, np.dtype(name)) if bits is None else cls(shape, bits, name)
+
+    @classmethod
+    def of_dtype(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "ArraySpec":
+        """Describe an array by its NumPy dtype, which may be from `ml_dtypes`."""
+        if not is_ml_dtype(dtype):
+            return cls(shape, dtype)
+        if bits_dtype(dtype.name) is None:
+            raise TypeError(f"the dtype {dtype.name} is not supported")
+        return cls.named(shape, dtype.name)
+
+    def reshaped(self, shape: tuple[int, ...]) -> "ArraySpec":
+        """Describe a part of the array."""
+        return self if shape == self.shape else ArraySpec(shape, self.dtype, self.extra_dtype)
 
     @property
     def size(self) -> int:
@@ -68,6 +88,29 @@ class ArraySpec:
                 f"found {buffer.nbytes:,} bytes with strides {buffer.strides}"
             )
         return np.ndarray(self.shape, self.dtype, as_bytes(buffer))
+
+
+class Arena:
+    """Memory for one set of arrays after another, since new pages cost more than a copy does."""
+
+    def __init__(self) -> None:
+        self._memory = aligned_bytes(0)
+        self._specs: Sequence[ArraySpec] = []
+        self._arrays: list[NDArray[Any]] = []
+
+    def lay_out(self, specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
+        """Return an aligned array of each spec: the same list as last time, for the same specs."""
+        if specs != self._specs:
+            self._specs, self._arrays = [], []
+            starts = np.cumsum([0, *(spec.nbytes + -spec.nbytes % ALIGNMENT for spec in specs)])
+            needed = int(starts[-1])
+            if needed > len(self._memory):
+                self._memory = aligned_bytes(0)  # free the old memory first
+                self._memory = aligned_bytes(needed + needed // 64)  # untouched pages cost nothing
+            pairs = zip(specs, starts.tolist(), strict=False)
+            self._arrays = [np.ndarray(s.shape, s.dtype, self._memory, at) for s, at in pairs]
+            self._specs = specs
+        return self._arrays
 
 
 @functools.cache

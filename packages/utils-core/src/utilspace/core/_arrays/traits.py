@@ -1,12 +1,7 @@
 """What an array has besides its values, shape and dtype that changes the results made from it."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
-
-from .conversion import Array, array_kind, is_plain_tensor
 
 
 class Traits(NamedTuple):
@@ -24,33 +19,9 @@ class Traits(NamedTuple):
 ORDINARY = Traits()
 
 
-def traits_of(array: Array) -> Traits:
-    """Return the traits of an array that has values."""
-    kind = array_kind(array)
-    if kind == "jax" and getattr(array, "weak_type", False):
-        return Traits(weak=True)
-    if kind == "torch" and is_plain_tensor(array) and not array.is_contiguous():
-        order = _by_stride(array.stride())
-        if array.permute(order).is_contiguous():  # or it is a slice, whose gaps are not kept
-            return Traits(order=order)
-    if kind == "numpy" and not array.flags.c_contiguous:
-        order = _by_stride(array.strides)
-        if array.transpose(order).flags.c_contiguous:
-            return Traits(order=order)
-    return ORDINARY
-
-
-def in_memory_order(array: Array, order: tuple[int, ...]) -> Array:
-    """Return a NumPy array or a plain tensor with its axes in that order; any other as it is."""
-    kind = array_kind(array)
-    if kind is None or array.ndim != len(order):
-        return array
-    if kind == "torch" and is_plain_tensor(array):
-        options = {"dtype": array.dtype, "device": array.device}
-        return sys.modules["torch"].empty_permuted(array.shape, order, **options).copy_(array)
-    if kind == "numpy":
-        return np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))
-    return array
+def order_of(strides: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the axes from the outermost in memory to the innermost."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
 
 def encode_traits(traits: Mapping[str, Traits]) -> dict[str, Any]:
@@ -70,10 +41,6 @@ def decode_traits(data: Any) -> dict[str, Traits]:
             case _:
                 raise ValueError(f"the traits of {key!r} are damaged")
     return traits
-
-
-def _by_stride(strides: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
 
 def _is_permutation(order: list[Any]) -> bool:

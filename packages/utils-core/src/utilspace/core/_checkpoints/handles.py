@@ -10,11 +10,12 @@ from .._arrays.sources import Source, Stream, split_into_blocks
 from .._arrays.specs import ArraySpec
 from .._arrays.traits import ORDINARY, Traits
 from .._formats.reader import Reader
+from .._frameworks.protocol import Unread
 
 MemberKind = Literal["array", "ndarray", "scalar", "blob"]
 
 
-class ArrayHandle:
+class ArrayHandle(Unread):
     """An array in an open file.
 
     Attributes:
@@ -33,6 +34,11 @@ class ArrayHandle:
     def spec(self) -> ArraySpec:
         """The shape and dtype, for which no data is read."""
         return self.reader.specs[self.key]
+
+    @property
+    def was_sharded(self) -> bool:
+        """Whether it was saved in several boxes."""
+        return self.reader.was_sharded(self.key)
 
     @property
     def tie(self) -> str:
@@ -54,9 +60,7 @@ class ArrayHandle:
 
     def plain_value(self, stored: StoredArray) -> object:
         """Return the NumPy scalar or the bytes that a scalar or a blob was made from."""
-        if self.kind == "scalar":
-            return stored.to_numpy()[()]
-        return stored.data.tobytes()
+        return stored.to_numpy()[()] if self.kind == "scalar" else stored.data.tobytes()
 
     def _blocks(self) -> Iterator[NDArray[Any]]:
         for block in split_into_blocks(self.read().data):

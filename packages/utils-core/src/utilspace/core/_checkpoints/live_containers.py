@@ -7,34 +7,32 @@ import warnings
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
+from .._frameworks.protocol import Restorer
 from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import split_branch, split_container
-from .._trees.live import is_live
+from .._trees.live import is_live, restorer_for
 from .._trees.walk import format_path
 
 
-class Fields:
-    """Makes a live object of such a container, whose state is its fields or entries."""
+class _Fields(Restorer):
+    """Takes the fields or entries of such a container for its state."""
 
-    def __init__(self, container: Any) -> None:
-        self.container = container
-
-    def state_dict(self) -> dict[Any, Tree]:
-        """Return the fields or entries."""
-        branch: Any = split_branch(self.container)
+    def state(self) -> dict[Any, Tree]:
+        branch: Any = split_branch(self.live)
         return dict(zip(branch.keys, branch.children, strict=True))
 
-    def load_state_dict(self, state: dict[Any, Tree]) -> None:
-        """Assign them."""
+    def restore(self, state: dict[Any, Tree]) -> None:
         for key, value in state.items():
-            if isinstance(self.container, MutableMapping):
-                self.container[key] = value
+            if isinstance(self.live, MutableMapping):
+                self.live[key] = value
             else:
-                setattr(self.container, key, value)
+                setattr(self.live, key, value)
 
 
-def as_live_object(stored: Tree, container: Any, path: KeyPath, beside_live: bool) -> Any:
-    """Return the live object that takes what is stored, or None to make a new container.
+def container_restorer(
+    stored: Tree, container: Any, path: KeyPath, beside_live: bool
+) -> Restorer | None:
+    """Return the restorer that takes what is stored, or None to make a new container.
 
     Args:
         stored: The file's tree at `path`.
@@ -43,21 +41,17 @@ def as_live_object(stored: Tree, container: Any, path: KeyPath, beside_live: boo
         beside_live: Whether `like` has live objects. Since those are restored in place, nobody
             would expect this one to stay behind.
     """
-    fields = Fields(container)
-    has_fields = _same_keys(stored, fields.state_dict())
+    fields = _Fields(container)
+    has_fields = _same_keys(stored, fields.state())
     if has_fields and not is_live(container):
-        if beside_live:
-            return fields
-        return None
+        return fields if beside_live else None
     if _same_keys(stored, container.state_dict()):
-        return container
+        return restorer_for(container)
     if has_fields:  # an earlier release saved it
         message = f"the file has only the fields of {format_path(path)}, not its `state_dict()`"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return fields
-    if is_live(container):  # its state may have grown
-        return container
-    return None
+    return restorer_for(container) if is_live(container) else None  # its state may have grown
 
 
 def live_objects_in(tree: Tree) -> Iterator[Any]:

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.conversion import array_kind
+from .._frameworks.conversion import is_prng_key
+from .._frameworks.lookup import array_kind
+from .._frameworks.protocol import Composite
 from .._trees.branches import Branch, split_container
 from .._trees.live import is_live
 from .._trees.plain import Window
 from .handles import ArrayHandle
 from .names import Name
-from .sparse import SparseParts
 
 _FAULTS_SHOWN = 10
 
@@ -61,19 +62,10 @@ def growth_fault(stored: Branch, like: Branch) -> str | None:
     return "is empty in `like`; if it grows during a run, load it first with `select`, to put there"
 
 
-def algorithm_fault(stored: object, state: object) -> str | None:
-    """Say if the states of two NumPy generators are those of different algorithms."""
-    match stored, state:
-        case {"bit_generator": str(found)}, {"bit_generator": str(expected)} if found != expected:
-            return f"is a {found} generator in the file, but a {expected} in `like`"
-    return None
-
-
 def shape_as_like(stored: ArrayHandle, like: object) -> tuple[int, ...]:
     """Return a stored shape, without the axis of a PRNG key's data if `like` is such a key."""
-    if stored.spec.is_prng_key and str(getattr(like, "dtype", "")).startswith("key<"):
-        return stored.spec.shape[:-1]
-    return stored.spec.shape
+    shape = stored.spec.shape
+    return shape[:-1] if stored.spec.is_prng_key and is_prng_key(like) else shape
 
 
 def holds_bytes(stored: object) -> bool:
@@ -95,7 +87,7 @@ def _describe(node: Any) -> str:
         return "None"
     if isinstance(node, ArrayHandle):
         return "an array"
-    if isinstance(node, SparseParts):
+    if isinstance(node, Composite):
         return "a sparse tensor"
     if isinstance(node, Window):
         return "of type list"

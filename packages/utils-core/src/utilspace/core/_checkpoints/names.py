@@ -7,16 +7,11 @@ import functools
 import inspect
 import os
 import pathlib
-import sys
 from collections.abc import Hashable
 from enum import Enum
 from typing import Any, Literal
 
-import numpy as np
-
-from .._arrays.conversion import array_kind, is_ml_dtype, ml_dtype
-from .._arrays.extra_dtypes import bits_dtype
-from .._arrays.tensors import torch_dtype
+from .._frameworks.lookup import adapter, adapters, array_kind
 from .._trees.branches import Branch
 from .._trees.pairs import ABSENT
 from .._trees.scalars import BASIC_TYPES
@@ -39,20 +34,20 @@ class Name(str):
         """The kind without its library: "function", "dtype", "device" or "path"."""
         return self.kind.rpartition("_")[2]
 
+    @property
+    def framework(self) -> str:
+        """The library of a dtype or a device."""
+        return self.kind.rpartition("_")[0] or "numpy"
+
 
 def name_of(value: Any) -> Name | None:
     """Return the name to store for a value, or None if it is of no such kind."""
     if isinstance(value, Name):
         return value
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-    if torch is not None and isinstance(value, torch.dtype):
-        return Name("torch_dtype", str(value).removeprefix("torch."))
-    if torch is not None and isinstance(value, torch.device):
-        return Name("torch_device", str(value))
-    if jax is not None and isinstance(value, jax.Device):
-        return Name("jax_device", f"{value.platform}:{value.id}")
-    if _is_numpy_dtype(value):
-        return _name_dtype(np.dtype(value))
+    for framework in adapters():
+        if named := framework.name_of(value):
+            kind: Any = f"{framework.name}_{named[0]}".removeprefix("numpy_")
+            return Name(kind, named[1])
     if is_function(value):
         return Name("function", _name_function(value))
     if isinstance(value, pathlib.PurePath) and type(value).__module__.startswith("pathlib"):
@@ -68,26 +63,22 @@ def value_of(name: Name, like: Any, framework: str) -> object:
     It is of the kind that `like` has, or else of the kind that was saved, if that belongs to
     NumPy or to the framework that is loading.
     """
+    text = str(name)
     if name.kind == "function":
-        if like is ABSENT:
-            return str(name)
-        return like
+        return text if like is ABSENT else like
     if name.kind == "other_path":
-        if isinstance(like, os.PathLike):
-            return type(like)(str(name))  # type: ignore[call-arg]
-        return str(name)
-
+        return type(like)(text) if isinstance(like, os.PathLike) else text  # type: ignore[call-arg]
     like_name = name_of(like)
-    if like_name is not None and like_name.kind == name.kind and like_name == name:
-        return like  # `jnp.float32` stays a class
-    value = None
     if like_name is not None and like_name.noun == name.noun:
-        value = _LOOKUPS[like_name.kind](str(name))
-    elif name.kind in ("dtype", f"{framework}_{name.noun}"):
-        value = _LOOKUPS[name.kind](str(name))
-    if value is None:
-        return str(name)
-    return value
+        if like_name.kind == name.kind and like_name == name:
+            return like  # `jnp.float32` stays a class
+        framework = like_name.framework
+    elif name.framework in ("numpy", framework):
+        framework = name.framework
+    else:
+        return text
+    value = adapter(framework).named(name.noun, text)
+    return text if value is None else value
 
 
 def stands_for_its_value(node: object) -> bool:
@@ -137,52 +128,3 @@ def _name_function(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _is_numpy_dtype(value: object) -> bool:
-    if not isinstance(value, type):
-        return isinstance(value, np.dtype)
-    if issubclass(value, np.generic):
-        return value.__module__.startswith("ml_dtypes") or value in np.sctypeDict.values()
-    return isinstance(getattr(value, "dtype", None), np.dtype)  # `jnp.float32`
-
-
-def _name_dtype(dtype: np.dtype[Any]) -> Name | None:
-    if not is_ml_dtype(dtype) and _find_numpy_dtype(str(dtype)) is None:
-        return None  # records
-    return Name("dtype", str(dtype))
-
-
-def _find_numpy_dtype(name: str) -> np.dtype[Any] | None:
-    if bits_dtype(name) is not None:
-        kind = ml_dtype(name)
-        if kind is None:
-            return None
-        return np.dtype(kind)  # type: ignore[no-any-return]
-    try:
-        return np.dtype(name)
-    except (TypeError, ValueError, SyntaxError):
-        return None
-
-
-def _find_torch_device(name: str) -> object:
-    try:
-        return sys.modules["torch"].device(name)
-    except RuntimeError:
-        return None
-
-
-def _find_jax_device(name: str) -> object:
-    try:
-        devices = sys.modules["jax"].devices(name.partition(":")[0])
-    except RuntimeError:
-        return None
-    return {f"{device.platform}:{device.id}": device for device in devices}.get(name)
-
-
-_LOOKUPS = {
-    "dtype": _find_numpy_dtype,
-    "torch_dtype": torch_dtype,
-    "torch_device": _find_torch_device,
-    "jax_device": _find_jax_device,
-}

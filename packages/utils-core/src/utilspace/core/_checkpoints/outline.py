@@ -6,11 +6,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from .._arrays.conversion import Array, array_kind
+from .._frameworks.lookup import adapter_of, array_kind
+from .._frameworks.protocol import Array, Composite
 from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import Branch, split_container
-from .._trees.live import get_state, is_live
-from .._trees.plain import Encoder, Json, Special, Window, check_depth, decode
+from .._trees.live import is_live, restorer_for
+from .._trees.plain import Encoder, Json, Window, check_depth, decode
+from .._trees.walk import format_path
 from .handles import ArrayHandle, MemberKind
 from .names import (
     Name,
@@ -21,46 +23,14 @@ from .names import (
     stored_key,
     with_stored_keys,
 )
-from .runs.per_rank import ByRank
-from .sparse import SparseParts, is_sparse, split_sparse
+from .per_rank import ByRank, PerRank
 
-Store = Callable[[KeyPath, Array], str]
+KeyOf = Callable[[KeyPath, Array, bool], str]
+"""Takes an array's path, the array and whether it is in a `PerRank`, and returns its key."""
 
 _MEMBER_KINDS = get_args(MemberKind)
 _NAME_KINDS = get_args(NameKind)
 _MAX_INLINE_BYTES = 1024
-_VERSION_1_TAGS = frozenset(
-    {"tuple", "dict", "counter", "ordered", "int", "float", "complex", "bytes"}
-    | {"array", "scalar", "blob"}
-)
-
-
-def make_outline(
-    tree: Tree, store: Store, special: Special | None = None, path: KeyPath = ()
-) -> Json:
-    """Outline a tree, or the part of one that is at `path`.
-
-    Args:
-        tree: May hold an `ArrayHandle` in place of an array.
-        store: Takes a path and an array, and returns the array's key.
-        special: Is asked about every node but an array. It returns JSON data for it, or None.
-        path: Where `tree` is.
-    """
-    return _Outliner(store, special or (lambda path, node: None)).encode(tree, path)
-
-
-def format_version(outline: Json) -> int:
-    """Return the oldest version of the format that has all that an outline uses."""
-    pending = [outline]
-    while pending:
-        data = pending.pop()
-        if isinstance(data, list):
-            pending += data
-        elif isinstance(data, dict):
-            if next(iter(data)) not in _VERSION_1_TAGS:
-                return 2
-            pending += data.values()
-    return 1
 
 
 def read_outline(outline: Json, fetch: Callable[[MemberKind, str], Any]) -> Tree:
@@ -78,7 +48,7 @@ def read_outline(outline: Json, fetch: Callable[[MemberKind, str], Any]) -> Tree
             case [("by_rank", list(items))]:
                 return ByRank(decode(items, special))
             case [("sparse", {"dict": _} as contents)]:
-                parts = SparseParts(decode(contents, special))
+                parts = Composite(decode(contents, special))
                 if parts.is_complete():
                     return parts
         raise ValueError("the outline of its tree is damaged")
@@ -86,18 +56,29 @@ def read_outline(outline: Json, fetch: Callable[[MemberKind, str], Any]) -> Tree
     return decode(outline, special)
 
 
-class _Outliner(Encoder):
-    """Adds to the codec of plain values all else that a checkpoint holds."""
+class Outliner(Encoder):
+    """Adds to the codec of plain values all else that a checkpoint holds.
 
-    def __init__(self, store: Store, special: Special) -> None:
-        super().__init__(special, "save")
-        self._store = store
-        self._in_live_object = False
+    Args:
+        key_of: Names each array, or each `ArrayHandle` in place of one.
+        own: Takes the outline of the value in each `PerRank`, by its path. With None, a `PerRank`
+            is a container like any other.
+    """
+
+    def __init__(self, key_of: KeyOf, own: dict[str, Json] | None) -> None:
+        super().__init__(lambda path, node: None, "save")
+        self._key_of = key_of
+        self._own = own
+        self._in_live_object = self._in_per_rank = False
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
-        if array_kind(node) and not is_sparse(node):
+        """Outline the node at `path`."""
+        if array_kind(node):
             check_depth(len(path))
-            return {self._member_kind(node): self._store(path, node)}
+            parts = adapter_of(node).split(node)
+            if parts is None:
+                return {self._member_kind(node): self._store(path, node)}
+            node = parts
         if stands_for_its_value(node):
             return self.encode(node.value, path)
         if isinstance(node, bytearray):
@@ -107,7 +88,8 @@ class _Outliner(Encoder):
         if not is_live(node):
             return super().encode(node, path)
         outer, self._in_live_object = self._in_live_object, True
-        outline = self.encode(get_state(node), path)
+        restorer = restorer_for(node)
+        outline = self.encode(restorer.own_state() if self._in_per_rank else restorer.state(), path)
         self._in_live_object = outer
         return outline
 
@@ -115,21 +97,21 @@ class _Outliner(Encoder):
         self, node: Tree, branch: Branch, items: list[Json], path: KeyPath
     ) -> Json:
         if isinstance(node, deque | Window) and node.maxlen is not None:
-            return {"tuple": items, "maxlen": node.maxlen}  # a tag that every release reads
+            return {"tuple": items, "maxlen": node.maxlen}
         # Enums as keys stay refused in a state, whose fresh copy may have none to give them back.
         if not self._in_live_object:
             branch = with_stored_keys(branch)
         return super()._encode_container(node, branch, items, path)
 
     def _encode_special(self, path: KeyPath, node: Any) -> Json | None:
-        outline = self.special(path, node)
-        if outline is not None:
-            return outline
         if type(node) in (type(None), bool, int, float, str):
             return None
-        if is_sparse(node):
-            node = split_sparse(node)
-        if isinstance(node, SparseParts):
+        if isinstance(node, PerRank) and self._own is not None and not self._in_per_rank:
+            self._in_per_rank = True
+            self._own[format_path(path)] = self.encode(node.value, path)
+            self._in_per_rank = False
+            return {"per_rank": format_path(path)}
+        if isinstance(node, Composite):
             return {"sparse": self.encode(dict(node), path)}
         if isinstance(node, ArrayHandle):
             return {node.kind: self._store(path, node)}
@@ -141,18 +123,17 @@ class _Outliner(Encoder):
                 return {name.kind: str(name)}
         return None
 
+    def _store(self, path: KeyPath, array: Array) -> str:
+        return self._key_of(path, array, self._in_per_rank)
+
     def _member_kind(self, array: Array) -> MemberKind:
         if isinstance(array, np.generic):
             return "scalar"
-        if isinstance(array, np.ndarray) and self._in_live_object:
-            return "ndarray"
-        return "array"
+        return "ndarray" if isinstance(array, np.ndarray) and self._in_live_object else "array"
 
 
 def _with_stored_members(members: set[Any] | frozenset[Any]) -> set[Any] | frozenset[Any]:
     """Replace the members of one enum by their values. Of a mix, `like` could not tell them."""
     if enum_of(members) is None:
         return members
-    if isinstance(members, frozenset):
-        return frozenset(map(stored_key, members))
-    return set(map(stored_key, members))
+    return (frozenset if isinstance(members, frozenset) else set)(map(stored_key, members))

@@ -1,106 +1,115 @@
-"""The first step of a save: taking a tree apart into an outline and arrays."""
+"""The first step of every save: taking this rank's tree apart into an outline and arrays."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from .._arrays.conversion import Array, array_kind
-from .._arrays.sharding import ShardedArrayError, local_values
-from .._arrays.sources import Source, make_source
-from .._arrays.ties import repeats, tie_key
-from .._arrays.traits import ORDINARY, Traits, traits_of
+from .._arrays.sources import Source
+from .._arrays.traits import ORDINARY, Traits
 from .._files.paths import StrPath
+from .._formats.errors import saving
+from .._formats.npz.record import Record
 from .._formats.writer import write_file
+from .._frameworks.conversion import whole_source
+from .._frameworks.lookup import adapter_of
+from .._frameworks.protocol import Array, ArrayInfo, ShardedArrayError
 from .._trees.aliases import KeyPath, Tree
 from .._trees.plain import Json
 from .._trees.walk import format_path
 from .handles import ArrayHandle
-from .outline import format_version, make_outline
+from .outline import Outliner
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
+class PlannedArray:
+    """An array of the tree, or the handle of one in another file.
+
+    Attributes:
+        array: As it was found.
+        path: Where it was.
+        is_own: Whether that is inside a `PerRank`.
+        info: Its spec, its traits, and this rank's shards of it.
+    """
+
+    array: Array
+    path: KeyPath
+    is_own: bool
+    info: ArrayInfo
+
+
+@dataclass
 class Plan:
-    """What saving a tree will write. Making it touches no array's data.
+    """What saving a tree will write. Making it touches no array's data, and no other rank.
 
     Attributes:
         outline: The tree as JSON data, with a key in place of each array.
-        arrays: The array of each key, as it was found in the tree.
-        paths: Where in the tree each one was.
-        ties: For each torch tensor that is tied to an earlier one, the key of the first.
+        own: The outline of the value in each `PerRank`, by its path. Only a run has these.
+        arrays: By key.
+        ties: For each array that is the same memory as an earlier one, the key of the first.
     """
 
-    outline: Json
-    arrays: dict[str, Array]
-    paths: dict[str, KeyPath]
-    ties: dict[str, str]
-
-    @property
-    def version(self) -> int:
-        """The oldest version of the format that can hold the tree."""
-        return format_version(self.outline)
+    outline: Json = None
+    own: dict[str, Json] = field(default_factory=dict)
+    arrays: dict[str, PlannedArray] = field(default_factory=dict)
+    ties: dict[str, str] = field(default_factory=dict)
 
     @property
     def traits(self) -> dict[str, Traits]:
         """Those of each array that is not ordinary."""
-        found = {key: _traits(array) for key, array in self.arrays.items()}
+        found = {key: planned.info.traits for key, planned in self.arrays.items()}
         return {key: traits for key, traits in found.items() if traits != ORDINARY}
 
     def sources(self) -> dict[str, Source]:
-        """Return each array's source, or raise an error with the path of one that has none."""
-        return {key: _source(array, self.paths[key]) for key, array in self.arrays.items()}
+        """Return all values of each array, which a single file needs."""
+        return {key: _source(planned) for key, planned in self.arrays.items()}
 
     def write(self, path: StrPath, sources: Mapping[str, Source], compress: bool = False) -> None:
         """Write the tree to one file, with the data of its arrays from `sources`."""
-        write_file(
-            path,
-            sources,
-            self.outline,
-            version=self.version,
-            ties=self.ties,
-            traits=self.traits,
-            compress=compress,
-        )
+        record = Record(tree=[self.outline], ties=self.ties, traits=self.traits)
+        write_file(path, sources, record, compress)
 
 
-def plan_save(tree: Tree, name_key: Callable[[KeyPath], str]) -> Plan:
+def make_plan(tree: Tree, name_key: Callable[[KeyPath, bool], str], for_run: bool = False) -> Plan:
     """Take a tree apart for saving.
 
     Args:
         tree: May hold sharded arrays, and an `ArrayHandle` in place of an array.
-        name_key: Makes a new key from the path of each array.
+        name_key: Makes a new key from the path of each array, and whether it is in a `PerRank`.
+        for_run: Whether other ranks save too, so that a `PerRank` means something.
     """
-    arrays: dict[str, Array] = {}
-    paths: dict[str, KeyPath] = {}
+    plan = Plan()
+    first_keys: dict[Hashable, str] = {}
 
-    def store(path: KeyPath, array: Array) -> str:
-        key = name_key(path)
-        arrays[key], paths[key] = array, path
+    def store(path: KeyPath, array: Array, is_own: bool) -> str:
+        key = name_key(path, is_own)
+        if isinstance(array, ArrayHandle):
+            info = ArrayInfo(array.spec, array.traits, [])
+            tie: Hashable = array.reader, array.tie
+        else:
+            framework = adapter_of(array)
+            try:
+                info = framework.describe(array)
+            except (TypeError, ValueError):  # a `with` around each array would slow every save
+                with saving(format_path(path)):
+                    raise
+            # Only tensors are tied again: `mu = nu = zeros` is harmless in JAX, but not in torch.
+            tie = framework.tie(array) if framework.name == "torch" else None
+        plan.arrays[key] = PlannedArray(array, path, is_own, info)
+        if tie is not None and (first := first_keys.setdefault((tie, is_own), key)) != key:
+            plan.ties[key] = first
         return key
 
-    outline = make_outline(tree, store)
-    ties = repeats({key: _identity(array) for key, array in arrays.items()})
-    return Plan(outline, arrays, paths, ties)
+    plan.outline = Outliner(store, plan.own if for_run else None).encode(tree)
+    return plan
 
 
-def _identity(array: Array) -> Hashable | None:
-    if isinstance(array, ArrayHandle):
-        return array.reader, array.tie
-    if array_kind(array) == "torch":
-        return tie_key(array)
-    return None  # JAX shares immutable arrays freely; tied in torch, one would change the other
-
-
-def _traits(array: Array) -> Traits:
-    if isinstance(array, ArrayHandle):
-        return array.traits
-    return traits_of(array)
-
-
-def _source(array: Array, path: KeyPath) -> Source:
+def _source(planned: PlannedArray) -> Source:
+    array, info = planned.array, planned.info
     if isinstance(array, ArrayHandle):
         return array.source()
+    if info.sharding is None:
+        return adapter_of(array).source(array, info.spec)
     try:
-        return make_source(local_values(array), format_path(path))
+        return whole_source(array)
     except ShardedArrayError as error:
-        raise ShardedArrayError(
-            f"cannot save {format_path(path)}: {error}. Or let `Checkpoints` save it in shards"
-        ) from None
+        where, advice = format_path(planned.path), "Or let `Checkpoints` save it in shards"
+        raise ShardedArrayError(f"cannot save {where}: {error}. {advice}") from None

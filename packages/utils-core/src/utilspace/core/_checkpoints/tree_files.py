@@ -1,18 +1,15 @@
 """Checkpoints: a whole tree in one file."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, TypeVar, overload
 
-from .._arrays.conversion import Array
-from .._arrays.extra_dtypes import StoredArray
 from .._files.paths import StrPath
-from .._formats.opening import open_reader
 from .._formats.writer import key_namer
+from .._frameworks.lookup import adapter
 from .._trees.aliases import Tree
-from .converters import NUMPY, Converter, FunctionConverter
-from .loading import load_from
-from .plan import plan_save
-from .torch_files import open_torch_file
+from .loading import Load
+from .opening import Options, open_reader
+from .plan import make_plan
 
 T = TypeVar("T")
 
@@ -50,7 +47,7 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
         ...     file["layers/0/w"]
         array([1., 1.])
     """
-    plan = plan_save(tree, key_namer(path))
+    plan = make_plan(tree, key_namer(path))
     plan.write(path, plan.sources(), compress)
 
 
@@ -111,40 +108,12 @@ def load_tree(
         Traceback (most recent call last):
         ValueError: layer.npz does not fit: w has shape (2,) in the file, but (3,) in `like`
     """
-    return read_tree(path, NUMPY, like=like, select=select, cast=cast, mmap=mmap)
+    return read_tree(path, "numpy", like=like, select=select, cast=cast, mmap=mmap)
 
 
-def read_tree(
-    path: StrPath,
-    convert: Converter | Callable[[StoredArray, Any], Array],
-    *,
-    like: Tree = None,
-    select: Hashable = None,
-    cast: bool = False,
-    mmap: bool = False,
-) -> Tree:
-    """Do what `load_tree` does, with a backend's own way of making arrays.
-
-    Args:
-        path: The file.
-        convert: A `Converter`, or a function that takes each array as it arrives and its leaf in
-            `like`, or None.
-        like: As for `load_tree`.
-        select: Likewise.
-        cast: Likewise.
-        mmap: Likewise.
-
-    Examples:
-        >>> import numpy as np
-        >>> from utilspace.core import save_tree
-        >>> save_tree("state.npz", {"w": np.ones(2), "step": 7})
-        >>> read_tree("state.npz", lambda stored, like: stored.data.tolist())
-        {'w': [1.0, 1.0], 'step': 7}
-    """
-    if not isinstance(convert, Converter):
-        convert = FunctionConverter(convert, "numpy")
-    open_pickle = None
-    if convert.framework == "torch":
-        open_pickle = open_torch_file
-    with open_reader(path, mmap=mmap, open_torch_file=open_pickle) as reader:
-        return load_from(reader, convert, like=like, select=select, cast=cast)
+def read_tree(path: StrPath, framework: str, *, mmap: bool = False, **options: Any) -> Tree:
+    """Do what `load_tree` does with its options, making arrays of "numpy", "torch" or "jax"."""
+    with open_reader(path, Options(mmap, unpickle=framework == "torch")) as reader:
+        load = Load(reader, adapter(framework), **options)
+        load.read()
+        return load.finish()

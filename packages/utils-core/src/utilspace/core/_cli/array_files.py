@@ -8,9 +8,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from .._checkpoints.opening import Options, open_reader
 from .._checkpoints.stored import ArrayHandle, as_containers, stored_tree
-from .._checkpoints.torch_files import open_torch_file
-from .._formats.opening import open_reader
 from .._trees.aliases import Tree
 from .._trees.differences import Tolerance, compare_leaves
 from .._trees.walk import map_leaves
@@ -21,7 +20,7 @@ from .selection import select_part
 def open_tree(path: str, select: str | None) -> Iterator[Tree]:
     """Open a file by its content, and yield its tree, or the part that `--select` names."""
     with warnings.catch_warnings(action="ignore"):  # torch's are advice to programmers
-        reader = open_reader(path, open_torch_file=open_torch_file)
+        reader = open_reader(path, Options(unpickle=True))
     with reader:
         tree = stored_tree(reader)
         if select is not None:

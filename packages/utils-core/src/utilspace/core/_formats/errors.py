@@ -1,8 +1,11 @@
 """Why a file is refused."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 from zipfile import BadZipFile
+
+from .._frameworks.protocol import ShardedArrayError
 
 T = TypeVar("T")
 
@@ -60,6 +63,17 @@ class TorchFileError(UnreadableFileError):
     )
 
 
+@contextmanager
+def saving(what: str) -> Iterator[None]:
+    """Say in a TypeError or ValueError what cannot be saved."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        kind = type(error) if isinstance(error, ShardedArrayError) else kind
+        raise kind(f"cannot save {what}: {error}") from None
+
+
 def check_limit(what: str, found: int, limit: int, error: type[ValueError] = ValueError) -> None:
     """Raise `error` if a count is past its limit."""
     if found > limit:
@@ -78,8 +92,8 @@ def check_version(found: int, newest: int) -> None:
 def parse_or_refuse(parse: Callable[[], T], message: str) -> T:
     """Return `parse()`, or raise `DamagedFileError`; "{}" in `message` stands for the cause.
 
-    A signal handler can raise a ValueError in the middle of a parser, too. Damage is what fails
-    a second time.
+    A signal handler can raise a ValueError in the middle of a parser too. So a parser that fails
+    is run again, and only a second failure counts as damage.
     """
     try:
         return parse()

@@ -1,7 +1,7 @@
 """An HDF5 file as a tree: groups are dicts, and an attribute's key is "@name"."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,20 +11,36 @@ from numpy.typing import NDArray
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
 from .._python.extras import import_extra
+from .._stores.lookup import is_url
+from .._stores.protocol import Blob
 from .._trees.walk import MAX_DEPTH
 from .errors import DamagedFileError, UnreadableFileError
-from .reader import Outline, Reader, ReadJob, naming_file
+from .reader import Outline, WholeArrayReader
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-class Hdf5Reader(Reader):
+def is_hdf5(blob: Blob, start: bytes) -> bool:
+    """Look for the signature, which is at 0 or after a user block of 512 times a power of two."""
+    offset = 0
+    while offset < blob.size:
+        blob.stream.seek(offset)
+        if blob.stream.read(len(_SIGNATURE)) == _SIGNATURE:
+            return True
+        offset = max(2 * offset, 512)
+    return False
+
+
+class Hdf5Reader(WholeArrayReader):
     """An open HDF5 file. Links and references are shown as text, and never followed."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, blob: Blob) -> None:
+        self._blob, name = blob, blob.name
         self._h5py = import_extra("h5py", "Reading an HDF5 file")
         self._arrays: dict[str, Any] = {}  # datasets, and the values of attributes
         self._group_names: dict[object, str] = {}
-        with naming_file(name), _translating_errors(DamagedFileError):
-            self._file = self._h5py.File(name, "r")
+        with _translating_errors(DamagedFileError):
+            self._file = self._h5py.File(blob.stream if is_url(name) else name, "r")
             try:
                 outline = self._outline_group(self._file, 1)
                 specs = {key: _spec(array) for key, array in self._arrays.items()}
@@ -36,8 +52,9 @@ class Hdf5Reader(Reader):
     def close(self) -> None:
         """Close the file."""
         self._file.close()
+        self._blob.close()
 
-    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+    def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
         """Read an array now: h5py runs on one thread at a time anyway."""
         spec = self.specs[key]
         # HDF5 reports damaged data and a missing compression plug-in alike.

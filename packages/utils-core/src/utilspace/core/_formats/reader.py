@@ -1,14 +1,14 @@
 """The interface through which every file of arrays is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays.boxes import Box
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
 from .._arrays.traits import Traits
@@ -17,12 +17,24 @@ from .parallel import in_batches, in_order
 
 T = TypeVar("T")
 Outline = Any  # JSON data, as docs/file-formats.md describes it
-ReadJob = Callable[[], StoredArray]
-Region = tuple[slice, ...]
-Regions = tuple[str, Sequence[Region]]
-"""The key of an array, and some boxes of it."""
+ReadJob = Callable[[], list[StoredArray]]
 
 NO_OUTLINE = object()  # None is the outline of the tree `None`
+
+
+class Read(NamedTuple):
+    """Some boxes of a stored array, and where they go.
+
+    Attributes:
+        key: The array.
+        boxes: None for all of it, as one box.
+        into: For a single box, a writable, C-contiguous array of as many bytes. The result views
+            it, and its content is undefined after an error. None for new memory.
+    """
+
+    key: str
+    boxes: Sequence[Box] | None = None
+    into: NDArray[Any] | None = None
 
 
 class Reader(ABC):
@@ -56,10 +68,10 @@ class Reader(ABC):
         self.traits = traits or {}
 
     @abstractmethod
-    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
-        """Allocate an array, and return the job that reads and verifies it, on any thread.
+    def start_reading(self, read: Read) -> ReadJob:
+        """Allocate the boxes, and return the job that reads and verifies them, on any thread.
 
-        The job must not allocate it: a thread has its own malloc arena, and would not reuse the
+        The job must not allocate them: a thread has its own malloc arena, and would not reuse the
         memory that the caller has freed.
         """
 
@@ -67,66 +79,35 @@ class Reader(ABC):
     def close(self) -> None:
         """Release the file. The arrays that were read stay valid."""
 
-    def start_mapping(self, key: str) -> ReadJob | None:
-        """Map an array, and return the job that verifies it; or None if it cannot be mapped."""
-        return None
+    def start_verifying(self, read: Read) -> Callable[[], object]:
+        """Return the job that compares the checksums of the boxes, and keeps no data."""
+        return lambda: self.start_reading(read)()
 
-    def verify(self, regions: Iterable[tuple[str, Region | None]]) -> None:
-        """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
-        with closing(self.read_many(dict(regions))) as arrays:
-            for _ in arrays:
-                pass
+    def read(self, key: str) -> StoredArray:
+        """Read and verify one whole array."""
+        return self.named(self.start_reading, Read(key))()[0]
 
-    def read(self, key: str, into: NDArray[Any] | None = None) -> StoredArray:
-        """Read and verify one array.
+    def read_boxes(self, reads: Sequence[Read]) -> Generator[list[StoredArray], None, None]:
+        """Yield the boxes of each read, reading a few ahead on threads. Close the generator."""
+        sizes = [self._size(read) for read in reads]
+        jobs = zip(sizes, (self.named(self.start_reading, read) for read in reads), strict=True)
+        if self.is_mapped or all(read.into is not None for read in reads):
+            yield from in_batches(jobs, sum(sizes))  # with no memory to spare, do all at once
+        else:
+            with closing(in_order(jobs, sum(sizes))) as results:
+                yield from results
 
-        Args:
-            key: One of `specs`.
-            into: A writable, C-contiguous array of as many bytes, which the result then views.
-                Its content is undefined after an error.
-        """
-        return self.named_job(key, into)()
+    def verify(self, reads: Sequence[Read]) -> None:
+        """Compare the checksums of boxes, keeping no data."""
 
-    def read_many(
-        self, keys: Iterable[str], into: Mapping[str, NDArray[Any]] | None = None
-    ) -> Generator[tuple[str, StoredArray], None, None]:
-        """Yield each key with its array, reading a few ahead on threads. Close the generator."""
-        sizes = [(key, self.stored_size(key)) for key in keys]
-        buffers = into or {}
-        jobs = ((size, self.named_job(key, buffers.get(key))) for key, size in sizes)
-        total = sum(size for _, size in sizes)
-        if self.is_mapped:
-            # Mapping costs no memory, and each checksum empties the CPU's caches: do all at once.
-            yield from zip([key for key, _ in sizes], in_batches(jobs, total), strict=True)
-            return
-        with closing(in_order(jobs, total)) as arrays:
-            for key, _ in sizes:
-                yield key, next(arrays)
+        def discard(read: Read) -> None:
+            self.named(self.start_verifying, read)()
 
-    def map_many(self, keys: Iterable[str]) -> dict[str, StoredArray]:
-        """Map and verify those of the arrays that can be mapped, however the file was opened."""
-        jobs = {}
-        for key in keys:
-            # Some file systems cannot map, and a limit on the address space may forbid it.
-            with suppress(OSError), self.naming(key):
-                verify = self.start_mapping(key)
-                if verify is not None:
-                    jobs[key] = self.stored_size(key), partial(self.run, key, verify)
-        arrays = in_batches(jobs.values(), sum(size for size, _ in jobs.values()))
-        return dict(zip(jobs, arrays, strict=True))
-
-    def read_regions(self, wanted: Sequence[Regions]) -> Generator[list[StoredArray], None, None]:
-        """Yield some boxes of each array. Close the generator."""
-        for key, regions in wanted:
-            yield _cut_out(self.read(key), regions)  # a checksum covers all of it
-
-    def fill_regions(self, wanted: Iterable[tuple[str, Region, NDArray[Any]]]) -> None:
-        """Read each box into a C-contiguous array of as many bytes."""
-        for key, region, into in wanted:
-            _copy_box(self.read(key).data, region, into)
+        jobs = [(self._size(read), partial(discard, read)) for read in reads]
+        in_batches(jobs, sum(size for size, _ in jobs))
 
     def was_sharded(self, key: str) -> bool:
-        """Tell whether an array was saved in several parts."""
+        """Tell whether an array was saved in several boxes."""
         return False
 
     def stored_size(self, key: str) -> int:
@@ -137,25 +118,51 @@ class Reader(ABC):
         """Put this file's name, and the key at fault if any, into a refusal."""
         return naming_file(self.name, key)
 
-    def run(self, key: str, job: Callable[[], T]) -> T:
-        """Run a job, putting this file's name and the key into a refusal."""
-        try:
-            return job()
-        except UnreadableFileError as error:
-            raise _named(error, self.name, key) from None
-
-    def named_job(self, key: str, into: NDArray[Any] | None) -> ReadJob:
-        """Do as `start_reading`, putting this file's name and the key into any refusal."""
-        try:
-            return partial(self.run, key, self.start_reading(key, into))
-        except UnreadableFileError as error:
-            raise _named(error, self.name, key) from None
+    def named(self, start: Callable[[Read], Callable[[], T]], read: Read) -> Callable[[], T]:
+        """Start a job, putting this file's name and the key into its refusal, now or later."""
+        return partial(self._run, read.key, self._run(read.key, partial(start, read)))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    def _run(self, key: str, job: Callable[[], T]) -> T:
+        try:
+            return job()
+        except UnreadableFileError as error:
+            raise _named(error, self.name, key) from None
+
+    def _size(self, read: Read) -> int:
+        if read.boxes is None:
+            return self.stored_size(read.key)
+        return sum(box.size for box in read.boxes) * self.specs[read.key].dtype.itemsize
+
+
+class WholeArrayReader(Reader):
+    """A file whose arrays can only be read whole, as when one checksum covers each."""
+
+    @abstractmethod
+    def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
+        """Do as `start_reading` for all of an array."""
+
+    def start_reading(self, read: Read) -> ReadJob:
+        """Read the array, and cut the boxes out of it."""
+        key, boxes, into = read
+        if boxes is None:
+            job = self.start_whole(key, into)
+            return lambda: [job()]
+        spec, job = self.specs[key], self.start_whole(key, None)
+        targets = [target_array(spec.reshaped(box.shape), into) for box in boxes]
+
+        def cut_out() -> list[StoredArray]:
+            whole = job().data
+            for box, target in zip(boxes, targets, strict=True):
+                target[...] = whole[box.region]
+            return [StoredArray(target, spec.extra_dtype) for target in targets]
+
+        return cut_out
 
 
 class LazySpecs(Mapping[str, ArraySpec]):
@@ -200,17 +207,4 @@ def _named(error: UnreadableFileError, name: str, key: str | None) -> Unreadable
 
 def target_array(spec: ArraySpec, into: NDArray[Any] | None) -> NDArray[Any]:
     """Return the array to read into: a view of the caller's buffer, or a new one."""
-    if into is None:
-        return spec.allocate()
-    return spec.view(into)
-
-
-def _cut_out(whole: StoredArray, regions: Sequence[Region]) -> list[StoredArray]:
-    return [StoredArray(_copy_box(whole.data, region, None), whole.dtype) for region in regions]
-
-
-def _copy_box(whole: NDArray[Any], region: Region, into: NDArray[Any] | None) -> NDArray[Any]:
-    box = np.asarray(whole[region])
-    target = target_array(ArraySpec(box.shape, box.dtype), into)
-    target[...] = box
-    return target
+    return spec.allocate() if into is None else spec.view(into)

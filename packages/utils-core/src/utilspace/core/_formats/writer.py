@@ -5,12 +5,10 @@ import re
 from collections.abc import Callable, Mapping
 
 from .._arrays.sources import Source
-from .._arrays.traits import Traits
 from .._files.paths import StrPath
 from .._trees.aliases import KeyPath
 from .npz.record import RECORD_NAME, Record
 from .npz.writing import write_sources
-from .reader import Outline
 from .safetensors.header import METADATA_KEY
 from .safetensors.writing import write_safetensors
 
@@ -25,17 +23,15 @@ def is_safetensors_name(path: StrPath) -> bool:
     return os.fsdecode(path).lower().endswith(".safetensors")
 
 
-def key_namer(path: StrPath) -> Callable[[KeyPath], str]:
+def key_namer(path: StrPath) -> Callable[[KeyPath, bool], str]:
     """Return a function that makes a new key, for the file `path`, from the path of each array.
 
     The outline says what goes where; keys are for other programs that open the file.
     """
-    join = _npz_key
-    if is_safetensors_name(path):
-        join = _safetensors_key
+    join = _safetensors_key if is_safetensors_name(path) else _npz_key
     taken: set[str] = set()
 
-    def name(keys: KeyPath) -> str:
+    def name(keys: KeyPath, is_own: bool) -> str:
         key = join(keys) or "_"
         while key in taken:
             key += f"~{len(taken)}"
@@ -46,29 +42,9 @@ def key_namer(path: StrPath) -> Callable[[KeyPath], str]:
 
 
 def write_file(
-    path: StrPath,
-    sources: Mapping[str, Source],
-    outline: Outline,
-    *,
-    version: int = 1,
-    ties: Mapping[str, str] | None = None,
-    traits: Mapping[str, Traits] | None = None,
-    compress: bool = False,
+    path: StrPath, sources: Mapping[str, Source], record: Record, compress: bool = False
 ) -> None:
-    """Write arrays and the outline of their tree, whole or not at all.
-
-    Args:
-        path: The file.
-        sources: The arrays, under keys from `key_namer(path)`.
-        outline: The tree as JSON data.
-        version: The oldest format version that has all that the outline uses.
-        ties: For an array that shares its memory with an earlier one, the key of that one.
-        traits: Those of each array that is not ordinary.
-        compress: Whether to deflate the arrays.
-    """
-    record = Record(
-        tree=[outline], version=version, ties=dict(ties or {}), traits=dict(traits or {})
-    )
+    """Write arrays, under keys from `key_namer(path)`, and their record, whole or not at all."""
     if not is_safetensors_name(path):
         write_sources(path, sources, record, compress)
     elif compress:

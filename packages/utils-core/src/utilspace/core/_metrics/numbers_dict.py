@@ -485,7 +485,7 @@ def _format_value(value: Value, spec: str) -> str:
     if value is None:
         return "None"
     if hasattr(value, "dtype"):
-        from .._arrays.conversion import as_numpy
+        from .._frameworks.conversion import as_numpy
 
         value = as_numpy(value).tolist()
     if isinstance(value, list):

@@ -11,9 +11,11 @@ from typing import IO, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arrays.conversion import array_kind, as_numbers, as_numpy
+from .._arrays.extra_dtypes import as_numbers
 from .._files.atomic import atomic_write
 from .._files.paths import StrPath
+from .._frameworks.conversion import as_numpy
+from .._frameworks.lookup import array_kind
 from .._trees.conversion import to_numpy
 from .frame_buffer import FrameBuffer, is_short
 from .moments import Moments, measure

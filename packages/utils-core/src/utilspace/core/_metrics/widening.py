@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.conversion import Array, array_kind, as_numpy, dtype_name
+from .._frameworks.conversion import as_numpy, dtype_name
+from .._frameworks.lookup import array_kind
+from .._frameworks.protocol import Array
 
 
 def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:

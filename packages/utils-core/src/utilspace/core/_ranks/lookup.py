@@ -22,7 +22,7 @@ def get_rank() -> int:
         >>> 0 <= get_rank() < get_world_size()
         True
     """
-    group = _group() or _jax_backend_group()
+    group = _group()
     if group is not None:
         return int(group.rank)
     return launcher_rank()
@@ -42,7 +42,7 @@ def get_world_size() -> int:
         >>> get_world_size() >= 1
         True
     """
-    group = _group() or _jax_backend_group()
+    group = _group()
     if group is not None:
         return int(group.size)
     return launcher_world_size()
@@ -77,7 +77,7 @@ def peek_rank() -> int:
 
 def group_size() -> int:
     """Return the size of the initialised group, or 1 if there is none."""
-    group = _group() or _jax_backend_group()
+    group = _group()
     if group is None:
         return 1
     return int(group.size)
@@ -104,14 +104,3 @@ def _jax_group() -> _Group | None:
         return _Group(state.process_id, state.num_processes)
     except (AttributeError, KeyError):  # JAX is not imported, is half imported, or has changed
         return None
-
-
-def _jax_backend_group() -> _Group | None:
-    """Ask JAX's public API, for a release in which `_jax_group` no longer finds the state."""
-    distributed = sys.modules.get("jax.distributed")
-    if distributed is None or not hasattr(distributed, "is_initialized"):
-        return None
-    if not distributed.is_initialized():
-        return None
-    jax = sys.modules["jax"]
-    return _Group(jax.process_index(), jax.process_count())

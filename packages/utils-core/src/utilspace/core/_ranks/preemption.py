@@ -6,11 +6,12 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Self
+from typing import ClassVar, Self
 
 from .._system.threads import ProtectedThread
+from .group import Group
 from .lookup import get_world_size, group_size
 from .signals import SignalCatcher
 from .workers import WARNING_SIGNALS
@@ -51,6 +52,8 @@ class Preemption:
     """
 
     __module__ = "utilspace.core"
+
+    _group: ClassVar[type[Group]] = Group
 
     def __init__(
         self, signals: Iterable[int] = WARNING_SIGNALS, *, margin: float | None = None
@@ -99,44 +102,28 @@ class Preemption:
         Raises:
             RuntimeError: If the `with` block has not been entered.
         """
-        return requested_on_any_rank(self, _this_rank_only)
+        if self._catcher is None:
+            raise RuntimeError("no signal is caught yet: write `with Preemption() as preemption:`")
+        if not self._was_asked:
+            self._was_asked = True
+            self._catcher.reinstall()
+        if not self._is_agreed:
+            is_late = self._clock is not None and self._clock.is_late()
+            self._is_agreed = self._on_any_rank(bool(self._catcher.caught) or is_late)
+        return self._is_agreed
 
-
-def requested_on_any_rank(preemption: Preemption, any_rank: Callable[[bool], bool]) -> bool:
-    """Do the work of `Preemption.requested`, for a backend's subclass that overrides it.
-
-    Args:
-        preemption: One whose `with` block has been entered.
-        any_rank: The collective: it takes this rank's flag, and tells whether that of any rank is
-            true. It is called once, or not at all after it has answered true.
-
-    Examples:
-        >>> from utilspace.core import Preemption
-        >>> with Preemption() as preemption:
-        ...     requested_on_any_rank(preemption, lambda flag: any([flag, True]))
-        True
-    """
-    catcher, clock = preemption._catcher, preemption._clock
-    if catcher is None:
-        raise RuntimeError("no signal is caught yet: write `with Preemption() as preemption:`")
-    if not preemption._was_asked:
-        preemption._was_asked = True
-        catcher.reinstall()
-    if not preemption._is_agreed:
-        is_late = clock is not None and clock.is_late()
-        preemption._is_agreed = any_rank(bool(catcher.caught) or is_late)
-    return preemption._is_agreed
-
-
-def _this_rank_only(flag: bool) -> bool:
-    if group_size() > 1:
-        warnings.warn(
-            "this Preemption hears only its own process, so the other ranks will hang when it "
-            "stops; import it from utilspace.torch or utilspace.jax, whichever has the group",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-    return flag
+    def _on_any_rank(self, flag: bool) -> bool:
+        group = self._group()
+        if group.size > 1:
+            return group.any(flag)
+        if group_size() > 1:
+            warnings.warn(
+                "this Preemption hears only its own process, so the other ranks will hang when it "
+                "stops; import it from utilspace.torch or utilspace.jax, whichever has the group",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return flag
 
 
 class _SlurmClock:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from .._arrays.conversion import array_kind
+from .._frameworks.lookup import array_kind
 from .._metrics.numbers_dict import NumbersDict
 from .._metrics.stats import Stats
 from .._metrics.text.accumulator import Accumulator

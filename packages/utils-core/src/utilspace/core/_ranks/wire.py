@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.conversion import array_kind, as_numbers, as_numpy
+from .._arrays.extra_dtypes import as_numbers
+from .._frameworks.conversion import as_numpy
+from .._frameworks.lookup import array_kind
 from .._trees import plain
 from .._trees.aliases import KeyPath, Tree
 from .._trees.live import is_live

@@ -17,6 +17,8 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from .._frameworks.pytrees import is_registered, split_registered
+
 # JAX registers these too, but would sort their keys or drop their attributes.
 _STANDARD = (dict, list, tuple, OrderedDict, defaultdict, deque, type(None))
 _COMMON_LEAVES = frozenset({type(None), bool, int, float, str})
@@ -56,10 +58,8 @@ def split_branch(node: object) -> Branch | None:
     kind = type(node)
     if isinstance(node, tuple) and hasattr(kind, "_fields") and hasattr(kind, "_make"):
         return Branch(node._fields, node, partial(_new_tuple, node))  # type: ignore[attr-defined]
-    if kind not in _STANDARD:
-        registered = _split_registered(node)
-        if registered is not None:
-            return registered
+    if kind not in _STANDARD and is_registered(node):
+        return Branch(*split_registered(node))
     if isinstance(node, Mapping):
         keys = list(node)
         return Branch(keys, list(node.values()), partial(_new_mapping, node, keys))
@@ -104,37 +104,9 @@ def split_resizable(like: object, node: object) -> Branch | None:
     return None
 
 
-def is_registered(node: object) -> bool:
-    """Tell whether JAX takes a node for a container."""
-    tree_util = sys.modules.get("jax.tree_util")  # nothing is registered before it is imported
-    # Tensors are let through first, since torch.compile cannot trace a call into JAX.
-    if tree_util is None or hasattr(type(node), "__torch_function__"):
-        return False
-    return not tree_util.all_leaves([node])
-
-
 def _is_argparse_namespace(node: object) -> bool:
     argparse = sys.modules.get("argparse")
     return argparse is not None and isinstance(node, argparse.Namespace)
-
-
-def _split_registered(node: object) -> Branch | None:
-    if not is_registered(node):
-        return None
-    tree_util = sys.modules["jax.tree_util"]
-    pairs, structure = tree_util.tree_flatten_with_path(node, is_leaf=lambda x: x is not node)
-    keys = [_plain_key(path[0]) for path, _ in pairs]
-    return Branch(keys, [child for _, child in pairs], structure.unflatten)
-
-
-def _plain_key(entry: Any) -> Any:
-    """Unwrap JAX's GetAttrKey, DictKey, SequenceKey and FlattenedIndexKey."""
-    if isinstance(entry, str | int):
-        return entry
-    for attribute in "name", "key", "idx":
-        if hasattr(entry, attribute):
-            return getattr(entry, attribute)
-    return entry
 
 
 def _new_mapping(old: Any, keys: Iterable[Hashable], values: list[Any]) -> Any:

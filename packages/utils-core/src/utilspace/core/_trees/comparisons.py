@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from .._arrays.sharding import ShardedArrayError
+from .._frameworks.protocol import ShardedArrayError
 from .aliases import KeyPath, Tree
 from .differences import Difference, Tolerance, compare_leaves
 from .live import pairs_of_states
@@ -21,7 +21,6 @@ def assert_trees_close(
     atol: float = 1e-8,
     equal_nan: bool = True,
     check_dtype: bool = False,
-    check_dtypes: bool = False,
 ) -> None:
     """Check that two trees hold the same values, and name every leaf that does not.
 
@@ -38,7 +37,6 @@ def assert_trees_close(
         atol: The absolute tolerance.
         equal_nan: Whether NaN matches NaN at the same place.
         check_dtype: Whether dtypes, and the types of numbers that are no arrays, must agree too.
-        check_dtypes: Another name for `check_dtype`.
 
     Raises:
         AssertionError: With a line for each difference, also under `python -O`.
@@ -58,7 +56,7 @@ def assert_trees_close(
     lines = []
     for path, left, right in pairs_of_states(actual, expected):
         difference = _difference(path, left, right, tolerance)
-        if not (check_dtype or check_dtypes):
+        if not check_dtype:
             difference = replace(difference, dtypes=None)
         if difference:
             lines.append(f"{format_path(path)}: {difference}")

@@ -1,7 +1,8 @@
 """Whole trees as NumPy arrays."""
 
-from .._arrays.conversion import array_kind, as_numpy
-from .._arrays.sharding import ShardedArrayError, is_whole_here
+from .._frameworks.conversion import as_numpy
+from .._frameworks.lookup import array_kind
+from .._frameworks.protocol import ShardedArrayError
 from .aliases import Tree
 from .walk import format_path, leaves_with_paths, map_leaves
 
@@ -24,12 +25,14 @@ def to_numpy(tree: Tree, /) -> Tree:
     """
     try:
         return map_leaves(_leaf_to_numpy, tree)
-    except ShardedArrayError as error:
-        sharded = (path for path, leaf in leaves_with_paths(tree) if not is_whole_here(leaf))
-        raise error.at(format_path(next(sharded))) from None
+    except ShardedArrayError:  # walk again with paths, which the usual case need not pay for
+        for path, leaf in leaves_with_paths(tree):
+            try:
+                _leaf_to_numpy(leaf)
+            except ShardedArrayError as error:
+                raise error.at(format_path(path)) from None
+        raise
 
 
 def _leaf_to_numpy(leaf: object) -> object:
-    if array_kind(leaf) in (None, "numpy"):
-        return leaf
-    return as_numpy(leaf)
+    return leaf if array_kind(leaf) in (None, "numpy") else as_numpy(leaf)

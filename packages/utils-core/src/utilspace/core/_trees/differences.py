@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.conversion import array_kind, as_numbers, dtype_name, is_prng_key, peek
+from .._arrays.extra_dtypes import as_numbers
+from .._frameworks.conversion import dtype_name, is_prng_key, peek
+from .._frameworks.lookup import array_kind
 from .branches import split_branch
 from .summaries import short_repr
 
@@ -109,9 +111,7 @@ def _compare_values(x: NDArray[Any], y: NDArray[Any], tolerance: Tolerance) -> s
 
     example = f"{_element(left, worst_index)} vs {_element(right, worst_index)}"
     if x.ndim == 0:
-        if largest_gap > 0:
-            return f"{example}, {largest_gap:.3g} apart"
-        return example
+        return f"{example}, {largest_gap:.3g} apart" if largest_gap > 0 else example
     text = f"{count:,} of {x.size:,} values differ"
     if largest_gap > 0:
         text += f", by up to {largest_gap:.3g}"
@@ -151,9 +151,7 @@ def _is_numeric(x: object) -> bool:
 
 
 def _type_name(x: object) -> str:
-    if array_kind(x):
-        return dtype_name(x)
-    return type(x).__name__
+    return dtype_name(x) if array_kind(x) else type(x).__name__
 
 
 def _describe(x: Any) -> str:
@@ -168,6 +166,4 @@ def _describe(x: Any) -> str:
 
 def _element(flat: NDArray[Any], index: int) -> str:
     numbers = as_numbers(flat[index : index + 1])
-    if numbers is None:
-        return short_repr(flat.item(index))
-    return str(numbers[0])
+    return short_repr(flat.item(index)) if numbers is None else str(numbers[0])

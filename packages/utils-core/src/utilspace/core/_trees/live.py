@@ -1,20 +1,18 @@
 """Live objects: leaves whose state can be taken and put back, such as models and generators."""
 
-import random
-import sys
 from collections import UserDict
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 
-from .._arrays.conversion import array_kind
+from .._frameworks.lookup import adapters, array_kind, restorer_of
+from .._frameworks.protocol import Restorer
+from .._frameworks.pytrees import is_registered
 from .aliases import KeyPath, Tree
-from .branches import is_registered, split_branch
+from .branches import split_branch
 from .pairs import ABSENT, pair_children
 from .walk import leaves_below, split_at
-
-SEED_SEQUENCE = "seed_sequence"  # in the state of a NumPy generator that has spawned
 
 _NEVER_LIVE = frozenset({type(None), bool, int, float, str, dict, list, tuple, np.ndarray})
 
@@ -23,7 +21,7 @@ def is_live(node: object) -> bool:
     """Tell whether a node is a random generator, or an object that only its state describes."""
     if type(node) in _NEVER_LIVE or isinstance(node, type) or array_kind(node):
         return False
-    if is_module(node) or is_generator(node):  # a module may be a dataclass too
+    if restorer_of(node):  # a module may be a dataclass too
         return True
     if is_stateful_container(node):
         return _has_other_attributes(node)
@@ -39,50 +37,15 @@ def is_stateful_container(node: Any) -> bool:
     return hasattr(type(node), "__dataclass_fields__") and not node.__dataclass_params__.frozen
 
 
-def is_module(node: object) -> bool:
-    """Tell whether a node is a torch module."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(node, torch.nn.Module)
+def restorer_for(live: object) -> Restorer:
+    """Return what takes the state of a live object, and puts one back."""
+    owners = (framework.owner(live) for framework in adapters())
+    return restorer_of(live) or next(filter(None, owners), None) or Restorer(live)
 
 
-def is_generator(node: object) -> bool:
-    """Tell whether a node is a random generator of Python, NumPy or torch."""
-    return isinstance(node, random.Random) or _is_numpy_generator(node) or _is_torch_generator(node)
-
-
-def get_state(live: Any) -> Tree:
+def get_state(live: object) -> Tree:
     """Return the state of a live object."""
-    if isinstance(live, random.Random):
-        return live.getstate()
-    if _is_torch_generator(live):
-        return live.get_state()
-    if not _is_numpy_generator(live):
-        return live.state_dict()
-    if isinstance(live, np.random.RandomState):
-        return live.get_state(legacy=False)
-    bits = getattr(live, "bit_generator", live)
-    state = bits.state
-    if getattr(bits.seed_seq, "n_children_spawned", 0):  # or `spawn` would repeat its children
-        entropy = np.asarray(bits.seed_seq.entropy, object).tolist()
-        state[SEED_SEQUENCE] = bits.seed_seq.state | {"entropy": entropy}
-    return state
-
-
-def set_state(live: Any, state: Tree) -> None:
-    """Put back what `get_state` returned."""
-    if isinstance(live, random.Random):
-        live.setstate(state)
-    elif _is_torch_generator(live):
-        live.set_state(state)
-    elif not _is_numpy_generator(live):
-        live.load_state_dict(state)
-    elif isinstance(live, np.random.RandomState):
-        live.set_state(state)
-    else:
-        bits = getattr(live, "bit_generator", live)
-        bits.state = state
-        if SEED_SEQUENCE in state and bits.seed_seq is not None:
-            bits.seed_seq.__init__(**state[SEED_SEQUENCE])  # its attributes are read-only
+    return restorer_for(live).state()
 
 
 def leaves_of_states(tree: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -128,15 +91,3 @@ def _has_other_attributes(container: Any) -> bool:
     if isinstance(container, dict):  # some show their entries as attributes
         accounted.update(container)
     return not accounted.issuperset(attributes)
-
-
-def _is_numpy_generator(node: object) -> bool:
-    module = sys.modules.get("numpy.random")  # NumPy imports it on first use
-    if module is None:
-        return False
-    return isinstance(node, module.Generator | module.RandomState | module.BitGenerator)
-
-
-def _is_torch_generator(node: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(node, torch.Generator)

@@ -28,9 +28,7 @@ def move_objects(
             moved = node.to(device, non_blocking=non_blocking)
         else:
             moved = node.to(device)
-        if moved is None:  # it moved in place
-            return node
-        return moved
+        return node if moved is None else moved  # with None, it moved in place
 
     moved: T = map_leaves(move, tree, is_leaf=_has_to)
     return moved

@@ -71,9 +71,7 @@ class Encoder:
         self, node: Tree, branch: Branch, items: list[Json], path: KeyPath
     ) -> Json:
         if isinstance(branch.keys, range):
-            if isinstance(node, tuple):
-                return {"tuple": items}
-            return items
+            return {"tuple": items} if isinstance(node, tuple) else items
         if len(set(branch.keys)) != len(items):
             raise ValueError(
                 f"cannot {self.action} {format_path(path)}: two of its children have one key"
@@ -96,9 +94,7 @@ class Encoder:
     def _encode_set(self, members: set[Any] | frozenset[Any], path: KeyPath, depth: int) -> Json:
         items = [self._encode_key(member, path, depth + 1) for member in members]
         items.sort(key=repr)  # a set's own order differs from one process to the next
-        if isinstance(members, frozenset):
-            return {"frozenset": items}
-        return {"set": items}
+        return {"frozenset" if isinstance(members, frozenset) else "set": items}
 
     def _encode_key(self, key: Hashable, path: KeyPath, depth: int) -> Json:
         """Encode a key or a member of a set, if what comes back will be found by the original."""
@@ -171,9 +167,7 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
         case {"simple_namespace": list(items), "keys": list(keys)}:
             return _fill(SimpleNamespace(), _make_dict(decode_all(keys), decode_all(items)))
     value = decode_scalar(data)
-    if value is UNKNOWN:
-        return special(data)
-    return value
+    return special(data) if value is UNKNOWN else value
 
 
 def _make_dict(keys: list[Any], children: list[Tree]) -> dict[Any, Tree]:

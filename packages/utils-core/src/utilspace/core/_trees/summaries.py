@@ -2,7 +2,6 @@
 
 import math
 import reprlib
-import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.conversion import Array, array_kind, as_numbers, dtype_name, peek
-from .._arrays.sharding import describe_sharding, is_whole_here, local_parts, local_values
-from .._arrays.ties import tie_key
+from .._arrays.extra_dtypes import as_numbers
+from .._frameworks.conversion import dtype_name, is_prng_key, peek
+from .._frameworks.lookup import adapter_of, adapters, array_kind
+from .._frameworks.protocol import ShardedArrayError
 from .._text.tables import format_table
 from .._text.units import human_bytes_size
 from .aliases import Tree
@@ -21,7 +21,6 @@ from .walk import format_path
 
 _BLOCK = 1 << 20  # elements looked at in one go, which bounds the temporaries
 _WIDEST_COLUMN = 100
-_DEVICES_LISTED = 4
 
 _Extent = tuple[Any, Any, int]
 
@@ -64,9 +63,7 @@ class LeafSummary:
     @property
     def size(self) -> int:
         """The number of elements; 0 if the leaf is no array."""
-        if self.shape is None:
-            return 0
-        return math.prod(self.shape)
+        return 0 if self.shape is None else math.prod(self.shape)
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,7 +140,7 @@ def tree_summary(tree: Tree, /) -> TreeSummary:
         except Exception as error:  # a donated array, say
             error.add_note(f"The leaf at {path} cannot be summarised.")
             raise
-        tie = tie_key(leaf)
+        tie = adapter_of(leaf).tie(leaf)
         if tie in first_paths:
             row = replace(row, tied_to=first_paths[tie])
         elif tie is not None:
@@ -154,24 +151,20 @@ def tree_summary(tree: Tree, /) -> TreeSummary:
 
 def summarize_leaf(path: str, leaf: Any) -> LeafSummary:
     """Describe one leaf under the given name."""
-    kind = array_kind(leaf)
-    if kind == "syna":
+    if array_kind(leaf) == "syna":
         return summarize_leaf(path, leaf.data)
-    if kind is None and not _is_abstract(leaf):
+    location = next(filter(None, (framework.locate(leaf) for framework in adapters())), None)
+    if location is None:
         return _summarize_value(path, leaf)
-    if kind == "torch" and sys.modules["torch"].nn.parameter.is_lazy(leaf):
-        return _summarize_value(path, leaf)
-    shape, device = tuple(leaf.shape), _device(leaf)
+    shape, (device, sharding) = tuple(leaf.shape), location
     nbytes = math.prod(shape) * leaf.dtype.itemsize
-    row = LeafSummary(path, shape, dtype_name(leaf), device, nbytes)
-    row = replace(row, sharding=describe_sharding(leaf))
-    if device == "meta" or _is_abstract(leaf) or row.dtype.startswith("key<"):
+    row = LeafSummary(path, shape, dtype_name(leaf), device, nbytes, sharding=sharding)
+    if device in (None, "meta") or is_prng_key(leaf):
         return row
-    is_whole = is_whole_here(leaf)
-    if is_whole:
-        parts = [local_values(leaf)]
-    else:
-        parts = local_parts(leaf)
+    try:
+        parts, is_whole = [adapter_of(leaf).whole(leaf)], True
+    except ShardedArrayError:
+        parts, is_whole = adapter_of(leaf).local_parts(leaf), False
     smallest, largest, nonfinite = _extent(map(peek, parts))
     return replace(row, min=smallest, max=largest, nonfinite=nonfinite, is_partial=not is_whole)
 
@@ -204,9 +197,7 @@ def format_range(smallest: float | None, largest: float | None) -> str:
 
 def counted(number: int, singular: str, plural: str) -> str:
     """Return a number with its noun: "1 leaf", "2,000 leaves"."""
-    if number == 1:
-        return f"1 {singular}"
-    return f"{number:,} {plural}"
+    return f"1 {singular}" if number == 1 else f"{number:,} {plural}"
 
 
 def short_repr(value: object) -> str:
@@ -223,27 +214,6 @@ def _summarize_value(path: str, value: object) -> LeafSummary:
     elif isinstance(value, float | complex):
         extent = _extent([np.asarray(value)])
     return LeafSummary(path, None, type(value).__name__, None, 0, *extent, short_repr(value))
-
-
-def _is_abstract(leaf: object) -> bool:
-    jax = sys.modules.get("jax")
-    if jax is None:
-        return False
-    return isinstance(leaf, jax.ShapeDtypeStruct | jax.core.ShapedArray | jax.core.Tracer)
-
-
-def _device(array: Array) -> str | None:
-    if _is_abstract(array):
-        return None
-    kind = array_kind(array)
-    if kind == "numpy":
-        return "cpu"
-    if kind == "torch":
-        return str(array.device)
-    devices = sorted(array.sharding.device_set, key=lambda device: device.id)
-    if len(devices) > _DEVICES_LISTED:
-        return f"{len(devices)} x {devices[0].platform}"
-    return ",".join(f"{device.platform}:{device.id}" for device in devices)
 
 
 def _add_column(rows: list[list[str]], heading: str, cells: list[str | None]) -> None:

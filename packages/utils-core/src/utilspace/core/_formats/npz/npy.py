@@ -38,9 +38,7 @@ def make_header(spec: ArraySpec, fortran_order: bool) -> bytes:
         raise TypeError(f"the npy format cannot state the dtype {spec.dtype}")
     _check_empty_elements(spec, ValueError)
     text = repr({"descr": descr, "fortran_order": fortran_order, "shape": spec.shape})
-    version = b"\1\0"
-    if not text.isascii():
-        version = b"\3\0"
+    version = b"\1\0" if text.isascii() else b"\3\0"
     width, encoding = _VERSIONS[version]
     start, header = MAGIC_PREFIX + version, text.encode(encoding)
     padding = -(len(start) + width + len(header) + 1) % ALIGNMENT

@@ -1,55 +1,57 @@
 """Reading npz files."""
 
+import os
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._arrays.extra_dtypes import StoredArray, bits_dtype
 from ..._arrays.specs import ArraySpec, aligned_bytes, as_bytes
+from ..._arrays.traits import ORDINARY
 from ..._files.paths import StrPath
+from ..._frameworks.lookup import adapter
+from ..._frameworks.protocol import Array
+from ..._stores.lookup import store_of
+from ..._stores.protocol import Blob
+from ..blobs import map_array
 from ..errors import DamagedFileError, TorchFileError, UnreadableFileError
-from ..reader import LazySpecs, Reader, ReadJob, naming_file
-from ..shared_file import SharedFile
+from ..reader import LazySpecs, Read, WholeArrayReader, naming_file
 from . import npy
 from .record import RECORD_NAME, Record, check_record_size
 from .zip_directory import Member, read_directory
 from .zip_reading import MemberStream
 
-T = TypeVar("T")
 
-
-def read_npz(path: StrPath, convert: Callable[[StoredArray], T]) -> dict[str, T]:
-    """Read an npz file, in its own order, passing each array through `convert` as it arrives.
+def read_npz(path: StrPath, framework: str = "numpy") -> dict[str, Array]:
+    """Read an npz file, in its own order, as the arrays of "numpy", "torch" or "jax".
 
     Raises:
         ValueError: If the file is damaged, past a limit, or holds pickles. The error is a
             `zipfile.BadZipFile` as well.
     """
-    with NpzReader(path) as reader, closing(reader.read_many(reader.specs)) as arrays:
-        return {key: convert(stored) for key, stored in arrays}
+    name, build = os.fsdecode(path), adapter(framework).build
+    with store_of(name).open(name) as blob, naming_file(name):
+        reader = NpzReader(blob)
+        with closing(reader.read_boxes([Read(key) for key in reader.specs])) as arrays:
+            return {key: build(next(arrays), ORDINARY, None) for key in reader.specs}
 
 
-class NpzReader(Reader):
+class NpzReader(WholeArrayReader):
     """An open npz file. All of it but the arrays and their headers has been checked."""
 
-    def __init__(self, path: StrPath, mmap: bool = False) -> None:
-        self._file = SharedFile(path)
+    def __init__(self, blob: Blob, mmap: bool = False) -> None:
+        self._file = blob
         self._mmap = mmap
         self._record = Record()
         self._members: dict[str, Member] = {}
-        try:
-            with naming_file(self._file.name):
-                self._read_contents()
-        except BaseException:
-            self._file.close()
-            raise
+        self._read_contents()
         self.is_mapped = mmap and not any(member.deflated for member in self._members.values())
         record = self._record
         specs = LazySpecs(self._members, self._read_spec)
-        super().__init__(self._file.name, specs, record.outline, record.ties, record.traits)
+        super().__init__(blob.name, specs, record.outline, record.ties, record.traits)
 
     def close(self) -> None:
         """Close the file."""
@@ -59,14 +61,23 @@ class NpzReader(Reader):
         """Return the size of a member, which is known without reading its header."""
         return self._members[key].size
 
-    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
-        """Check an array's header, and return the job that reads its data."""
-        if self._mmap and into is None:
-            verify = self.start_mapping(key)
-            if verify is not None:
-                return verify
-        extra_dtype = self._record.dtypes.get(key)
-        stream, header = self._open_member(self._members[key], extra_dtype)
+    def start_verifying(self, read: Read) -> Callable[[], None]:
+        """Check an array's header, and return the job that compares its checksum."""
+        return self._open_array(read.key)[0].finish
+
+    def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
+        """Check an array's header, and return the job that reads or maps its data."""
+        stream, header = self._open_array(key)
+        extra_dtype, mapped = header.spec.extra_dtype, None
+        if self._mmap and into is None and not self._members[key].deflated:
+            mapped = map_array(self._file, header.spec, stream.offset)
+        if mapped is not None:
+
+            def verify() -> StoredArray:
+                stream.finish_mapped(mapped.data)
+                return StoredArray(_as_array(mapped, header), extra_dtype)
+
+            return verify
         if into is None or header.fortran_order:
             memory = _allocate(stream)
         else:
@@ -83,33 +94,16 @@ class NpzReader(Reader):
 
         return job
 
-    def start_mapping(self, key: str) -> ReadJob | None:
-        """Map an array that is stored uncompressed and aligned."""
-        if self._members[key].deflated:
-            return None
-        stream, header = self._open_member(self._members[key], self._record.dtypes.get(key))
-        mapped = self._file.map(header.spec, stream.offset)
-        if mapped is None:
-            return None
-        stored = StoredArray(_as_array(mapped, header), header.spec.extra_dtype)
-        data = mapped.data
-
-        def job() -> StoredArray:
-            stream.finish_mapped(data)
-            return stored
-
-        return job
-
     def _read_spec(self, key: str) -> ArraySpec:
         with self.naming(key):
-            _, header = self._open_member(self._members[key], self._record.dtypes.get(key))
-        return header.spec
+            return self._open_array(key)[1].spec
+
+    def _open_array(self, key: str) -> tuple[MemberStream, npy.Header]:
+        return self._open_member(self._members[key], self._record.dtypes.get(key))
 
     def _read_contents(self) -> None:
-        listed = []
-        for member in read_directory(self._file.stream):
-            if member.size or not member.name.endswith("/"):  # not a folder
-                listed.append(member)
+        members = read_directory(self._file.stream)
+        listed = [m for m in members if m.size or not m.name.endswith("/")]  # without folders
         records = [member for member in listed if member.name == RECORD_NAME]
         if records:
             listed.remove(records[0])
@@ -163,6 +157,5 @@ def _allocate(stream: MemberStream) -> NDArray[np.uint8]:
 
 
 def _as_array(memory: NDArray[np.uint8], header: npy.Header) -> NDArray[Any]:
-    if header.fortran_order:
-        return np.ndarray(header.spec.shape, header.spec.dtype, memory, order="F")
-    return np.ndarray(header.spec.shape, header.spec.dtype, memory)
+    shape, dtype = header.spec.shape, header.spec.dtype
+    return np.ndarray(shape, dtype, memory, order="F" if header.fortran_order else "C")

@@ -17,7 +17,7 @@ from . import limits
 
 # No key can take this name, since every key's member ends in ".npy".
 RECORD_NAME = "__utilspace__"
-NEWEST_VERSION = 2
+VERSION = 2
 
 
 @dataclass
@@ -28,30 +28,25 @@ class Record:
         dtypes: The extra dtype of each key that has one.
         keys: The key of each member that could not be named after it.
         tree: In a tree file, one item: the outline of the tree.
-        version: The oldest format version that can express all this.
-        ties: For a tensor that shared its memory with an earlier one, the key of that one. A
-            reader that ignores this loses no value, so it asks for no new version.
-        traits: Those of each array that is not ordinary. They ask for none either.
+        ties: For a tensor that shared its memory with an earlier one, the key of that one.
+        traits: Those of each array that is not ordinary.
     """
 
     dtypes: dict[str, str] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     tree: list[Outline] = field(default_factory=list)
-    version: int = 1
     ties: dict[str, str] = field(default_factory=dict)
     traits: dict[str, Traits] = field(default_factory=dict)
 
     @property
     def outline(self) -> Outline:
         """The outline of the tree, or `NO_OUTLINE`."""
-        if self.tree:
-            return self.tree[0]
-        return NO_OUTLINE
+        return self.tree[0] if self.tree else NO_OUTLINE
 
     def encode(self) -> bytes:
         """Return the JSON text in UTF-8."""
         fields = {
-            "version": self.version,
+            "version": VERSION,
             "dtypes": self.dtypes,
             "keys": self.keys,
             "tree": self.tree,
@@ -73,7 +68,7 @@ class Record:
         )
         match fields:
             case {"version": int(version)}:
-                check_version(version, NEWEST_VERSION)
+                check_version(version, VERSION)
         match fields:
             case {
                 "version": int(version),
@@ -87,7 +82,7 @@ class Record:
                     traits = parse_or_refuse(
                         lambda: decode_traits(fields.get("traits", {})), "its record is damaged: {}"
                     )
-                    return cls(dtypes, keys, tree, version, ties, traits)
+                    return cls(dtypes, keys, tree, ties, traits)
         raise DamagedFileError("its record is damaged")
 
 

@@ -1,16 +1,18 @@
 """Writing npz files."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ..._arrays.sources import Blocks, Source, make_source
+from ..._arrays.sources import Blocks, Source
 from ..._arrays.specs import as_bytes
-from ..._files.atomic import atomic_write
 from ..._files.paths import StrPath
-from ..errors import check_limit
+from ..._frameworks.conversion import whole_source
+from ..._stores.lookup import store_of
+from ..errors import check_limit, saving
 from . import limits, npy
 from .record import RECORD_NAME, Record, check_record_size
 from .zip_writing import NewMember, write_zip
@@ -27,15 +29,17 @@ def write_npz(path: StrPath, arrays: Mapping[str, object], *, compress: bool = F
         ValueError: If a value has no data or no regular shape, or a limit is passed.
 
     Examples:
-        >>> from utilspace.core.backend import StoredArray, read_npz
+        >>> from utilspace.core.backend import read_npz
         >>> write_npz("data.npz", {"ids": [1, 2]})
-        >>> read_npz("data.npz", StoredArray.to_numpy)
+        >>> read_npz("data.npz")
         {'ids': array([1, 2])}
     """
-    for key in arrays:
+    sources = {}
+    for key, value in arrays.items():
         if not isinstance(key, str):
             raise TypeError(f"expected string keys, found {key!r}")
-    sources = {key: make_source(value, repr(key)) for key, value in arrays.items()}
+        with saving(repr(key)):
+            sources[key] = whole_source(value)
     write_sources(path, sources, Record(), compress)
 
 
@@ -52,19 +56,15 @@ def write_sources(
             record.keys[name] = key
         if source.spec.extra_dtype is not None:
             record.dtypes[key] = source.spec.extra_dtype
-        try:
+        with saving(repr(key)):
             members.append(_new_member(name, source, compress))
-        except TypeError as error:
-            raise TypeError(f"cannot save {key!r}: {error}") from None
-        except ValueError as error:
-            raise ValueError(f"cannot save {key!r}: {error}") from None
     if record != Record():
         # An array of bytes, so that `numpy.load` can read every member.
-        text = make_source(np.frombuffer(record.encode(), np.uint8), "the record")
+        text = whole_source(np.frombuffer(record.encode(), np.uint8))
         members.append(_new_member(RECORD_NAME, text, compress))
         check_record_size(members[-1].size)
     check_limit("the number of members", len(members), limits.MAX_MEMBERS)
-    with atomic_write(path, "wb") as file:
+    with store_of(os.fsdecode(path)).replace(os.fsdecode(path)) as file:
         write_zip(file, members)
 
 

@@ -83,18 +83,13 @@ def _locate(file: IO[bytes], entry: zipfile.ZipInfo, directory_start: int) -> Me
     header = _read_at(file, entry.header_offset, layout.LOCAL.size)
     magic, _, flags, method, *_, name_length, extra_length = layout.LOCAL.unpack(header)
     # No checksum covers a name, but it is stored twice.
-    encoding = "cp437"
-    if flags & layout.UTF8_FLAG:
-        encoding = "utf-8"
+    encoding = "utf-8" if flags & layout.UTF8_FLAG else "cp437"
     local_name = file.read(name_length).decode(encoding, "surrogateescape")
     if (magic, local_name) != (layout.LOCAL_MAGIC, name):
         raise DamagedFileError(f"the header of the member {name!r} is damaged")
     _check_supported(entry, copies_agree=(flags, method) == (entry.flag_bits, entry.compress_type))
     deflated = entry.compress_type == layout.DEFLATED
-    capacity = packed_size
-    if deflated:
-        capacity *= limits.MAX_EXPANSION
-    if size > capacity:
+    if size > packed_size * (limits.MAX_EXPANSION if deflated else 1):
         raise DamagedFileError(
             f"the member {name!r} claims {size:,} bytes, more than its {packed_size:,} can hold"
         )

@@ -1,9 +1,9 @@
 """Reading the members of a zip file straight into the caller's memory."""
 
-from .. import checksums
+from ..._stores.protocol import Blob
+from .. import blobs, checksums
 from ..checksums import STEP
 from ..errors import DamagedFileError
-from ..shared_file import SharedFile
 from . import zip_layout as layout
 from .zip_directory import Member
 
@@ -13,7 +13,7 @@ _MIN_INPUT = 1 << 10  # compressed bytes read at a time, when only a header is w
 class MemberStream:
     """The bytes of one member. None of them can be trusted before `finish` has returned."""
 
-    def __init__(self, file: SharedFile, member: Member) -> None:
+    def __init__(self, file: Blob, member: Member) -> None:
         self.left = member.size
         self.offset = member.start
         self._file = file
@@ -36,11 +36,14 @@ class MemberStream:
         if self._member.deflated:
             self._inflate_into(target)
         else:
-            self._crc = self._file.fill(target, self.offset, self._crc)
+            self._crc = blobs.fill_and_sum(self._file, target, self.offset, self._crc)
             self.offset += len(target)
 
     def finish(self) -> None:
         """Read whatever is left, and compare the checksum."""
+        if not self._member.deflated:
+            rest = range(self.offset, self.offset + self.left)
+            self._crc, self.left = blobs.checksum(self._file, rest, self._crc), 0
         while self.left:
             self.read(min(self.left, STEP))
         if self._crc != self._member.crc:
@@ -68,6 +71,6 @@ class MemberStream:
             target = target[len(data) :]
 
     def _read_packed(self, buffer: memoryview) -> memoryview:
-        count = self._file.read_some(buffer[: self._member.end - self.offset], self.offset)
+        count = self._file.read_into(buffer[: self._member.end - self.offset], self.offset)
         self.offset += count
         return buffer[:count]

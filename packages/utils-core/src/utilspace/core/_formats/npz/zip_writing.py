@@ -107,9 +107,7 @@ def _padding(offset: int) -> bytes:
 
 
 def _descriptor(member: NewMember) -> bytes:
-    record = layout.DESCRIPTOR
-    if member.size >= _ZIP64_FROM:
-        record = layout.DESCRIPTOR64
+    record = layout.DESCRIPTOR64 if member.size >= _ZIP64_FROM else layout.DESCRIPTOR
     return record.pack(layout.DESCRIPTOR_MAGIC, member.crc, member.packed_size, member.size)
 
 
@@ -129,9 +127,7 @@ def _central_header(member: NewMember) -> bytes:
 
 def _kind(member: NewMember) -> tuple[int, ...]:
     """Return the flags, method, time and date, which both headers state."""
-    method = layout.STORED
-    if member.deflated:
-        method = layout.DEFLATED
+    method = layout.DEFLATED if member.deflated else layout.STORED
     return (layout.UTF8_FLAG | layout.DESCRIPTOR_FLAG, method, *_TIME_AND_DATE)
 
 

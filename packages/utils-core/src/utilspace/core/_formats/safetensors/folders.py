@@ -5,14 +5,12 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import PureWindowsPath
-from typing import Any
 
-from numpy.typing import NDArray
-
+from ..._stores.lookup import join
+from ..._stores.protocol import Blob
 from ..errors import DamagedFileError, UnreadableFileError, check_limit, parse_or_refuse
-from ..reader import LazySpecs, Reader, ReadJob, naming_file
+from ..reader import LazySpecs, Read, Reader, ReadJob
 
 MAX_INDEX_BYTES = 64 << 20
 
@@ -33,9 +31,9 @@ def is_index_name(name: str) -> bool:
     return re.search(r"\.index(\.\w+)?\.json$", name) is not None
 
 
-def find_weights(folder: str) -> str | None:
+def find_weights(folder: str, names: list[str]) -> str | None:
     """Return the path of a folder's index or its one file of weights, or None if it has neither."""
-    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    names = sorted(name for name in names if not name.startswith("."))
     for pattern in _WEIGHTS:
         found = [name for name in names if re.fullmatch(pattern, name)]
         if len(found) > 1:
@@ -44,20 +42,24 @@ def find_weights(folder: str) -> str | None:
                 "give the path of one"
             )
         if found:
-            return os.path.join(folder, found[0])
+            return join(folder, found[0])
     return None
 
 
 class IndexReader(Reader):
     """The shards that an index names, as one flat dict in the order of the index."""
 
-    def __init__(self, name: str, open_shard: Callable[[str], Reader]) -> None:
-        with naming_file(name), ExitStack() as stack:
-            file_names = _read_weight_map(name)
+    def __init__(self, index: Blob, open_shard: Callable[[str], Reader]) -> None:
+        name = index.name
+        with index, ExitStack() as stack:
+            file_names = _read_weight_map(index)
             shards = {}
             for file_name in dict.fromkeys(file_names.values()):
                 path = _shard_path(os.path.dirname(name), file_name)
-                shards[file_name] = stack.enter_context(open_shard(path))
+                try:
+                    shards[file_name] = stack.enter_context(open_shard(path))
+                except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+                    raise DamagedFileError(f"its shard {file_name!r} is missing") from None
             for key, file_name in file_names.items():
                 if key not in shards[file_name].specs:
                     raise DamagedFileError(f"expected {key!r} in {file_name}, which lacks it")
@@ -74,24 +76,21 @@ class IndexReader(Reader):
         """Return the size of a tensor."""
         return self._shard_of[key].stored_size(key)
 
-    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+    def start_reading(self, read: Read) -> ReadJob:
         """Return the shard's job, whose errors name the shard."""
-        return self._shard_of[key].named_job(key, into)
+        shard = self._shard_of[read.key]
+        return shard.named(shard.start_reading, read)
 
-    def start_mapping(self, key: str) -> ReadJob | None:
-        """Return the shard's job, if it can map the tensor."""
-        shard = self._shard_of[key]
-        with shard.naming(key):
-            verify = shard.start_mapping(key)
-        if verify is None:
-            return None
-        return partial(shard.run, key, verify)
+    def start_verifying(self, read: Read) -> Callable[[], object]:
+        """Return the shard's job, whose errors name the shard."""
+        shard = self._shard_of[read.key]
+        return shard.named(shard.start_verifying, read)
 
 
-def _read_weight_map(name: str) -> dict[str, str]:
-    check_limit("the size of the index", os.path.getsize(name), MAX_INDEX_BYTES, DamagedFileError)
-    with open(name, "rb") as file:
-        text = file.read()
+def _read_weight_map(index: Blob) -> dict[str, str]:
+    check_limit("the size of the index", index.size, MAX_INDEX_BYTES, DamagedFileError)
+    index.stream.seek(0)
+    text = index.stream.read()
     match parse_or_refuse(lambda: json.loads(text), "its JSON is damaged: {}"):
         case {"weight_map": dict(file_names)}:
             if all(isinstance(file_name, str) for file_name in file_names.values()):
@@ -102,9 +101,6 @@ def _read_weight_map(name: str) -> dict[str, str]:
 def _shard_path(folder: str, file_name: str) -> str:
     # Windows' rules are the stricter: they also take a backslash and a drive for what they are.
     relative = PureWindowsPath(file_name)
-    if relative.anchor or ".." in relative.parts:
+    if relative.anchor or ".." in relative.parts or "\0" in file_name:
         raise DamagedFileError(f"expected shards inside its folder, found {file_name!r}")
-    path = os.path.join(folder, file_name)
-    if not os.path.isfile(path):
-        raise DamagedFileError(f"its shard {file_name!r} is missing")
-    return path
+    return join(folder, file_name)

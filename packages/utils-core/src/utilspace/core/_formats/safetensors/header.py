@@ -3,12 +3,11 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
 
-from ..._arrays.extra_dtypes import bits_dtype
 from ..._arrays.specs import ALIGNMENT, ArraySpec, check_possible
 from ..errors import DamagedFileError, PackedArrayError, check_limit, parse_or_refuse
 
@@ -43,7 +42,7 @@ _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
 @dataclass(frozen=True)
-class Entry:
+class TensorEntry:
     """One tensor in the header. `start` and `end` count from the end of the header."""
 
     dtype: str
@@ -55,18 +54,15 @@ class Entry:
         """Return the shape and dtype in our terms, or refuse."""
         if self.dtype in _PACKED_BITS:
             raise PackedArrayError(f"expected a dtype of whole bytes, found {self.dtype}")
-        name = _DTYPE_NAMES[self.dtype]
-        stored_as = bits_dtype(name)
-        if stored_as is not None:
-            return ArraySpec(self.shape, stored_as, name)
-        return ArraySpec(self.shape, np.dtype(name).newbyteorder("<"))
+        spec = ArraySpec.named(self.shape, _DTYPE_NAMES[self.dtype])
+        return replace(spec, dtype=spec.dtype.newbyteorder("<"))
 
 
 @dataclass(frozen=True)
 class Header:
     """A header whose tensors are known to fill the rest of the file, from `data_start` on."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, TensorEntry]
     metadata: dict[str, str]
     data_start: int
 
@@ -78,7 +74,7 @@ def dtype_code(spec: ArraySpec) -> str | None:
     return _DTYPE_CODES.get(spec.dtype_name)
 
 
-def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> bytes:
+def encode_header(entries: Mapping[str, TensorEntry], metadata: Mapping[str, str]) -> bytes:
     """Return all that precedes the data: a multiple of 64 bytes."""
     fields: dict[str, object] = {METADATA_KEY: metadata}
     for key, entry in entries.items():
@@ -114,7 +110,7 @@ def _check_items(text: bytes, error: type[ValueError]) -> None:
     check_limit(what, count, MAX_HEADER_ITEMS, error)
 
 
-def _parse(text: bytes) -> tuple[dict[str, Entry], dict[str, str]]:
+def _parse(text: bytes) -> tuple[dict[str, TensorEntry], dict[str, str]]:
     fields = json.loads(text.decode(), object_pairs_hook=_without_repeats)
     if not isinstance(fields, dict):
         raise ValueError(f"expected a JSON object, found {type(fields).__name__}")
@@ -141,10 +137,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _parse_entry(fields: object) -> Entry:
+def _parse_entry(fields: object) -> TensorEntry:
     match fields:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [start, end]}:
-            entry = Entry(dtype, tuple(shape), start, end)
+            entry = TensorEntry(dtype, tuple(shape), start, end)
         case _:
             raise ValueError("expected a dtype, a shape and two offsets")
     if not all(type(number) is int and 0 <= number < 2**63 for number in (*shape, start, end)):
@@ -163,7 +159,7 @@ def _parse_entry(fields: object) -> Entry:
     return entry
 
 
-def _check_layout(entries: Mapping[str, Entry], data_size: int) -> None:
+def _check_layout(entries: Mapping[str, TensorEntry], data_size: int) -> None:
     """Refuse unless the tensors fill the data without a gap or an overlap, as the format asks."""
     end = 0
     for key, entry in sorted(entries.items(), key=lambda item: (item[1].start, item[1].end)):

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from ..checksums import crc32
 from ..errors import DamagedFileError, parse_or_refuse
 from ..npz.record import Record
-from .header import Entry, Header
+from .header import Header, TensorEntry
 
 # Two entries, so that damage to the name of one cannot make the file look like another program's.
 _RECORD, _CHECKSUMS = "utilspace.record", "utilspace.checksums"
 
 
 def encode_metadata(
-    record: Record, entries: Mapping[str, Entry], checksums: Mapping[str, int]
+    record: Record, entries: Mapping[str, TensorEntry], checksums: Mapping[str, int]
 ) -> dict[str, str]:
     """Return the metadata of a file whose tensors have these CRC-32s."""
     try:
@@ -47,7 +47,7 @@ def decode_metadata(header: Header) -> tuple[Record, dict[str, int]]:
     )
 
 
-def _header_checksum(record: str, entries: Mapping[str, Entry]) -> int:
+def _header_checksum(record: str, entries: Mapping[str, TensorEntry]) -> int:
     """Leave out order and offsets, which change if the safetensors library copies the file."""
     tensors = sorted((key, entry.dtype, entry.shape) for key, entry in entries.items())
     return crc32(json.dumps([record, tensors]).encode())

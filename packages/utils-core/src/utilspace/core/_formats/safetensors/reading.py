@@ -1,6 +1,6 @@
 """Reading a safetensors file."""
 
-import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,31 +8,32 @@ from numpy.typing import NDArray
 
 from ..._arrays.extra_dtypes import StoredArray, bits_dtype
 from ..._arrays.specs import ArraySpec, as_bytes
+from ..._stores.protocol import Blob
+from .. import blobs
 from ..checksums import crc32
 from ..errors import DamagedFileError
-from ..reader import LazySpecs, Reader, ReadJob, naming_file, target_array
-from ..shared_file import SharedFile
+from ..reader import LazySpecs, Read, WholeArrayReader, target_array
 from .header import read_header
 from .metadata import decode_metadata
 
 
-class SafetensorsReader(Reader):
+def is_safetensors(blob: Blob, start: bytes) -> bool:
+    """Tell whether a file starts with the length of a header, and then JSON."""
+    return start[4:8] == bytes(4) and start[8:].lstrip().startswith(b"{")
+
+
+class SafetensorsReader(WholeArrayReader):
     """An open safetensors file. Its data is verified if we wrote it; the format has no checksum."""
 
-    def __init__(self, name: str, mmap: bool = False) -> None:
-        self._file = SharedFile(name)
+    def __init__(self, blob: Blob, mmap: bool = False) -> None:
+        self._file = blob
         self.is_mapped = mmap
-        try:
-            with naming_file(name):
-                size = os.fstat(self._file.stream.fileno()).st_size
-                self._header = read_header(self._file.stream, size)
-                self._record, self._checksums = decode_metadata(self._header)
-        except BaseException:
-            self._file.close()
-            raise
+        blob.stream.seek(0)
+        self._header = read_header(blob.stream, blob.size)
+        self._record, self._checksums = decode_metadata(self._header)
         record = self._record
         specs = LazySpecs(self._header.entries, self._describe)
-        super().__init__(name, specs, record.outline, record.ties, record.traits)
+        super().__init__(blob.name, specs, record.outline, record.ties, record.traits)
 
     def close(self) -> None:
         """Close the file."""
@@ -43,33 +44,27 @@ class SafetensorsReader(Reader):
         entry = self._header.entries[key]
         return entry.end - entry.start
 
-    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
+    def start_verifying(self, read: Read) -> Callable[[], None]:
+        """Return the job that compares a tensor's checksum, if it has one."""
+        key, start = read.key, self._offset(read.key)
+        if key not in self._checksums:
+            return lambda: None
+        span = range(start, start + self.stored_size(key))
+        return lambda: self._verify(key, blobs.checksum(self._file, span))
+
+    def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
         """Map or allocate a tensor, and return the job that reads and verifies it."""
-        if self.is_mapped and into is None:
-            verify = self.start_mapping(key)
-            if verify is not None:
-                return verify
-        spec = self.specs[key]
-        array = target_array(spec, into)
+        spec, offset = self.specs[key], self._offset(key)
+        wants_map = self.is_mapped and into is None
+        mapped = blobs.map_array(self._file, spec, offset) if wants_map else None
+        array = target_array(spec, into if mapped is None else mapped)
 
         def job() -> StoredArray:
-            self._verify(key, self._file.fill(as_bytes(array).data, self._offset(key)))
-            return StoredArray(array, spec.extra_dtype)
-
-        return job
-
-    def start_mapping(self, key: str) -> ReadJob | None:
-        """Map a tensor that is aligned."""
-        spec = self.specs[key]
-        mapped = self._file.map(spec, self._offset(key))
-        if mapped is None:
-            return None
-        stored = StoredArray(spec.view(mapped), spec.extra_dtype)
-
-        def job() -> StoredArray:
-            if key in self._checksums:  # else no page is read until it is used
+            if mapped is None:
+                self._verify(key, blobs.fill_and_sum(self._file, as_bytes(array).data, offset))
+            elif key in self._checksums:  # else no page is read until it is used
                 self._verify(key, crc32(mapped.data))
-            return stored
+            return StoredArray(array, spec.extra_dtype)
 
         return job
 

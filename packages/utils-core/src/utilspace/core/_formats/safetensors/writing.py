@@ -1,15 +1,16 @@
 """Writing a safetensors file."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..._arrays.sources import Source
 from ..._arrays.specs import as_bytes
-from ..._files.atomic import atomic_write
 from ..._files.paths import StrPath
+from ..._stores.lookup import store_of
 from ..checksums import ChecksumWriter, crc32
 from ..npz.record import Record
-from .header import Entry, dtype_code, encode_header
+from .header import TensorEntry, dtype_code, encode_header
 from .metadata import encode_metadata
 
 
@@ -24,7 +25,7 @@ def write_safetensors(path: StrPath, sources: Mapping[str, Source], record: Reco
     for key, source in sources.items():
         if source.spec.is_prng_key:
             record.dtypes[key] = source.spec.dtype_name
-    with atomic_write(path, "wb") as file:
+    with store_of(os.fsdecode(path)).replace(os.fsdecode(path)) as file:
         checksums = {key: _checksum(source) for key, source in sources.items()}
         writer = ChecksumWriter(file)
         writer.write([encode_header(entries, encode_metadata(record, entries, checksums))])
@@ -34,7 +35,7 @@ def write_safetensors(path: StrPath, sources: Mapping[str, Source], record: Reco
         writer.flush()
 
 
-def _lay_out(sources: Mapping[str, Source]) -> dict[str, Entry]:
+def _lay_out(sources: Mapping[str, Source]) -> dict[str, TensorEntry]:
     entries, start = {}, 0
     for key in _data_order(sources):
         spec = sources[key].spec
@@ -44,7 +45,7 @@ def _lay_out(sources: Mapping[str, Source]) -> dict[str, Entry]:
                 f"cannot save {key!r}: expected a dtype that safetensors has, "
                 f"found {spec.dtype_name}; save it as .npz"
             )
-        entries[key] = Entry(code, spec.shape, start, start + spec.nbytes)
+        entries[key] = TensorEntry(code, spec.shape, start, start + spec.nbytes)
         start += spec.nbytes
     return {key: entries[key] for key in sources}
 

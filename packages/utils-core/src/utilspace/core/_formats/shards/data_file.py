@@ -1,33 +1,31 @@
 """The data file of a rank: boxes of arrays end to end, each as tiles with a checksum."""
 
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._files.atomic import sync_file
-from ..._files.hints import start_writeback
+from ..._arrays.boxes import Box, Shape
+from ..._stores.protocol import Blob, Sink
+from ..blobs import fill
 from ..checksums import crc32
 from ..errors import DamagedFileError
-from ..shared_file import SharedFile
-from .tiles import CRC_BYTES, Box, Piece, Shape, strips, tile_shape
+from .tiles import CRC_BYTES, Piece, strips, tile_shape
 
 _WRITE_BYTES = 1 << 19  # whole pages cost the kernel less, and so does data in the CPU's cache
-_WRITEBACK_BYTES = 16 << 20
 _RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own
 
 
 class DataWriter:
     """Appends pieces to a new data file, which need not be seekable. Call `flush` at the end."""
 
-    def __init__(self, file: IO[bytes], name: str, rank: int) -> None:
+    def __init__(self, file: Sink, name: str, rank: int) -> None:
         self._file = file
         self._name = name
         self._rank = rank
         self._buffer = np.empty(4 * _WRITE_BYTES, np.uint8).data
         self._buffered = 0
         self._written = 0
-        self._written_back = 0
 
     @property
     def size(self) -> int:
@@ -51,10 +49,8 @@ class DataWriter:
         return piece
 
     def flush(self) -> None:
-        """Put all that was written on the disk."""
+        """Pass on what is left in the buffer."""
         self._write_out(self._buffered)
-        self._file.flush()
-        sync_file(self._file.fileno())
 
     def _reserve(self, count: int) -> memoryview:
         start, self._buffered = self._buffered, self._buffered + count
@@ -67,13 +63,10 @@ class DataWriter:
         self._written += count
         self._buffered -= count
         self._buffer[: self._buffered] = self._buffer[count : count + self._buffered]
-        if self._written - self._written_back >= _WRITEBACK_BYTES:
-            start_writeback(self._file.fileno(), self._written_back)
-            self._written_back = self._written
 
 
 def read_piece(
-    file: SharedFile,
+    file: Blob,
     name: str,
     piece: Piece,
     dtype: np.dtype[Any],
@@ -86,7 +79,7 @@ def read_piece(
         if len(buffer) < strip.size:
             buffer = np.empty(strip.size, np.uint8).data
         data, offset = buffer[: strip.size], piece.offset + strip.offset
-        _fill(file, name, data, offset)
+        fill(file, data, offset)
         for start in range(0, strip.size, strip.stride):
             if _checksum(data[start : start + strip.stride], name, offset + start) != _RESIDUE:
                 raise DamagedFileError(
@@ -99,12 +92,3 @@ def read_piece(
 def _checksum(data: memoryview, name: str, offset: int) -> int:
     """Cover the tile's place too, so that a sound tile from elsewhere fails."""
     return crc32(data, crc32(f"{name}@{offset}".encode()))
-
-
-def _fill(file: SharedFile, name: str, target: memoryview, offset: int) -> None:
-    while target:
-        count = file.read_some(target, offset)
-        if not count:
-            raise DamagedFileError(f"{name} ends too early")
-        target = target[count:]
-        offset += count

@@ -9,14 +9,11 @@ from .reading import StepReader
 RETRIES = 20  # each takes a writer that commits a step while we open the one before
 
 
-def is_checkpoint_folder(name: str) -> bool:
-    """Tell whether a folder is that of a step or a run, committed or not."""
+def open_checkpoint_folder(name: str) -> StepReader | None:
+    """Open a step's folder, or the newest step in a run's; return None for any other folder."""
     files = list_files(name)
-    return bool(files.has_index or files.data or files.markers or step_numbers(name))
-
-
-def open_checkpoint_folder(name: str) -> StepReader:
-    """Open a step's folder, or the newest step in a run's."""
+    if not (files.has_index or files.data or files.markers or step_numbers(name)):
+        return None
     for _ in range(RETRIES):
         folder = _newest(name)
         with suppress(StepGoneError):

@@ -9,20 +9,21 @@ import functools
 import itertools
 import json
 import math
-import os
 import re
 from typing import Any, NamedTuple
 
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from ..._arrays.boxes import Box, Shape
 from ..._arrays.extra_dtypes import bits_dtype
 from ..._arrays.specs import ArraySpec, check_possible
 from ..._arrays.traits import Traits, decode_traits, encode_traits
+from ..._stores.lookup import join, store_of
 from ..._trees.plain import Encoder, Json, decode
 from ..checksums import crc32
 from ..errors import DamagedFileError, NewerFormatError, check_limit, check_version, parse_or_refuse
 from .names import INDEX, list_files
-from .tiles import Box, Piece, Shape, stored_size
+from .tiles import Piece, stored_size
 
 VERSION = 1  # its outlines are those of version 2 of the tree file
 MAX_INDEX_BYTES = 1 << 30
@@ -179,10 +180,9 @@ class Index:
 
 def _read(folder: str) -> bytes:
     try:
-        with open(os.path.join(folder, INDEX), "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            check_limit("the size of its index", size, MAX_INDEX_BYTES, DamagedFileError)
-            return file.read()
+        with store_of(folder).open(join(folder, INDEX)) as file:
+            check_limit("the size of its index", file.size, MAX_INDEX_BYTES, DamagedFileError)
+            return file.stream.read()
     except (FileNotFoundError, NotADirectoryError):
         files = list_files(folder)
         if files.was_committed and not files.has_index:

@@ -13,6 +13,9 @@ import os
 import re
 from typing import NamedTuple
 
+from ..._stores.lookup import join, store_of
+from ..._stores.protocol import DeadLinkError
+
 INDEX = "utilspace-index.jsonl"
 
 _STEP = re.compile(r"step-([0-9]{9}|[1-9][0-9]{9,})")
@@ -27,7 +30,7 @@ def new_token() -> str:
 
 def step_folder(run: str, step: int) -> str:
     """Return the path of a step's folder."""
-    return os.path.join(run, f"step-{step:09d}")
+    return join(run, f"step-{step:09d}")
 
 
 def data_name(token: str, rank: int) -> str:
@@ -62,9 +65,9 @@ def list_files(folder: str) -> StepFiles:
     """List a step's folder, which need not exist."""
     names, is_dead_link = [], False
     try:
-        names = os.listdir(folder)
-    except FileNotFoundError:
-        is_dead_link = os.path.islink(folder)
+        names = store_of(folder).list(folder)
+    except DeadLinkError:
+        is_dead_link = store_of(folder).is_link(folder)
     except NotADirectoryError:
         pass
     tokens: dict[str, dict[str, str]] = {"data": {}, "pending": {}}
@@ -78,10 +81,7 @@ def list_files(folder: str) -> StepFiles:
 
 def step_numbers(run: str) -> list[int]:
     """Return the numbers of a run's step folders in order, whatever those hold."""
-    try:
-        names = os.listdir(run)
-    except FileNotFoundError:
-        return []
+    names = store_of(run).list(run)
     return sorted(int(match[1]) for match in map(_STEP.fullmatch, names) if match)
 
 

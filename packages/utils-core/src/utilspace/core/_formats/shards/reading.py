@@ -1,26 +1,19 @@
 """The reader of a step's folder."""
 
-import os
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 from numpy.typing import NDArray
 
-from ..._arrays.blocks import allocate_in_blocks
+from ..._arrays.boxes import Box
 from ..._arrays.extra_dtypes import StoredArray
-from ..._arrays.specs import ArraySpec
+from ..._stores.lookup import join, store_of
+from ..._stores.protocol import Blob
 from ..errors import DamagedFileError, UnreadableFileError
-from ..parallel import in_batches, in_order
-from ..reader import Reader, ReadJob, Region, Regions, naming_file, target_array
-from ..shared_file import SharedFile
+from ..reader import Read, Reader, ReadJob, naming_file, target_array
 from .data_file import read_piece
 from .index import Head, Index, StepGoneError
 from .names import data_name
-from .tiles import Box, Piece
-
-Target = TypeVar("Target", NDArray[Any], None)
 
 # An open file outlives its deletion by the writer. Those of further ranks are opened for each
 # read, to stay under the limit on open files.
@@ -53,7 +46,7 @@ class StepReader(Reader):
             specs.pop(key, None)
         super().__init__(folder, specs, contents.outline, contents.ties, contents.traits)
 
-        self._files: list[SharedFile] = []
+        self._files: list[Blob] = []
         try:
             with self.naming():
                 for owner in range(min(len(self.head.sizes), _FILES_KEPT_OPEN)):
@@ -67,30 +60,30 @@ class StepReader(Reader):
         for file in self._files:
             file.close()
 
-    def start_reading(self, key: str, into: NDArray[Any] | None) -> ReadJob:
-        """Allocate an array, and return the job that reads it."""
-        spec, pieces = self._entries[key]
-        box, target = Box((0,) * len(spec.shape), spec.shape), target_array(spec, into)
-        return lambda: StoredArray(self._read(key, pieces, box, target), spec.extra_dtype)
+    def start_reading(self, read: Read) -> ReadJob:
+        """Allocate the boxes, and return the job that reads the tiles that they touch."""
+        spec, boxes = self._entries[read.key].spec, self._boxes(read)
+        targets = [target_array(spec.reshaped(box.shape), read.into) for box in boxes]
 
-    def read_regions(self, wanted: Sequence[Regions]) -> Generator[list[StoredArray], None, None]:
-        """Yield some boxes of each array, from the tiles that they touch. Close the generator."""
-        boxes = [(key, self._box(key, region)) for key, regions in wanted for region in regions]
-        specs = [self._spec(key, box) for key, box in boxes]
-        targets = zip(boxes, allocate_in_blocks(specs), strict=True)
-        jobs = (self._job(key, box, target) for (key, box), target in targets)
-        with closing(in_order(jobs, sum(spec.nbytes for spec in specs))) as arrays:
-            for key, regions in wanted:
-                dtype = self._entries[key].spec.extra_dtype
-                yield [StoredArray(next(arrays), dtype) for _ in regions]
+        def job() -> list[StoredArray]:
+            for box, target in zip(boxes, targets, strict=True):
+                self._read(read.key, box, target)
+            return [StoredArray(target, spec.extra_dtype) for target in targets]
 
-    def fill_regions(self, wanted: Iterable[tuple[str, Region, NDArray[Any]]]) -> None:
-        """Read each box into a C-contiguous array of as many bytes."""
-        jobs = []
-        for key, region, into in wanted:
-            box = self._box(key, region)
-            jobs.append(self._job(key, box, self._spec(key, box).view(into)))
-        in_batches(jobs, sum(size for size, _ in jobs))
+        return job
+
+    def start_verifying(self, read: Read) -> Callable[[], object]:
+        """Return the job that compares the checksums of the tiles that the boxes touch."""
+
+        def job() -> None:
+            for box in self._boxes(read):
+                self._read(read.key, box, None)
+
+        return job
+
+    def stored_size(self, key: str) -> int:
+        """Return the bytes of an array, or of a random state."""
+        return self._entries[key].spec.nbytes
 
     def was_sharded(self, key: str) -> bool:
         """Tell whether an array was saved in several pieces."""
@@ -100,52 +93,33 @@ class StepReader(Reader):
         """Return the random state that a rank has saved."""
         return self.read(self._random_states[rank]).data.tobytes()
 
-    def verify(self, regions: Iterable[tuple[str, Region | None]]) -> None:
-        """Compare the checksums of regions, or with None of whole arrays, keeping no data."""
-        jobs = [self._job(key, self._box(key, region), None) for key, region in regions]
-        in_batches(jobs, sum(size for size, _ in jobs))
-
     def verify_all(self) -> None:
         """Compare every checksum of the step."""
-        self.verify((key, None) for key in self._entries if key not in self.ties)
+        self.verify([Read(key) for key in self._entries if key not in self.ties])
 
-    def _box(self, key: str, region: Region | None) -> Box:
-        shape = self._entries[key].spec.shape
-        start, size = [0] * len(shape), list(shape)
-        for axis, part in enumerate(region or ()):
-            start[axis], stop, _ = part.indices(shape[axis])
-            size[axis] = stop - start[axis]
-        return Box(tuple(start), tuple(size))
+    def _boxes(self, read: Read) -> list[Box]:
+        return list(read.boxes or [Box.whole(self._entries[read.key].spec.shape)])
 
-    def _spec(self, key: str, box: Box) -> ArraySpec:
-        return ArraySpec(box.shape, self._entries[key].spec.dtype)
-
-    def _job(self, key: str, box: Box, target: Target) -> tuple[int, Callable[[], Target]]:
-        """Return the size of a box, and the job that verifies it and fills `target`, if any."""
-        pieces = [piece for piece in self._entries[key].pieces if piece.box.touches(box)]
-        job = partial(self._read, key, pieces, box, target)
-        return self._spec(key, box).nbytes, partial(self.run, key, job)
-
-    def _read(self, key: str, pieces: list[Piece], box: Box, target: Target) -> Target:
-        dtype = self._entries[key].spec.dtype
+    def _read(self, key: str, box: Box, target: NDArray[Any] | None) -> None:
+        spec, pieces = self._entries[key]
         for piece in pieces:
+            if not piece.box.touches(box):
+                continue
             name = data_name(self.head.token, piece.rank)
             try:
                 if piece.rank < len(self._files):
-                    read_piece(self._files[piece.rank], name, piece, dtype, box, target)
+                    read_piece(self._files[piece.rank], name, piece, spec.dtype, box, target)
                 else:
-                    with closing(self._open(piece.rank)) as file:
-                        read_piece(file, name, piece, dtype, box, target)
+                    with self._open(piece.rank) as file:
+                        read_piece(file, name, piece, spec.dtype, box, target)
             except OSError:  # on NFS, even an open file goes when it is deleted
                 self._check_still_committed()
                 raise
-        return target
 
-    def _open(self, owner: int) -> SharedFile:
+    def _open(self, owner: int) -> Blob:
         try:
-            check_data_file(self.name, self.head, owner)
-            return SharedFile(os.path.join(self.name, data_name(self.head.token, owner)))
-        except (DamagedFileError, FileNotFoundError):
+            return open_data_file(self.name, self.head, owner)
+        except DamagedFileError:
             self._check_still_committed()
             raise
 
@@ -158,12 +132,14 @@ class StepReader(Reader):
             raise StepGoneError(f"{self.name} was replaced while it was being read") from None
 
 
-def check_data_file(folder: str, head: Head, rank: int) -> None:
-    """Raise `DamagedFileError` unless a rank's data file is there, with the right size."""
-    name = data_name(head.token, rank)
+def open_data_file(folder: str, head: Head, rank: int) -> Blob:
+    """Open a rank's data file; raise `DamagedFileError` unless it is there, with the right size."""
+    name, size = data_name(head.token, rank), head.sizes[rank]
     try:
-        size = os.path.getsize(os.path.join(folder, name))
+        file = store_of(folder).open(join(folder, name))
     except FileNotFoundError:
         raise DamagedFileError(f"{name} is missing") from None
-    if size != head.sizes[rank]:
-        raise DamagedFileError(f"expected {head.sizes[rank]:,} bytes in {name}, found {size:,}")
+    if file.size != size:
+        file.close()
+        raise DamagedFileError(f"expected {size:,} bytes in {name}, found {file.size:,}")
+    return file

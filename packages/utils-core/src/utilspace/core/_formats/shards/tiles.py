@@ -13,26 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Shape = tuple[int, ...]
+from ..._arrays.boxes import Box, Shape
 
 TILE_BYTES = 1 << 17
 CRC_BYTES = 4  # after each tile
 _WIDTH = 8  # times its height: long rows are copied faster, and rows are the usual shards
 _STRIP_TILES = 8  # so that a strip stays in the CPU's cache between its copy and its checksums
-
-
-class Box(NamedTuple):
-    """A part of an array: its first corner and its shape."""
-
-    start: Shape
-    shape: Shape
-
-    def touches(self, other: "Box") -> bool:
-        """Tell whether two boxes overlap. An empty one does with a box around it."""
-        for at, length, other_at, other_length in zip(*self, *other, strict=True):
-            if at >= other_at + other_length or other_at >= at + length:
-                return False
-        return True
 
 
 class Piece(NamedTuple):
@@ -107,9 +93,7 @@ def strips(stored: Box, tile: Shape, itemsize: int, wanted: Box) -> list[Strip]:
     along = max((axis for axis, step in enumerate(tile) if step < stored.shape[axis]), default=0)
     axes = []
     for axis, step in enumerate(tile):
-        most = 1
-        if axis == along:
-            most = _STRIP_TILES
+        most = _STRIP_TILES if axis == along else 1
         axes.append(_spans(_extent(stored, axis), step, _extent(wanted, axis), most))
     found, offset = [], 0
     for spans in itertools.product(*axes):

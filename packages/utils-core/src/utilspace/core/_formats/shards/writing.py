@@ -1,14 +1,11 @@
 """Writing the files of a step, and deleting them so that a kill at any moment does no harm."""
 
-import os
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from numpy.typing import NDArray
 
-from ..._files.atomic import atomic_write, sync_directory
-from ..._files.hints import reserve_space
+from ..._stores.lookup import join, store_of
 from ..errors import DamagedFileError, NewerFormatError
 from .data_file import DataWriter
 from .index import Contents, Head, Index, StepGoneError, encode_index
@@ -26,34 +23,24 @@ def write_data(
 
     `nbytes` is that of all boxes, which may be made only as they are written.
     """
-    os.makedirs(folder, exist_ok=True)
+    store, name = store_of(folder), data_name(token, rank)
     write_marker(folder, token, rank, b"")
-    name = data_name(token, rank)
-    path = os.path.join(folder, name)
-    try:
-        with open(path, "xb") as file:
-            reserve_space(file.fileno(), nbytes)
-            writer = DataWriter(file, name, rank)
-            pieces = [(key, writer.write(values, start)) for key, start, values in boxes]
-            writer.flush()
-    except OSError as error:
-        error.filename = error.filename or path
-        raise
+    with store.create(join(folder, name), nbytes) as file:
+        writer = DataWriter(file, name, rank)
+        pieces = [(key, writer.write(values, start)) for key, start, values in boxes]
+        writer.flush()
     return pieces, writer.size
 
 
 def write_marker(folder: str, token: str, rank: int, content: bytes) -> None:
     """Create or fill the file that marks a rank's data as not committed."""
-    with open(os.path.join(folder, marker_name(token, rank)), "wb") as file:
-        file.write(content)
+    store_of(folder).put(join(folder, marker_name(token, rank)), content)
 
 
 def commit(folder: str, head: Head, contents: Contents) -> None:
     """Put the index in place, once the data files are on the disk."""
     data = encode_index(head, contents)
-    sync_directory(folder)
-    sync_directory(os.path.dirname(folder))
-    with atomic_write(os.path.join(folder, INDEX), "wb") as file:
+    with store_of(folder).replace(join(folder, INDEX)) as file:
         file.write(data)
 
 
@@ -69,15 +56,14 @@ def remove_unused(folder: str) -> None:
     _delete(folder, [name for name, token in files.data.items() if token in unused])
     _delete(folder, [*files.temporaries, *files.markers])
     if not files.has_index:
-        with suppress(OSError):  # it holds other people's files, or is gone
-            os.rmdir(folder)
+        store_of(folder).prune(folder)
 
 
 def remove_step(folder: str) -> None:
     """Delete a committed step. Of a link to a step elsewhere, only the link goes."""
-    if os.path.islink(folder):
+    if store_of(folder).is_link(folder):
         if list_files(folder).was_committed:
-            os.unlink(folder)
+            store_of(folder).prune(folder)
         return
     remove_unused(folder)
     try:
@@ -87,12 +73,10 @@ def remove_step(folder: str) -> None:
     except DamagedFileError:
         _delete(folder, [*list_files(folder).data, INDEX])
     else:
-        # One rename turns the step into leftovers, and needs no room on the disk.
-        os.replace(os.path.join(folder, INDEX), os.path.join(folder, marker_name(token, 0)))
+        write_marker(folder, token, 0, b"")  # so that the data counts as leftovers
+        _delete(folder, [INDEX])
     remove_unused(folder)
 
 
 def _delete(folder: str, names: Iterable[str]) -> None:
-    for name in names:
-        with suppress(FileNotFoundError):
-            os.unlink(os.path.join(folder, name))
+    store_of(folder).delete(folder, names)

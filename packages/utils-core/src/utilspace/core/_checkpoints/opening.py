@@ -1,0 +1,168 @@
+"""Opening any file or folder of arrays by its content, whatever its name."""
+
+import errno
+import os
+import zipfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from .._arrays.extra_dtypes import StoredArray
+from .._files.paths import StrPath
+from .._formats import hdf5_reader, torch_files
+from .._formats.errors import DamagedFileError, TorchFileError, UnreadableFileError
+from .._formats.npz.reading import NpzReader
+from .._formats.reader import Read, Reader, WholeArrayReader, naming_file, target_array
+from .._formats.safetensors import reading as safetensors
+from .._formats.safetensors.folders import IndexReader, find_weights, is_index_name
+from .._formats.shards.folders import open_checkpoint_folder
+from .._formats.writer import key_namer
+from .._stores.lookup import store_of
+from .._stores.protocol import Blob
+from .._trees.aliases import Tree
+from .plan import make_plan
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Options(NamedTuple):
+    """How to open a file.
+
+    Attributes:
+        mmap: Whether to map arrays, where the file allows it, instead of reading them.
+        unpickle: Whether a file from `torch.save` is opened, with torch, or refused.
+    """
+
+    mmap: bool = False
+    unpickle: bool = False
+
+
+class FileFormat(NamedTuple):
+    """A kind of file.
+
+    Attributes:
+        detect: Takes a file and its first bytes, and tells whether it is one.
+        open: Returns its reader, which from then on owns the file.
+    """
+
+    detect: Callable[[Blob, bytes], bool]
+    open: Callable[[Blob, Options], Reader]
+
+
+FolderFormat = Callable[[str, list[str], Options], Reader | None]
+"""Takes a folder and the names in it, and returns its reader or None."""
+
+
+def open_reader(path: StrPath, options: Options = Options()) -> Reader:  # noqa: B008
+    """Open a file or a folder as the first format that takes it."""
+    name = os.fsdecode(path)
+    store = store_of(name)
+    if not store.is_folder(name):
+        return _open_file(name, options)
+    names = store.list(name)
+    for open_folder in FOLDER_FORMATS:
+        if reader := open_folder(name, names, options):
+            return reader
+    reason = "expected a file, or the folder of a run, a step or a Hugging Face model"
+    raise IsADirectoryError(errno.EISDIR, reason, name)
+
+
+def _open_file(name: str, options: Options) -> Reader:
+    with naming_file(name), ExitStack() as on_error:
+        blob = on_error.enter_context(store_of(name).open(name))
+        start = blob.stream.read(32)
+        for detect, open_format in FILE_FORMATS:
+            if detect(blob, start):
+                reader = open_format(blob, options)
+                on_error.pop_all()
+                return reader
+        if start.startswith(_LFS_POINTER):
+            raise UnreadableFileError(
+                "expected arrays, found a Git LFS pointer; run `git lfs pull`"
+            )
+        raise DamagedFileError(
+            "expected a file from save_tree, or an npz, safetensors, torch.save or HDF5 file, "
+            f"found one that starts with {start[:12]!r}"
+        )
+
+
+def _open_model_folder(folder: str, names: list[str], options: Options) -> Reader | None:
+    weights = find_weights(folder, names)
+    return None if weights is None else _open_file(weights, options)
+
+
+def _open_index(blob: Blob, options: Options) -> Reader:
+    def open_shard(name: str) -> Reader:
+        if is_index_name(name):
+            raise DamagedFileError(f"expected a file of arrays as a shard, found {name}")
+        return _open_file(name, options)
+
+    return IndexReader(blob, open_shard)
+
+
+def _open_zip(blob: Blob, options: Options) -> Reader:
+    try:
+        return NpzReader(blob, options.mmap)
+    except TorchFileError:  # only its directory tells the two apart
+        return _open_torch_file(blob, options)
+
+
+def _open_torch_file(blob: Blob, options: Options) -> Reader:
+    if not options.unpickle:
+        raise TorchFileError(TorchFileError.ADVICE)
+    with blob:
+        tree = torch_files.load(blob)
+    try:
+        return _TreeReader(blob.name, tree)
+    except (TypeError, ValueError) as error:
+        raise UnreadableFileError(f"at {str(error).removeprefix('cannot save ')}") from None
+
+
+def _open_safetensors(blob: Blob, options: Options) -> Reader:
+    return safetensors.SafetensorsReader(blob, options.mmap)
+
+
+FOLDER_FORMATS: list[FolderFormat] = [
+    lambda folder, names, options: open_checkpoint_folder(folder),
+    _open_model_folder,
+]
+
+# The surer signs come first: the length of a safetensors header can spell "PK".
+FILE_FORMATS = [
+    FileFormat(lambda blob, start: is_index_name(blob.name) and start[:2] != b"PK", _open_index),
+    FileFormat(safetensors.is_safetensors, _open_safetensors),
+    FileFormat(lambda blob, start: start.startswith(b"PK"), _open_zip),
+    FileFormat(torch_files.is_old_format, _open_torch_file),
+    FileFormat(hdf5_reader.is_hdf5, lambda blob, options: hdf5_reader.Hdf5Reader(blob)),
+    FileFormat(lambda blob, start: zipfile.is_zipfile(blob.stream), _open_zip),  # by its end
+    FileFormat(lambda blob, start: start[8:9] == b"{", _open_safetensors),  # with a false length
+]
+
+
+class _TreeReader(WholeArrayReader):
+    """A tree in memory, seen as the file that `save_tree` would make of it."""
+
+    def __init__(self, name: str, tree: Tree) -> None:
+        # With dots, the keys of a flat state dict are those that an index of shards names.
+        plan = make_plan(tree, key_namer(".safetensors"))
+        self._sources = plan.sources()
+        specs = {key: source.spec for key, source in self._sources.items()}
+        super().__init__(name, specs, plan.outline, plan.ties, plan.traits)
+
+    def close(self) -> None:
+        self._sources = {}
+
+    def start_verifying(self, read: Read) -> Callable[[], None]:
+        return lambda: None  # the whole file was verified when it was opened
+
+    def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
+        source = self._sources[key]
+        target = target_array(source.spec, into)
+
+        def job() -> StoredArray:
+            source.copy_into(target)
+            return StoredArray(target, source.spec.extra_dtype)
+
+        return job

@@ -1,0 +1,110 @@
+"""Stored arrays as JAX arrays."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..._arrays.boxes import Box
+from ..._arrays.extra_dtypes import KEY_PREFIX, StoredArray
+from ..._arrays.specs import ArraySpec
+from ..._arrays.traits import Traits
+from ..numpy.adapter import in_order
+from .sharding import local_boxes, over_processes
+
+
+def boxes_for(spec: ArraySpec, like: Any) -> list[Box] | None:
+    """Return the boxes that this process holds of an array that is sharded as `like` is."""
+    sharding = over_processes(like)
+    sample = StoredArray(np.empty(0, spec.dtype), spec.extra_dtype).to_numpy()
+    if sharding is None or not _can_hold(sample.dtype):
+        return None
+    boxes = [box.extended(spec.shape) for box in local_boxes(sharding, tuple(like.shape))]
+    return boxes or [Box((0,) * len(spec.shape), (0,) * len(spec.shape))]
+
+
+def build(pieces: Sequence[StoredArray], traits: Traits, like: Any) -> Any:
+    """Return a JAX array placed as `like` is, or a NumPy array if JAX would change the values."""
+    first = pieces[0].to_numpy()
+    if not _can_hold(first.dtype):
+        return in_order(first, traits.order)
+    sharding = over_processes(like)
+    if sharding is None:
+        array = _place(_values(pieces[0]), like)
+    else:
+        # `device_put` would compare the values of all processes, which fails for NaN and keys.
+        shape, shards = tuple(like.shape), []
+        for devices, piece in zip(local_boxes(sharding, shape).values(), pieces, strict=False):
+            values = _values(piece) if piece.data.ndim > len(shape) else piece.to_numpy()
+            here = [device for device in devices if device in sharding.addressable_devices]
+            shards += [jax.device_put(values, device) for device in here]
+        array = jax.make_array_from_single_device_arrays(shape, sharding, shards)
+    # Waiting for the transfer keeps the host from holding many arrays at once.
+    jax.block_until_ready(array)  # type: ignore[no-untyped-call]
+    is_traced = isinstance(array, jax.core.Tracer)
+    return _weaken(array) if traits.weak and not is_traced and array.addressable_shards else array
+
+
+def _values(stored: StoredArray) -> Any:
+    if not ArraySpec.of(stored).is_prng_key:
+        return stored.to_numpy()
+    data: Any = stored.data
+    try:
+        return jax.random.wrap_key_data(data, impl=str(stored.dtype).removeprefix(KEY_PREFIX))
+    except TypeError as error:
+        raise ValueError(f"the data of a PRNG key is damaged: {error}") from None
+
+
+def _weaken(array: jax.Array) -> Any:
+    # No public function sets the weak type, but a compiled one returns what it was traced for.
+    weak = jax.ShapeDtypeStruct(  # type: ignore[no-untyped-call]
+        array.shape,
+        array.dtype,
+        sharding=array.sharding if array.committed else None,
+        weak_type=True,
+    )
+    with ExitStack() as plain:  # whatever the caller has set for its own computations
+        for setting in jax.disable_jit, jax.debug_nans, jax.debug_infs:
+            plain.enter_context(setting(False))
+        if hasattr(jax, "set_mesh"):
+            plain.enter_context(jax.set_mesh(None))
+        plain.enter_context(jax.default_device(array.addressable_shards[0].device))
+        return _identity.lower(weak).compile()(array)
+
+
+@jax.jit
+def _identity(array: jax.Array) -> jax.Array:
+    return array
+
+
+def _can_hold(dtype: np.dtype[Any]) -> bool:
+    return dtype.isnative and _is_known(dtype) and jax.dtypes.canonicalize_dtype(dtype) == dtype
+
+
+@functools.lru_cache(maxsize=64)
+def _is_known(dtype: np.dtype[Any]) -> bool:
+    """Ask by trying, since JAX has names for dtypes that it makes no arrays of."""
+    try:
+        jax.device_put(np.zeros(0, dtype))
+    except (TypeError, jax.errors.JaxRuntimeError):
+        return False
+    return True
+
+
+def _place(array: Any, like: Any) -> Any:
+    sharding = getattr(like, "sharding", None)
+    if sharding is None:
+        return jax.device_put(array)
+    if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        # `jax.eval_shape` names axes but no devices; those come from the current mesh.
+        if not sharding.mesh.axis_names:
+            return jax.device_put(array)
+        return jax.device_put(array, sharding.spec)
+    if not getattr(like, "committed", True) and len(sharding.device_set) == 1:
+        # Committing it would forbid its use with arrays on other devices, which `like` allows.
+        with jax.default_device(*sharding.device_set):
+            return jax.device_put(array)
+    return jax.device_put(array, sharding)

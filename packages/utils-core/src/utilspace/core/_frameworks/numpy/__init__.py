@@ -1,0 +1,1 @@
+"""The adapter of NumPy, which also has Python's own random generators."""

@@ -1,0 +1,26 @@
+"""The processes of a job, as far as core needs them."""
+
+from collections.abc import Sequence
+
+
+class Group:
+    """The ranks that act together, as they are now. This class is a lone process.
+
+    A backend overrides the collectives, and names its subclass as `_group` in its `Checkpoints`
+    and its `Preemption`.
+
+    Examples:
+        >>> Group().all_gather(b"mine")
+        [b'mine']
+    """
+
+    rank = 0
+    size = 1
+
+    def all_gather(self, data: bytes) -> Sequence[bytes]:
+        """Return every rank's bytes, which are of one length, in the order of the ranks."""
+        return [data]
+
+    def any(self, flag: bool) -> bool:
+        """Tell whether the flag of any rank is true."""
+        return b"\1" in self.all_gather(bytes([flag]))

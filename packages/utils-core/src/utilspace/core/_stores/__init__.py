@@ -1,0 +1,1 @@
+"""Where the bytes of checkpoints live."""

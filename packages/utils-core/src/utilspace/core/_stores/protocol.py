@@ -1,0 +1,123 @@
+"""What checkpoints need of a place that keeps bytes. Paths are whole paths or URLs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import IO, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class DeadLinkError(FileNotFoundError):
+    """A folder is a link, or below one, to storage that is not there."""
+
+
+class Blob(ABC):
+    """An open file, which several threads may read at once. Close it, or use `with`.
+
+    Attributes:
+        name: Its path.
+        size: Its length when it was opened.
+        stream: The same bytes, for whoever parses its directory before threads read it.
+    """
+
+    name: str
+    size: int
+    stream: IO[bytes]
+
+    @abstractmethod
+    def read_into(self, target: memoryview, offset: int) -> int:
+        """Read from `offset`, and return how many bytes came: 0 only at the end."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the file."""
+
+    def expect(self, ranges: Iterable[range]) -> None:  # noqa: B027
+        """Announce the bytes that will be read, so that a store can fetch them in few requests."""
+
+    def map(self) -> NDArray[np.uint8] | None:
+        """Map all of it copy-on-write, for as long as the result lives; None if it cannot be."""
+        return None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class Sink(Protocol):
+    """A new file, which is written from start to end."""
+
+    def write(self, data: memoryview, /) -> object:
+        """Append bytes, which may change once this has returned."""
+
+
+class Lease(ABC):
+    """The right of one job to change a run's folder. It lapses if that job stops."""
+
+    @abstractmethod
+    def take(self) -> None:
+        """Take it, or raise RuntimeError if its holder shows itself alive."""
+
+    @abstractmethod
+    def is_held(self) -> bool:
+        """Ask the store whether this object took it, and nobody has since."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give it up, if it was taken."""
+
+
+class Store(ABC):
+    """One kind of storage. Every failure is an `OSError`.
+
+    Attributes:
+        is_remote: Whether reading the same bytes again costs a second download.
+    """
+
+    is_remote = False
+
+    @abstractmethod
+    def is_folder(self, path: str) -> bool:
+        """Tell whether there is a folder."""
+
+    @abstractmethod
+    def list(self, folder: str) -> list[str]:
+        """Return the names of the files and folders in a folder; none if it does not exist."""
+
+    @abstractmethod
+    def open(self, path: str) -> Blob:
+        """Open a file, or raise `FileNotFoundError`."""
+
+    @abstractmethod
+    def replace(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """Write a file that appears, whole, when the block ends without an error."""
+
+    @abstractmethod
+    def create(self, path: str, size: int = 0) -> AbstractContextManager[Sink]:
+        """Write a file under a new name, and its folder; `size` is at most what it will take.
+
+        It is safely stored when the block ends. Until then a part of it may show.
+        """
+
+    @abstractmethod
+    def put(self, path: str, data: bytes) -> None:
+        """Write a small file, and its folder. A reader may meet a part, and a power cut lose it."""
+
+    @abstractmethod
+    def delete(self, folder: str, names: Iterable[str]) -> None:
+        """Delete those of the files that exist."""
+
+    @abstractmethod
+    def lease(self, folder: str) -> Lease:
+        """Return the lease on a run's folder, without asking the store anything."""
+
+    def is_link(self, folder: str) -> bool:
+        """Tell whether a folder is a link, whose files belong to someone else."""
+        return False
+
+    def prune(self, folder: str) -> None:  # noqa: B027
+        """Remove a folder if it is empty or a link."""
