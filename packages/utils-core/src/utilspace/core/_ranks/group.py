@@ -8,10 +8,6 @@ class Group:
 
     A backend overrides the collectives, and names its subclass as `_group` in its `Checkpoints`
     and its `Preemption`.
-
-    Examples:
-        >>> Group().all_gather(b"mine")
-        [b'mine']
     """
 
     rank = 0
