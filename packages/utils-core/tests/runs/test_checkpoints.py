@@ -427,7 +427,7 @@ def test_a_step_that_cannot_be_deleted_does_not_fail_the_save(tmp_path, monkeypa
 
 @pytest.fixture
 def quick_lock(monkeypatch):
-    monkeypatch.setattr("utilspace.core._stores.folder._LOCK_TIMEOUT", 0.8)
+    monkeypatch.setattr("utilspace.core._stores.lease.PATIENCE", 0.8)
 
 
 def test_a_second_writer_is_told_and_a_reader_is_not(tmp_path, quick_lock):
@@ -453,7 +453,7 @@ def test_a_writer_that_lost_its_lock_commits_nothing(tmp_path, held_disk):
     run.save(1, state(1))
     (tmp_path / ".utilspace-writer.lock").unlink()
     held_disk.set()
-    with pytest.raises(RuntimeError, match="lost the lock"), pytest.warns(RuntimeWarning):
+    with pytest.raises(RuntimeError, match="lost the lock"):
         run.close()
     assert run.steps() == []
 

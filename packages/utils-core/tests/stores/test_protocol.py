@@ -2,6 +2,7 @@
 
 import pytest
 
+from utilspace.core._stores import lease
 from utilspace.core._stores.lookup import join, store_of
 
 
@@ -11,8 +12,7 @@ def store(root):
 
 
 def content(store, path):
-    with store.open(path) as blob:
-        return blob.stream.read()
+    return store.get(path, 100)
 
 
 def test_a_folder_lists_its_files_and_folders_and_no_more(store, root):
@@ -64,13 +64,41 @@ def test_what_is_deleted_is_gone_and_what_is_gone_can_be_deleted(store, root):
     assert store.list(root) == []
 
 
-def test_a_lease_has_one_holder_at_a_time(store, root):
-    first, second = store.lease(root), store.lease(root)
+@pytest.fixture
+def leases(store, root, monkeypatch):
+    monkeypatch.setattr(lease, "PATIENCE", 0.5)
+    pair = store.lease(root), store.lease(root)
+    yield pair
+    for each in pair:
+        each.release()
+
+
+def test_a_lease_has_one_holder_at_a_time(leases):
+    first, second = leases
     first.take()
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="another job is writing"):
         second.take()
-    assert (first.is_held(), second.is_held()) == (True, False)
+    with pytest.raises(lease.LeaseLostError):
+        second.confirm()
+    first.confirm()
     first.release()
     second.take()
-    assert (first.is_held(), second.is_held()) == (False, True)
-    second.release()
+    with pytest.raises(lease.LeaseLostError):
+        first.confirm()
+
+
+def test_a_holder_that_was_taken_for_dead_changes_nothing(store, root, leases):
+    (first, second), path = leases, join(root, "a")
+    first.take()
+    first.put(path, b"first")
+    while not second._claim(second.watch()):  # as after a long silence
+        pass
+    second.put(path, b"second")
+    for change in lambda: first.put(path, b"late"), lambda: first.remove(path):
+        with pytest.raises(lease.LeaseLostError):
+            change()
+    first.release()
+    assert content(store, path) == b"second"
+    for _ in range(2):
+        second.remove(path)
+    assert "a" not in store.list(root)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,29 +87,6 @@ class ArraySpec:
                 f"found {buffer.nbytes:,} bytes with strides {buffer.strides}"
             )
         return np.ndarray(self.shape, self.dtype, as_bytes(buffer))
-
-
-class Arena:
-    """Memory for one set of arrays after another, since new pages cost more than a copy does."""
-
-    def __init__(self) -> None:
-        self._memory = aligned_bytes(0)
-        self._specs: Sequence[ArraySpec] = []
-        self._arrays: list[NDArray[Any]] = []
-
-    def lay_out(self, specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
-        """Return an aligned array of each spec: the same list as last time, for the same specs."""
-        if specs != self._specs:
-            self._specs, self._arrays = [], []
-            starts = np.cumsum([0, *(spec.nbytes + -spec.nbytes % ALIGNMENT for spec in specs)])
-            needed = int(starts[-1])
-            if needed > len(self._memory):
-                self._memory = aligned_bytes(0)  # free the old memory first
-                self._memory = aligned_bytes(needed + needed // 64)  # untouched pages cost nothing
-            pairs = zip(specs, starts.tolist(), strict=False)
-            self._arrays = [np.ndarray(s.shape, s.dtype, self._memory, at) for s, at in pairs]
-            self._specs = specs
-        return self._arrays
 
 
 @functools.cache

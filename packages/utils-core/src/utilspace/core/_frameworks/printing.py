@@ -3,14 +3,11 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from .conversion import as_numpy
-from .lookup import adapters
-from .protocol import Array, ShardedArrayError
 
-
-def pp(name: str, x: Array) -> None:
+def pp(name: str, x: object) -> None:
     """Print a name and a shape, then an array of any backend the way NumPy prints it.
 
     Takes lists and numbers too, and follows NumPy's current print options. Under JAX's `jit`,
@@ -22,6 +19,11 @@ def pp(name: str, x: Array) -> None:
         [[1 2 3]
          [4 5 6]]
     """
+    if type(x) is np.ndarray:  # the adapters take longer to import than a first print may
+        pp_numpy(name, x)
+        return
+    from .lookup import adapters
+
     show = partial(_print_values, name)
     if not any(framework.when_computed(x, show) for framework in adapters()):
         show(x)
@@ -42,7 +44,10 @@ def pp_numpy(name: str, arr: NDArray[Any]) -> None:
     print(f"{name} {shape}\n{arr!s}")
 
 
-def _print_values(name: str, x: Array) -> None:
+def _print_values(name: str, x: object) -> None:
+    from .conversion import as_numpy
+    from .protocol import ShardedArrayError
+
     try:
         array = as_numpy(x)
     except ShardedArrayError as error:

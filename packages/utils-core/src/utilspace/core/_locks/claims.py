@@ -1,11 +1,13 @@
 """Single steps on a lock file: creating it, reading its state, and deleting it."""
 
+import errno
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
+from .._files.retries import PASSING, PASSING_IN_A_RACE, persistently
 from .heartbeat import heartbeat
 from .holder import Holder, new_record, parse_record
 
@@ -49,6 +51,11 @@ class Claim:
                 (claim or cls(path, opened[0])).release()
             raise
         return claim
+
+    @property
+    def token(self) -> str:
+        """What tells this claim from any other."""
+        return self._record.split()[-1].decode()
 
     def touch(self) -> None:
         """Set the mtime to now, through the descriptor: the path may be another holder's by now."""
@@ -132,35 +139,52 @@ def read_state(path: str, max_age: float) -> LockState | None:
 def delete(path: str) -> None:
     """Delete a file if it is there."""
     with suppress(FileNotFoundError):
-        _retry_on_windows(lambda: os.unlink(path))
+        persistently(lambda: _retry_on_windows(lambda: os.unlink(path)))
 
 
 def _read(path: str) -> tuple[os.stat_result, bytes]:
-    """Return the status and content of a file; no content if it cannot be read."""
-    try:
+    """Return the status and content of a file; no content if it may not be read."""
+
+    def attempt() -> tuple[os.stat_result, bytes]:
         descriptor = os.open(path, _READ)  # NFS may answer `stat` from a cache, but not `open`
         try:
             return os.fstat(descriptor), os.read(descriptor, _MAX_RECORD)
         finally:
             os.close(descriptor)
-    except OSError:
-        return _retry_on_windows(lambda: os.lstat(path)), b""
+
+    def attempt_or_status() -> tuple[os.stat_result, bytes]:
+        try:
+            return attempt()
+        except OSError as error:
+            status = _retry_on_windows(lambda: os.lstat(path))
+            if error.errno in PASSING:
+                raise
+            return status, b""
+
+    return persistently(attempt_or_status)
 
 
 def _create_exclusively(path: str, opened: list[int], retries: int = 10) -> None:
     """Create the file unless it exists, and append its descriptor to `opened`."""
+
+    def attempt() -> None:
+        try:
+            # Signal handlers run as soon as a call returns to Python, and one that raises would
+            # lose the descriptor. With `map`, it is stored before that.
+            _retry_on_windows(lambda: opened.extend(map(os.open, [path], [_CREATE], [0o666])))
+        except OSError as error:
+            is_lost_race = error.errno == errno.EPERM and os.path.lexists(path)
+            if not (is_lost_race or isinstance(error, FileExistsError)):
+                raise
+
     try:
-        # Signal handlers run as soon as a call returns to Python, and one that raises would lose
-        # the descriptor. With `map`, it is stored before that.
-        _retry_on_windows(lambda: opened.extend(map(os.open, [path], [_CREATE], [0o666])))
-        return
-    except FileExistsError:
+        persistently(attempt, PASSING_IN_A_RACE)
         return
     except FileNotFoundError:
         if not retries:
             raise
     with suppress(FileExistsError, FileNotFoundError):  # a cleaner may remove it as we make it
-        os.makedirs(os.path.dirname(path))
+        persistently(lambda: os.makedirs(os.path.dirname(path)), PASSING_IN_A_RACE)
     _create_exclusively(path, opened, retries - 1)
 
 

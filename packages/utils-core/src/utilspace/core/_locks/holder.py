@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .._files.processes import UNKNOWN, Process, this_process
 
-_RECORD = re.compile(rb"utilspace-lock 1 ([!-~]+) ([!-~]+) ([!-~]+) (\d{1,9}) (\d+|-) \w+\n")
+_RECORD = re.compile(rb"utilspace-lock 1 ([!-~]+) ([!-~]+) ([!-~]+) (\d{1,9}) (\d+|-) (\w+)\n")
 
 
 class Holder(NamedTuple):
@@ -22,6 +22,7 @@ class Holder(NamedTuple):
 
     host: str  # for people only: containers and clones share host names
     process: Process
+    token: str
 
 
 def new_record() -> bytes:
@@ -34,8 +35,8 @@ def parse_record(content: bytes) -> Holder | None:
     match = _RECORD.fullmatch(content)
     if match is None:
         return None
-    host, boot_id, namespaces, pid, start_time = map(bytes.decode, match.groups())
-    return Holder(host, Process(boot_id, namespaces, int(pid), start_time))
+    host, boot_id, namespaces, pid, start_time, token = map(bytes.decode, match.groups())
+    return Holder(host, Process(boot_id, namespaces, int(pid), start_time), token)
 
 
 @functools.cache

@@ -145,11 +145,6 @@ class LockFile:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_claims": {}}
 
-    def _is_still_held(self) -> bool:
-        """Tell whether this object took the lock, and nobody has broken it since."""
-        claim = self._claims.get(os.getpid())
-        return claim is not None and claim.is_ours()
-
     def _path(self) -> str:
         """Return a path that stays right if the working directory changes during the hold."""
         path = self.lockfile

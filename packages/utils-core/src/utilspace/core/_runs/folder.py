@@ -152,17 +152,10 @@ class RunFolder:
         self._seen_at_resume = None
 
     def _is_writer(self) -> bool:
-        return self._lease.is_held()
+        return self._lease._is_held()
 
     def _take_lock(self) -> None:
-        try:
-            self._lease.take()
-        except RuntimeError as error:
-            raise RuntimeError(
-                f"another job is writing to {self.path}: {error}. Give each job its own folder. "
-                "The ranks of one job need the Checkpoints of their framework, and an initialised "
-                "process group"
-            ) from None
+        self._lease.take()
         self._locked = True
 
 

@@ -1,27 +1,30 @@
 """The store of a file system, local or mounted."""
 
+import errno
 import io
 import mmap
 import os
 import threading
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._files.atomic import atomic_write, sync_directory, sync_file
 from .._files.hints import reserve_space, start_writeback
-from .._locks.claims import read_state
-from .._locks.lock_file import LockFile
-from .protocol import Blob, DeadLinkError, Lease, Sink, Store
+from .._files.retries import persistently
+from .folder_lease import FolderLease
+from .lease import Lease
+from .protocol import Blob, DeadLinkError, Sink, Store
+
+T = TypeVar("T")
 
 _WRITEBACK_BYTES = 16 << 20
-_LOCK_NAME = ".utilspace-writer.lock"
-_LOCK_TIMEOUT = 20.0  # seconds without a heartbeat, after which a writer elsewhere counts as dead
+_PASSING_IN_CREATION = (errno.EPERM, errno.EEXIST)  # SFTP has no code for "exists"
 
 
 class FolderStore(Store):
@@ -32,13 +35,13 @@ class FolderStore(Store):
 
     def list(self, folder: str) -> list[str]:
         try:
-            return os.listdir(folder)
+            return _despite_caches(os.listdir, folder)
         except FileNotFoundError:
             _check_links(Path(folder))
             return []
 
-    def open(self, path: str) -> Blob:
-        return _File(path)
+    def open(self, path: str, size: int | None = None) -> Blob:
+        return _despite_caches(_File, path)
 
     def replace(self, path: str) -> AbstractContextManager[IO[bytes]]:
         return atomic_write(path, "wb")
@@ -46,9 +49,8 @@ class FolderStore(Store):
     @contextmanager
     def create(self, path: str, size: int = 0) -> Iterator[Sink]:
         folder = os.path.dirname(path)
-        os.makedirs(folder, exist_ok=True)
         try:
-            with open(path, "xb") as file:
+            with _open_new(path) as file:
                 if size:
                     reserve_space(file.fileno(), size)
                 yield _Appender(file)
@@ -60,17 +62,20 @@ class FolderStore(Store):
         sync_directory(folder)
         sync_directory(os.path.dirname(folder))
 
-    def put(self, path: str, data: bytes) -> None:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        Path(path).write_bytes(data)
+    def put(self, path: str, data: bytes | memoryview) -> None:
+        def attempt() -> None:
+            with _open_new(path) as file:
+                file.write(data)
+
+        persistently(attempt)
 
     def delete(self, folder: str, names: Iterable[str]) -> None:
         for name in names:
             with suppress(FileNotFoundError):
-                os.unlink(os.path.join(folder, name))
+                persistently(partial(os.unlink, os.path.join(folder, name)))
 
     def lease(self, folder: str) -> Lease:
-        return _LockedFolder(folder)
+        return FolderLease(folder)
 
     def is_link(self, folder: str) -> bool:
         return os.path.islink(folder)
@@ -93,7 +98,8 @@ class _File(Blob):
 
     def read_into(self, target: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
-            return os.preadv(self._file.fileno(), [target], offset)
+            read = partial(os.preadv, self._file.fileno(), [target], offset)
+            return persistently(read, [errno.EIO])  # after ESTALE, the descriptor is of no use
         with self._lock:  # Windows
             self._file.seek(offset)
             return self._file.readinto(target)
@@ -123,28 +129,25 @@ class _Appender:
             self._written_back = self._written
 
 
-class _LockedFolder(Lease):
-    def __init__(self, folder: str) -> None:
-        self._lock = LockFile(folder, _LOCK_NAME, _LOCK_TIMEOUT)
-        self._is_taken = False
+def _open_new(path: str) -> IO[bytes]:
+    def attempt() -> IO[bytes]:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "wb")
 
-    def take(self) -> None:
-        mtimes = set()
-        while not self._lock.try_lock():
-            if state := read_state(self._lock.lockfile, _LOCK_TIMEOUT):
-                mtimes.add(state.status.st_mtime_ns)
-            if len(mtimes) > 1:
-                raise RuntimeError(f"found {self._lock._describe()}")
-            time.sleep(0.1)
-        self._is_taken = True
+    # Other ranks make the same folder, and a mount may have cached that it is missing, or there.
+    return persistently(lambda: _despite_caches(lambda _: attempt(), path), _PASSING_IN_CREATION)
 
-    def is_held(self) -> bool:
-        return self._is_taken and self._lock._is_still_held()
 
-    def release(self) -> None:
-        if self._is_taken:
-            self._is_taken = False
-            self._lock.unlock()
+def _despite_caches(call: Callable[[str], T], path: str) -> T:
+    """Look again for a missing path, which NFS remembers as such until its parent is opened."""
+    try:
+        return persistently(partial(call, path))
+    except FileNotFoundError:
+        for parent in Path(path).absolute().parents:
+            with suppress(OSError):
+                os.close(os.open(parent, os.O_RDONLY))
+                break
+        return persistently(partial(call, path))
 
 
 def _check_links(folder: Path) -> None:

@@ -8,6 +8,8 @@ from typing import IO, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .lease import Lease
+
 
 class DeadLinkError(FileNotFoundError):
     """A folder is a link, or below one, to storage that is not there."""
@@ -35,7 +37,10 @@ class Blob(ABC):
         """Release the file."""
 
     def expect(self, ranges: Iterable[range]) -> None:  # noqa: B027
-        """Announce the bytes that will be read, so that a store can fetch them in few requests."""
+        """Announce the bytes that will be read next, once each and in about that order.
+
+        A store can then fetch them ahead, and in few requests.
+        """
 
     def map(self) -> NDArray[np.uint8] | None:
         """Map all of it copy-on-write, for as long as the result lives; None if it cannot be."""
@@ -55,30 +60,18 @@ class Sink(Protocol):
         """Append bytes, which may change once this has returned."""
 
 
-class Lease(ABC):
-    """The right of one job to change a run's folder. It lapses if that job stops."""
-
-    @abstractmethod
-    def take(self) -> None:
-        """Take it, or raise RuntimeError if its holder shows itself alive."""
-
-    @abstractmethod
-    def is_held(self) -> bool:
-        """Ask the store whether this object took it, and nobody has since."""
-
-    @abstractmethod
-    def release(self) -> None:
-        """Give it up, if it was taken."""
-
-
 class Store(ABC):
     """One kind of storage. Every failure is an `OSError`.
 
     Attributes:
         is_remote: Whether reading the same bytes again costs a second download.
+        segment_bytes: If set, a rank's data is stored as objects of this size, each by one `put`.
+        requests_at_once: How many threads should call it at once, if not one for each core.
     """
 
     is_remote = False
+    segment_bytes: int | None = None
+    requests_at_once: int | None = None
 
     @abstractmethod
     def is_folder(self, path: str) -> bool:
@@ -89,8 +82,16 @@ class Store(ABC):
         """Return the names of the files and folders in a folder; none if it does not exist."""
 
     @abstractmethod
-    def open(self, path: str) -> Blob:
-        """Open a file, or raise `FileNotFoundError`."""
+    def open(self, path: str, size: int | None = None) -> Blob:
+        """Open a file, or raise `FileNotFoundError`.
+
+        A remote store may trust an expected `size`, and then finds out only at the first read.
+        """
+
+    def get(self, path: str, limit: int) -> bytes:
+        """Return a small file, or its first `limit` bytes."""
+        with self.open(path) as blob:
+            return blob.stream.read(min(blob.size, limit))
 
     @abstractmethod
     def replace(self, path: str) -> AbstractContextManager[IO[bytes]]:
@@ -104,8 +105,8 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def put(self, path: str, data: bytes) -> None:
-        """Write a small file, and its folder. A reader may meet a part, and a power cut lose it."""
+    def put(self, path: str, data: bytes | memoryview) -> None:
+        """Write a small file, and its folder. On a disk, a reader may meet a part of it."""
 
     @abstractmethod
     def delete(self, folder: str, names: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..._arrays.boxes import Box
 from ..._arrays.extra_dtypes import StoredArray
+from ..._arrays.memory import BlockAllocator
 from ..._stores.lookup import join, store_of
 from ..._stores.protocol import Blob
 from ..errors import DamagedFileError, UnreadableFileError
@@ -46,6 +47,7 @@ class StepReader(Reader):
             specs.pop(key, None)
         super().__init__(folder, specs, contents.outline, contents.ties, contents.traits)
 
+        self._shards = BlockAllocator()
         self._files: list[Blob] = []
         try:
             with self.naming():
@@ -63,7 +65,12 @@ class StepReader(Reader):
     def start_reading(self, read: Read) -> ReadJob:
         """Allocate the boxes, and return the job that reads the tiles that they touch."""
         spec, boxes = self._entries[read.key].spec, self._boxes(read)
-        targets = [target_array(spec.reshaped(box.shape), read.into) for box in boxes]
+        specs = [spec.reshaped(box.shape) for box in boxes]
+        is_new_shard = read.boxes is not None and read.into is None
+        targets = [
+            self._shards.allocate(each) if is_new_shard else target_array(each, read.into)
+            for each in specs
+        ]
 
         def job() -> list[StoredArray]:
             for box, target in zip(boxes, targets, strict=True):

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from ..._arrays.boxes import Box
 from ..._arrays.extra_dtypes import KEY_PREFIX, StoredArray
+from ..._arrays.memory import Arena
 from ..._arrays.sources import Blocks, HostArray, Source, Stream, split_into_blocks
-from ..._arrays.specs import Arena, ArraySpec
+from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import Traits
 from ..protocol import Array, ArrayInfo, Framework, Location, Shard, Stager
 from . import building, sharding

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from ..._arrays.boxes import Box
 from ..._arrays.extra_dtypes import StoredArray, bits_dtype, is_ml_dtype, ml_dtype
+from ..._arrays.memory import Arena
 from ..._arrays.sources import HostArray, Source
-from ..._arrays.specs import Arena, ArraySpec
+from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import ORDINARY, Traits, order_of
 from ..lookup import array_kind
 from ..protocol import Array, ArrayInfo, Framework, Location, Restorer, Shard, Stager, State

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._arrays.extra_dtypes import StoredArray
-from ..._arrays.specs import Arena, ArraySpec
+from ..._arrays.memory import Arena
+from ..._arrays.specs import ArraySpec
 from ..protocol import Stager
 from .tensors import from_stored
 
