@@ -9,7 +9,7 @@ from typing import IO, Any, BinaryIO, Literal, TextIO, TypeAlias, get_args, over
 
 from .leftovers import remove_leftovers, temporary_name
 from .paths import StrPath
-from .permissions import inherit_permissions
+from .permissions import allowed_in, inherit_permissions
 
 TextMode: TypeAlias = Literal["w", "wt", "w+", "w+t", "wt+"]
 BinaryMode: TypeAlias = Literal["wb", "w+b", "wb+"]
@@ -143,8 +143,9 @@ def _create(temporary: str, path: str, old: os.stat_result | None) -> int:
     if old and not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-    permissions = 0o600 if old else 0o666  # private, until it has the old file's permissions
     try:
+        # A replacement is private until it has the old file's permissions.
+        permissions = 0o600 if old else 0o666 & allowed_in(os.path.dirname(temporary))
         return os.open(temporary, flags, permissions)
     except OSError as error:
         error.filename = path

@@ -1,10 +1,50 @@
-"""Giving a new file the access rights of the one that it replaces, and never wider ones."""
+"""Access rights of new files: never wider than those of what they replace or were made from."""
 
 import os
 import stat
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+from .paths import StrPath
 
 _ACL = "system.posix_acl_access"
+_DEFAULT_ACL = "system.posix_acl_default"
+
+# The mode of each source, and the group that its group bits stand for.
+_sources: ContextVar[tuple[tuple[int, int | None], ...]] = ContextVar("sources", default=())
+
+
+@contextmanager
+def as_private_as(*sources: StrPath) -> Iterator[None]:
+    """Open what `atomic_write` and `make_folder` create in this block no wider than any source.
+
+    This is for copies and conversions, and also narrows a file that is replaced. The owner may
+    always read and write. It holds for the calling thread.
+
+    Args:
+        *sources: Files or folders. What is not on a file system, such as a URL, sets no limit.
+    """
+    paths = [os.fspath(source) for source in sources if os.path.exists(source)]
+    found = [(os.stat(path).st_mode, _group_of(path)) for path in paths]
+    token = _sources.set((*_sources.get(), *found))
+    try:
+        yield
+    finally:
+        _sources.reset(token)
+
+
+def make_folder(path: StrPath) -> None:
+    """Create a folder and its parents, unless it exists, within the limits of `as_private_as`."""
+    parent = os.path.dirname(os.path.abspath(path))
+    os.makedirs(parent, exist_ok=True)
+    os.makedirs(path, allowed_in(parent), exist_ok=True)
+
+
+def allowed_in(folder: str) -> int:
+    """Return the permission bits that a new entry of a folder may have, before the umask."""
+    return _allowed(_group_of_new_entries(folder)) if _sources.get() else 0o777
 
 
 def inherit_permissions(descriptor: int, old_path: str, old: os.stat_result) -> None:
@@ -17,10 +57,38 @@ def inherit_permissions(descriptor: int, old_path: str, old: os.stat_result) -> 
     # Without the old group or ACL, the group bits would grant access to other people than before
     # (with an ACL they are only its mask). So limit them to what everybody has.
     if os.fstat(descriptor).st_gid != old.st_gid or not _copy_acl(old_path, descriptor):
-        everybody = mode & stat.S_IRWXO
-        mode &= ~stat.S_IRWXG | (everybody << 3)
+        mode = _group_as_everybody(mode)
     with suppress(AttributeError, OSError):
-        os.fchmod(descriptor, mode)
+        os.fchmod(descriptor, mode & (~0o777 | _allowed(_group_of(descriptor))))
+
+
+def _allowed(group: int | None) -> int:
+    """Return the bits that all sources allow to a file whose group bits stand for `group`."""
+    allowed = 0o777
+    for mode, source_group in _sources.get():
+        mode |= (mode & 0o044) >> 2  # whoever may read a file may enter a folder made from it
+        allowed &= (
+            mode if group is not None and group == source_group else _group_as_everybody(mode)
+        )
+    return allowed | stat.S_IRWXU
+
+
+def _group_as_everybody(mode: int) -> int:
+    return mode & (~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)
+
+
+def _group_of(file: str | int) -> int | None:
+    """Return the group that the group bits stand for, or None if they are an ACL's mask."""
+    return None if _read_acl(file) else os.stat(file).st_gid
+
+
+def _group_of_new_entries(folder: str) -> int | None:
+    if _read_acl(folder, _DEFAULT_ACL):
+        return None
+    status = os.stat(folder)
+    if sys.platform == "linux" and not status.st_mode & stat.S_ISGID:
+        return os.getegid()
+    return status.st_gid
 
 
 def _copy_acl(old_path: str, descriptor: int) -> bool:
@@ -38,8 +106,8 @@ def _copy_acl(old_path: str, descriptor: int) -> bool:
     return True
 
 
-def _read_acl(file: str | int) -> bytes | None:
+def _read_acl(file: str | int, kind: str = _ACL) -> bytes | None:
     try:
-        return os.getxattr(file, _ACL)
+        return os.getxattr(file, kind)
     except (AttributeError, OSError):  # it has none, or the system has no such thing
         return None
