@@ -34,6 +34,8 @@ def damage(path):
     [
         ("model", TREE["model"]),
         (("model", "layers", 0), np.ones(2)),
+        ("model.layers.0", np.ones(2)),
+        ("model.layers[0]", np.ones(2)),
         (("args", "lr"), 0.5),
         (((1, 2),), None),
         ((), TREE),
@@ -42,6 +44,31 @@ def damage(path):
 def test_select_gives_a_subtree_which_like_describes(path, select, expected):
     assert repr(load_tree(path, select=select)) == repr(expected)
     assert repr(load_tree(path, select=select, like=expected)) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("select", "expected"),
+    [
+        ("net.layers", {"0.w": 1, "0.b": 2, "10.w": 3}),
+        (("net", "layers", 0), {"w": 1, "b": 2}),
+        (("net", "layers.10", "w"), 3),
+        (("state", 7), 5),  # as DCP and Orbax store such a key
+        ("a.b", 6),  # a key that is there means itself
+        (("a", "b"), 7),
+    ],
+)
+def test_select_takes_the_start_of_dotted_keys(path, select, expected):
+    net = {"layers.0.w": 1, "layers.0.b": 2, "layers.10.w": 3, "layers_norm.w": 4}
+    save_tree(path, {"net": net, "state": {"7": 5}, "a.b": 6, "a": {"b": 7}})
+    assert load_tree(path, select=select) == expected
+
+
+def test_a_selected_submodule_has_its_own_state_dict_with_versions(path):
+    torch = pytest.importorskip("torch")
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Sequential(torch.nn.BatchNorm1d(1)))
+    save_tree(path, net)
+    found, expected = load_tree(path, select="1"), net[1].state_dict()
+    assert (list(found), found._metadata) == (list(expected), expected._metadata)
 
 
 def test_select_reads_nothing_else(path):
@@ -61,7 +88,8 @@ def test_like_is_checked_before_any_array_is_read(path):
     ("select", "message"),
     [
         ("optimizer", r"no optimizer to select: <root> has the keys \['model', 'args', \(1, 2\)\]"),
-        (("model", "layers", "0"), r"model\.layers has the keys \[0, 1\]"),
+        (("model", "layers", 2), r"model\.layers has the keys \[0, 1\]"),
+        ("model.layers.2", r"model\.layers has the keys \[0, 1\]"),
         (("args", "lr", 0), r"args\.lr is a leaf"),
     ],
 )

@@ -103,6 +103,7 @@ def test_hdf5(command):
 )
 def test_a_failure_is_one_line_and_keeps_the_target(command, monkeypatch, source, target, cause):
     monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "utilspace.core._frameworks.torch.files", raising=False)
     save_tree("text.npz", {"names": np.array([b"cat"])})
     Path("damaged.npz").write_bytes(Path("text.npz").read_bytes().replace(b"cat", b"cut"))
     with zipfile.ZipFile("model.pt", "w") as archive:

@@ -10,7 +10,8 @@ from .landing import Landing
 from .matching import Matcher, build
 from .misfits import misfit_error
 from .per_rank import resolve_per_rank
-from .stored import select_path, select_subtree, stored_tree
+from .selection import select_path, select_subtree
+from .stored import stored_tree
 
 
 class Load:

@@ -1,21 +1,16 @@
 """The tree that an open file holds, with its arrays still unread."""
 
 from argparse import Namespace
-from collections.abc import Hashable
 from types import SimpleNamespace
 
 from .._formats.errors import parse_or_refuse
 from .._formats.reader import Reader
-from .._trees.aliases import KeyPath, Tree
-from .._trees.branches import split_container
-from .._trees.walk import format_path, map_leaves
+from .._trees.aliases import Tree
+from .._trees.walk import map_leaves
 from .handles import ArrayHandle, MemberKind
-from .names import stored_key
 from .outline import read_outline
 
-__all__ = ["ArrayHandle", "as_containers", "select_path", "select_subtree", "stored_tree"]
-
-_KEYS_SHOWN = 10
+__all__ = ["ArrayHandle", "as_containers", "stored_tree"]
 
 
 def stored_tree(reader: Reader) -> Tree:
@@ -33,35 +28,6 @@ def as_containers(tree: Tree) -> Tree:
         return leaf
 
     return map_leaves(enter, tree)
-
-
-def select_path(select: Hashable) -> KeyPath:
-    """Return the path that `select` means: None is the root, and a tuple has a key per level."""
-    if select is None:
-        return ()
-    if isinstance(select, tuple | list):
-        return tuple(map(stored_key, select))
-    return (stored_key(select),)
-
-
-def select_subtree(tree: Tree, select: Hashable, name: str) -> Tree:
-    """Return the part of the stored tree of the file `name`, or raise ValueError."""
-    path = select_path(select)
-    for depth, key in enumerate(path):
-        branch = split_container(tree)
-        if branch is not None and key in branch.keys:
-            tree = branch.children[branch.keys.index(key)]
-            continue
-        if branch is None:
-            found = "is a leaf"
-        else:
-            found = f"has the keys {list(branch.keys[:_KEYS_SHOWN])}"
-            if len(branch.keys) > _KEYS_SHOWN:
-                found += f" and {len(branch.keys) - _KEYS_SHOWN:,} more"
-        raise ValueError(
-            f"{name} has no {format_path(path)} to select: {format_path(path[:depth])} {found}"
-        )
-    return tree
 
 
 def _stored_tree(reader: Reader) -> Tree:

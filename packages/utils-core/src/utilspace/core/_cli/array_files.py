@@ -9,11 +9,11 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from .._checkpoints.opening import Options, open_reader
+from .._checkpoints.selection import select_by_text
 from .._checkpoints.stored import ArrayHandle, as_containers, stored_tree
 from .._trees.aliases import Tree
 from .._trees.differences import Tolerance, compare_leaves
 from .._trees.walk import map_leaves
-from .selection import select_part
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def open_tree(path: str, select: str | None) -> Iterator[Tree]:
     with reader:
         tree = stored_tree(reader)
         if select is not None:
-            tree = select_part(tree, select, path)
+            tree = select_by_text(tree, select, path)
         yield tree
 
 

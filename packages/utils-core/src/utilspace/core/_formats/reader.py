@@ -47,9 +47,11 @@ class Reader(ABC):
         ties: For an array that shared its memory with an earlier one, the key of that one.
         traits: Those of each array that was not ordinary.
         is_mapped: Whether its arrays are mapped, apart from any that are misaligned.
+        has_text_keys: Whether the format turned keys into strings and dropped empty containers.
     """
 
     is_mapped = False
+    has_text_keys = False
 
     def __init__(
         self,

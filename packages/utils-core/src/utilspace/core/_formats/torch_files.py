@@ -58,7 +58,7 @@ def _load_old_format(file: Blob) -> Tree:
 
 def _loader(name: str) -> Callable[[str | IO[bytes], bool], Tree]:
     try:
-        from .._frameworks.torch import files
+        from .._frameworks.torch.files import load
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
@@ -66,7 +66,7 @@ def _loader(name: str) -> Callable[[str | IO[bytes], bool], Tree]:
             f"{name} is from torch.save, and reading it needs torch, which is not installed",
             name="torch",
         ) from None
-    return files.load
+    return load
 
 
 def _unpickle(file: Blob, mmap: bool) -> Tree:

@@ -1,0 +1,57 @@
+"""Recognising the step folders of other tools, by the names of the folder and of its files."""
+
+import re
+
+from .._stores.lookup import join, store_of
+
+_STEP_NAME = re.compile(
+    r"(?:(?:.*[-_.])?(?:step|checkpoint|ckpt|chkpt|iter|iteration)[-_=]?)?([0-9]+)(?:\.ckpt)?",
+    re.IGNORECASE,
+)
+
+# A name that only this tool gives to a file. The Trainer comes first, since it can use the others.
+_SIGNS = {
+    "transformers' Trainer": r"trainer_state\.json",
+    "DCP": r"(__\d+)?\.metadata|__\d+_\d+\.distcp",
+    "Orbax": r"_CHECKPOINT_METADATA|_METADATA|manifest\.ocdbt",
+    "DeepSpeed": r".*mp_rank_\d+_model_states\.pt",
+    "accelerate": r"random_states_\d+\.pkl",
+    "Megatron": r"model_optim_rng\.pt",
+}
+_FOLDERS_SEARCHED = 16  # a step has a few parts, and each costs a bucket a request
+
+
+def step_number(name: str) -> int | None:
+    """Return the number in the name of a step's folder, or None if it is no such name.
+
+    Examples:
+        >>> [step_number(name) for name in ("500", "checkpoint-500", "global_step500", "seed-1")]
+        [500, 500, 500, None]
+    """
+    match = _STEP_NAME.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def tool_of(folder: str, names: list[str]) -> str | None:
+    """Return the tool that wrote a step's folder with these names in it, or None.
+
+    A step may keep its parts one level down, as in `step500/model/.metadata`. A folder of such
+    steps is no step itself.
+    """
+    if tool := tool_by_names(names):
+        return tool
+    store = store_of(folder)
+    parts = [name for name in sorted(names) if "." not in name and step_number(name) is None]
+    for name in parts[:_FOLDERS_SEARCHED]:
+        part = join(folder, name)
+        if store.is_folder(part) and (tool := tool_by_names(store.list(part))):
+            return tool
+    return None
+
+
+def tool_by_names(names: list[str]) -> str | None:
+    """Return the tool that writes files of these names, or None."""
+    for tool, sign in _SIGNS.items():
+        if any(re.fullmatch(sign, name) for name in names):
+            return tool
+    return None
