@@ -15,10 +15,11 @@ REFERENCES = ["the cat sat on the mat .", "a dog barks at the moon", "it rains a
 HYPOTHESES = ["the cat sat on a mat .", "the dog barks at the moon", "it rains a lot"]
 
 WORKER = """
-import io, json, logging, sys
+import contextlib, io, json, logging, sys
 import jax, jax.numpy as jnp, numpy as np
 import utilspace.jax as uj
 from utilspace.core import BleuStats, NumbersDict, Stats
+from utilspace.jax._group import JaxGroup
 
 address, rank, hypotheses, references = json.loads(sys.argv[1])
 sys.stdout = log = io.StringIO()
@@ -69,6 +70,14 @@ try:
     uj.all_reduce({"losses": spread("x")})
 except ValueError as error:
     report["shard"] = str(error).startswith("rank 0: cannot send losses: ")
+
+group, set_mesh = JaxGroup(), getattr(jax, "set_mesh", contextlib.nullcontext)
+with set_mesh(jax.make_mesh((2, 2), ("a", "b"))), jax.transfer_guard("disallow_explicit"):
+    report["group"] = [
+        [list(data) for data in group.all_gather(bytes([rank, 255, 7]))],
+        [list(group.broadcast(bytes([200 + rank]) * n)) for n in (0, 1, 5)],
+        [group.any(rank == 1), group.any(False)],
+    ]
 with open(f"{rank}.json", "w") as file:
     json.dump(report, file)
 jax.distributed.shutdown()
@@ -118,6 +127,7 @@ def test_two_processes_get_what_one_would(tmp_path):
             "whole": [4, [2, 2, 2, 2]],
             "sharded sum": 8,
             "shard": True,
+            "group": [[[0, 255, 7], [1, 255, 7]], [[], [200], [200] * 5], [True, False]],
         }
 
 
@@ -126,3 +136,9 @@ def test_without_a_group_it_is_a_copy():
     result = all_reduce(x)
     assert result.dict is not x.dict
     assert (result["loss"].dtype, result["loss"].tolist()) == (jnp.bfloat16, [1, 1])
+
+
+def test_the_private_names_that_tell_the_rank_on_a_pod_are_there():
+    jnp.ones(1)
+    assert sys.modules["jax._src.xla_bridge"]._default_backend is not None
+    assert sys.modules["jax._src.cloud_tpu_init"].running_in_cloud_tpu_vm is False

@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from utilspace.core import NumbersDict, Stats, corpus_bleu
 from utilspace.torch import all_reduce
+from utilspace.torch._group import _message_device
 
 REFERENCES = ["the cat sat on the mat .", "a dog barks at the moon", "it rains a lot in spring"]
 HYPOTHESES = ["the cat sat on a mat .", "the dog barks at the moon", "it rains a lot"]
@@ -23,6 +25,7 @@ except ImportError:  # torch 2.4
     from torch.distributed._tensor import DTensor, Replicate, Shard
 import utilspace.torch as ut
 from utilspace.core import BleuStats, NumbersDict, Stats
+from utilspace.torch._group import TorchGroup
 
 backend, hypotheses, references = json.loads(sys.argv[1])
 rank, report = ut.get_rank(), {}
@@ -97,6 +100,7 @@ for use in ut.all_reduce, lambda tree: collected.collect(tree["losses"]):
     except ValueError as error:
         report.setdefault("shard", []).append(str(error))
 report["afterwards"] = ut.all_reduce(NumbersDict(1)).value
+report["broadcast"] = [list(TorchGroup().broadcast(bytes([200 + rank]) * n)) for n in (0, 3)]
 
 with open(f"{rank}.json", "w") as file:
     json.dump(report, file)
@@ -151,6 +155,7 @@ def test_three_ranks_with_gloo(tmp_path):
             "tree": [[1.0, 1.0, 1.0], 3, [3.0, 3.0]],
             "whole": [2, [3.0, 3.0]],
             "afterwards": 3,
+            "broadcast": [[], [200] * 3],
         }
 
 
@@ -169,6 +174,22 @@ def test_the_group_can_be_destroyed_right_afterwards(run_python):
         print(total)
     """
     assert run_python(source, env=on_loopback(), timeout=120) == "NumbersDict(199)\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "bound", "expected"),
+    [
+        ("cpu:gloo,cuda:nccl", "cuda:1", "cpu"),
+        ("cuda:nccl", "cuda:1", "cuda:1"),
+        ("cuda:nccl", None, "cuda"),
+    ],
+)
+def test_the_device_of_messages(monkeypatch, config, bound, expected):
+    world = SimpleNamespace(bound_device_id=bound and torch.device(bound))
+    monkeypatch.setattr(torch.distributed, "group", SimpleNamespace(WORLD=world))
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_backend_config", lambda: config)
+    assert str(_message_device()) == expected
 
 
 @pytest.mark.gpu("torch")

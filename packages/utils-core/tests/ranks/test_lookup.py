@@ -155,7 +155,33 @@ def test_an_initialised_group_wins(environment, monkeypatch, name, initialised, 
     )
     environment("RANK=1 WORLD_SIZE=2")
     monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.delitem(sys.modules, "jax._src.xla_bridge", raising=False)
     assert (get_rank(), get_world_size()) == expected
+
+
+@pytest.mark.parametrize(
+    ("coordinator", "backend", "tpu", "rank", "in_logs"),
+    [
+        (True, "running", True, 2, 2),
+        (None, "running", True, 2, 2),
+        (True, None, True, 2, 5),
+        (True, None, False, 5, 5),
+        (None, None, True, 0, 0),
+    ],
+)
+def test_a_pod_numbers_its_processes_itself(
+    environment, monkeypatch, coordinator, backend, tpu, rank, in_logs
+):
+    state = types.SimpleNamespace(client=coordinator, process_id=5, num_processes=6)
+    modules = {
+        "jax": {"process_index": lambda _: 2, "process_count": lambda _: 6},
+        "jax._src.distributed": {"global_state": state},
+        "jax._src.xla_bridge": {"_default_backend": backend},
+        "jax._src.cloud_tpu_init": {"running_in_cloud_tpu_vm": tpu},
+    }
+    for name, attributes in modules.items():
+        monkeypatch.setitem(sys.modules, name, types.SimpleNamespace(**attributes))
+    assert (get_rank(), peek_rank()) == (rank, in_logs)
 
 
 @pytest.mark.parametrize("name", ["torch.distributed", "jax._src.distributed"])

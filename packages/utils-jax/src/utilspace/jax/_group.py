@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
 
 from utilspace.core.backend import Group
 
 from ._runtime import process_count, use_mesh
+
+_Combine = Callable[[jax.Array], jax.Array]
 
 
 class JaxGroup(Group):
@@ -22,30 +24,52 @@ class JaxGroup(Group):
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Return every rank's bytes, which are of one length."""
-        rows = multihost_utils.process_allgather(np.frombuffer(data, np.uint8))
-        return [row.tobytes() for row in rows]
+        return [row.tobytes() for row in self._exchange(data, _all_rows)]
+
+    def broadcast(self, data: bytes) -> bytes:
+        """Return rank 0's bytes. Every rank passes bytes of that length."""
+        return self._exchange(bytes(len(data)) if self.rank else data, _maximum).tobytes()
 
     def any(self, flag: bool) -> bool:
         """Tell whether the flag of any rank is true."""
-        return _any_process()(flag)
+        return bool(self._exchange(bytes([flag]), _maximum).item())
+
+    def _exchange(self, data: bytes, combine: _Combine) -> NDArray[np.uint8]:
+        """Return `combine` of the matrix that has a row of bytes from each process."""
+        if self.size == 1:
+            return np.frombuffer(data, np.uint8)[None]
+        # Few distinct lengths, since JAX compiles for each. Whole words suit every accelerator.
+        room = max(4, 1 << (len(data) - 1).bit_length())
+        row = np.frombuffer(data.ljust(room, b"\0"), np.uint32)[None]
+        by_process = _sharding("processes")
+        # The caller's mesh and transfer guard are meant for the caller's arrays.
+        with use_mesh(_mesh()), jax.transfer_guard("allow"):
+            rows = jax.make_array_from_callback((self.size, row.size), by_process, lambda _: row)
+            result = np.asarray(_compiled(combine)(rows).addressable_data(0))
+        return result.view(np.uint8)[:, : len(data)]
+
+
+def _all_rows(rows: jax.Array) -> jax.Array:
+    return rows
+
+
+def _maximum(rows: jax.Array) -> jax.Array:
+    return rows.max(axis=0, keepdims=True)
 
 
 @functools.cache
-def _any_process() -> Callable[[bool], bool]:
-    """Compile the collective once; `process_allgather` rebuilds its mesh on every call."""
-    mesh = Mesh(np.array(jax.devices()), ("devices",))
-    split = NamedSharding(mesh, PartitionSpec("devices"))  # type: ignore[no-untyped-call, unused-ignore]
-    whole = NamedSharding(mesh, PartitionSpec())  # type: ignore[no-untyped-call, unused-ignore]
-    reduce = jax.jit(jax.numpy.max, out_shardings=whole)
+def _compiled(combine: _Combine) -> _Combine:
+    return jax.jit(combine, out_shardings=_sharding())
 
-    def local_flags(flag: bool) -> jax.Array:
-        return jax.make_array_from_callback((mesh.size,), split, lambda _: np.full(1, flag, "i4"))
 
-    inputs = {False: local_flags(False), True: local_flags(True)}
+@functools.cache
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(_mesh(), PartitionSpec(*axes))  # type: ignore[no-untyped-call, unused-ignore]
 
-    def any_process(flag: bool) -> bool:
-        with use_mesh(mesh):
-            answer = reduce(inputs[flag])
-        return bool(answer.addressable_data(0))
 
-    return any_process
+@functools.cache
+def _mesh() -> Mesh:
+    """Return a row of devices for each process. `jax.devices()` need not list them by process."""
+    rows = [jax.local_devices(process) for process in range(jax.process_count())]
+    width = min(map(len, rows))
+    return Mesh(np.array([row[:width] for row in rows]), ("processes", "local"))

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from utilspace.core.backend import reduce_across_ranks
 
-from ._devices import get_default_device
-from ._group import TorchGroup, in_group
+from ._group import TorchGroup, in_group, rank_device
 
 T = TypeVar("T")
 
@@ -41,4 +40,4 @@ def all_reduce(x: T) -> T:
 
 
 def _from_numpy(array: NDArray[Any]) -> torch.Tensor:
-    return torch.from_numpy(array).to(get_default_device())
+    return torch.from_numpy(array).to(rank_device())

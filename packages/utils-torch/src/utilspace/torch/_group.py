@@ -2,6 +2,7 @@
 
 from collections import deque
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -29,17 +30,49 @@ class TorchGroup(Group):
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Return every rank's bytes, which are of one length."""
-        mine = torch.frombuffer(bytearray(data), dtype=torch.uint8).to(get_default_device())
-        parts = [torch.empty_like(mine) for _ in range(self.size)]
-        _wait(dist.all_gather(parts, mine, async_op=True), mine)
-        return [part.cpu().numpy().tobytes() for part in parts]
+        if not in_group():
+            return [data]
+        mine = _as_tensor(data)
+        sent = mine.to(_message_device(), non_blocking=True)
+        rows = sent.new_empty((self.size, len(data)))  # one tensor, so the host waits once
+        _wait(dist.all_gather(list(rows), sent, async_op=True), sent)
+        return [row.tobytes() for row in rows.cpu().numpy()]
+
+    def broadcast(self, data: bytes) -> bytes:
+        """Return rank 0's bytes. Every rank passes bytes of that length."""
+        if not in_group():
+            return data
+        mine = _as_tensor(data)
+        sent = mine.to(_message_device(), non_blocking=True)
+        _wait(dist.broadcast(sent, 0, async_op=True), sent)
+        return sent.cpu().numpy().tobytes()
 
     def any(self, flag: bool) -> bool:
         """Tell whether the flag of any rank is true."""
-        device = "cpu" if "cpu" in group_backends() else get_default_device()
-        count = torch.full((1,), flag, dtype=torch.int32, device=device)
+        if not in_group():
+            return flag
+        count = torch.full((1,), flag, dtype=torch.int32, device=_message_device())
         _wait(dist.all_reduce(count, async_op=True), count)
         return bool(count.item())
+
+
+def rank_device() -> torch.device:
+    """Return the device that the group is bound to, or else the default one.
+
+    `init_process_group(device_id=...)` does not make that device the current one, and nccl then
+    refuses any other.
+    """
+    bound: torch.device | None = getattr(dist.group.WORLD, "bound_device_id", None)
+    return bound or get_default_device()
+
+
+def _message_device() -> torch.device:
+    """Prefer the CPU, where a message does not wait for the GPU's queued work."""
+    return torch.device("cpu") if "cpu" in group_backends() else rank_device()
+
+
+def _as_tensor(data: bytes) -> torch.Tensor:
+    return torch.from_numpy(np.frombuffer(bytearray(data), np.uint8))
 
 
 def _wait(work: "dist.Work", sent: torch.Tensor) -> None:

@@ -17,6 +17,10 @@ class Group:
         """Return every rank's bytes, which are of one length, in the order of the ranks."""
         return [data]
 
+    def broadcast(self, data: bytes) -> bytes:
+        """Return rank 0's bytes. Every rank passes bytes of that length."""
+        return self.all_gather(data)[0]
+
     def any(self, flag: bool) -> bool:
         """Tell whether the flag of any rank is true."""
         return b"\1" in self.all_gather(bytes([flag]))

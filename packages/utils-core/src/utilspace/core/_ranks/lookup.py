@@ -15,6 +15,9 @@ def get_rank() -> int:
     or `jax.distributed` group. Without one it comes from the variables of the launcher: torchrun,
     Lightning, Horovod, Open MPI, MPICH or `srun`. Without those it is 0.
 
+    On a TPU pod it is `jax.process_index()`, so after `jax.distributed.initialize` it starts JAX's
+    backend. Nowhere else does it start one.
+
     Raises:
         ValueError: If `RANK` is not an integer, or the variables do not settle the rank.
 
@@ -67,9 +70,9 @@ def get_local_rank() -> int:
 def peek_rank() -> int:
     """Return the rank for a log record: the lowest possible one, where it is not yet settled.
 
-    It never raises, and never calls into JAX, which logs while it holds its own locks.
+    It never raises, and takes none of JAX's locks, which JAX holds while it logs.
     """
-    group = _group()
+    group = _group(may_start_backend=False)
     if group is not None:
         return int(group.rank)
     return guess_rank()
@@ -83,8 +86,8 @@ def group_size() -> int:
     return int(group.size)
 
 
-def _group() -> _Group | None:
-    return _torch_group() or _jax_group()
+def _group(*, may_start_backend: bool = True) -> _Group | None:
+    return _torch_group() or _jax_group(may_start_backend)
 
 
 def _torch_group() -> _Group | None:
@@ -95,12 +98,22 @@ def _torch_group() -> _Group | None:
     return _Group(dist.get_rank(), dist.get_world_size())
 
 
-def _jax_group() -> _Group | None:
-    """Read JAX's private state, since the public `jax.process_index` starts a backend."""
-    try:
-        state = sys.modules["jax._src.distributed"].global_state
-        if state.client is None:
-            return None
-        return _Group(state.process_id, state.num_processes)
-    except (AttributeError, KeyError):  # JAX is not imported, is half imported, or has changed
-        return None
+def _jax_group(may_start_backend: bool) -> _Group | None:
+    """Ask JAX's backend if it runs, and otherwise its coordinator.
+
+    Both are found in JAX's private state, since the public `jax.process_index()` starts a backend
+    and takes a lock. A TPU pod numbers its processes itself, whatever the coordinator was told,
+    so there only the backend knows the rank.
+    """
+    module = sys.modules.get  # each may be missing, half imported, or changed
+    state = getattr(module("jax._src.distributed"), "global_state", None)
+    backend = getattr(module("jax._src.xla_bridge"), "_default_backend", None)
+    is_tpu = getattr(module("jax._src.cloud_tpu_init"), "running_in_cloud_tpu_vm", False)
+    group = None
+    if state is not None and getattr(state, "client", None) is not None:
+        group = _Group(state.process_id, state.num_processes)
+    if backend is not None or (group and is_tpu and may_start_backend):
+        jax = sys.modules["jax"]
+        if group or jax.process_count(backend) > 1:  # a pod needs no coordinator
+            group = _Group(jax.process_index(backend), jax.process_count(backend))
+    return group

@@ -70,8 +70,7 @@ def reduce_across_ranks(
 def gather_messages(message: bytes, all_gather: AllGather) -> list[bytes]:
     """Return every rank's message, whatever their lengths."""
     sizes = [int.from_bytes(size) for size in all_gather(len(message).to_bytes(8))]
-    room = 1 << max(sizes).bit_length()  # few distinct lengths, since JAX compiles for each
-    padded = all_gather(message.ljust(room, b"\0"))
+    padded = all_gather(message.ljust(max(sizes), b"\0"))
     return [data[:size] for data, size in zip(padded, sizes, strict=True)]
 
 
