@@ -2,10 +2,12 @@
 
 import functools
 import inspect
+import os
 import re
 import subprocess
 import sys
 import textwrap
+import uuid
 
 import hypothesis
 import pytest
@@ -21,11 +23,58 @@ hypothesis.settings.load_profile("seeded")
 
 FRAMEWORK = re.compile(r"torch|jax|syna|ml_dtypes|bfloat16|float8")
 
+# Without keys, a cloud's client asks metadata addresses. So every test, and every process that it
+# starts, has dummy keys and a closed port of this machine in place of the user's settings.
+NOWHERE = "http://127.0.0.1:9"
+for name in list(os.environ):
+    if name.startswith(("AWS_", "AZURE_", "GOOGLE_")):
+        del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing-secret",
+    AWS_REGION="us-east-1",
+    AWS_ENDPOINT_URL=NOWHERE,
+    AWS_METADATA_ENDPOINT=NOWHERE,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AZURE_CONFIG_DIR=os.devnull,
+    AZURE_STORAGE_ACCOUNT="testing",
+    AZURE_STORAGE_KEY="dGVzdGluZy1zZWNyZXQ=",
+    AZURE_STORAGE_SERVICE_ENDPOINT=NOWHERE,
+    AZURE_MSI_ENDPOINT=NOWHERE,
+    GOOGLE_BEARER_TOKEN="testing-secret",
+    GOOGLE_BASE_URL=NOWHERE,
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+)
+
+MOTO = """
+import logging, os, sys, threading
+from moto.moto_server.werkzeug_app import create_backend_app
+from werkzeug.serving import make_server
+
+app, lock = create_backend_app("s3"), threading.Lock()
+
+def one_at_a_time(environ, respond):  # or a conditional put would not be atomic
+    with lock:
+        return list(app(environ, respond))
+
+logging.getLogger("werkzeug").disabled = True
+server = make_server("127.0.0.1", 0, one_at_a_time, threaded=True)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+print(server.port, flush=True)
+sys.stdin.read()  # so that it ends with the tests, however they do
+os._exit(0)
+"""
+
 
 def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail GPU tests instead of skipping them"
     )
+    parser.addoption("--s3-port", type=int, help="use this S3 server of 127.0.0.1, and not moto")
+    parser.addoption("--azurite-port", type=int, help="also use this Azurite of 127.0.0.1")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -77,3 +126,48 @@ def run_python():
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """Send every request for another host to a proxy that does not exist."""
+    pytest.importorskip("obstore")
+    for name in "http_proxy", "https_proxy", "all_proxy", "no_proxy":
+        for spelling in name, name.upper():
+            monkeypatch.setenv(spelling, "127.0.0.1" if name == "no_proxy" else NOWHERE)
+
+
+@pytest.fixture(scope="session")
+def s3_server(request):
+    """The endpoint of an S3 server on loopback, which has the bucket "tests"."""
+    pytest.importorskip("obstore")
+    port, process = request.config.getoption("--s3-port"), None
+    if port is None:
+        pytest.importorskip("moto")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = subprocess.Popen([sys.executable, "-c", MOTO], **pipes)
+        port = int(process.stdout.readline())
+    endpoint = f"http://127.0.0.1:{port}"
+    session = pytest.importorskip("botocore.session").Session()
+    direct = pytest.importorskip("botocore.config").Config(proxies={})
+    client = session.create_client("s3", endpoint_url=endpoint, config=direct)
+    if not any(found["Name"] == "tests" for found in client.list_buckets()["Buckets"]):
+        client.create_bucket(Bucket="tests")
+    yield endpoint
+    if process is not None:
+        process.communicate()
+
+
+@pytest.fixture
+def s3(s3_server, loopback_only, monkeypatch):
+    """The URL of an empty folder in a bucket."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
+    return f"s3://tests/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def az(request, loopback_only, monkeypatch):
+    """The same in the container "tests" of an Azurite, as CONTRIBUTING.md starts one."""
+    port = request.config.getoption("--azurite-port")
+    monkeypatch.setenv("AZURE_STORAGE_SERVICE_ENDPOINT", f"http://127.0.0.1:{port}/testing")
+    return f"az://tests/{uuid.uuid4().hex}"

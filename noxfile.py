@@ -14,7 +14,7 @@ import nox.command
 CURRENT = f"{sys.version_info.major}.{sys.version_info.minor}"
 PYTHONS = sorted({"3.11", "3.12", "3.13", "3.14", CURRENT})
 MEMBERS = ("core", "torch", "jax", "autograd")
-CORE_WITH_EXTRAS = "core[hdf5,pickle,fast,wer]"
+CORE_WITH_EXTRAS = "core[hdf5,pickle,fast,wer,cloud]"
 TORCH_CPU = "torch==2.13.0+cpu"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 FLAVOURS = [nox.param("cpu", id="cpu"), nox.param("cuda", id="cuda", tags=["cuda"])]
@@ -241,7 +241,8 @@ def install_members(session: nox.Session, *members: str, tools: str = "test") ->
         paths.append(_wheels[name])
         requirements.append(_wheels[name] + bracket + extras)
     session.install("--no-deps", "--force-reinstall", *paths)  # a reused environment has old ones
-    install(session, *requirements, *group(tools))
+    servers = group("test-cloud") if tools == "test" and CORE_WITH_EXTRAS in members else ()
+    install(session, *requirements, *group(tools), *servers)
 
 
 def build_wheel(session: nox.Session, member: str) -> str:

@@ -80,6 +80,7 @@ def test_the_root_gives_just_what_each_extra_names(clone, environment):
         "pickle": {"cloudpickle"},
         "fast": {"isal"},
         "wer": {"rapidfuzz"},
+        "cloud": {"obstore", "botocore"},
         "all": {
             "utils-torch",
             "utils-jax",
@@ -88,6 +89,8 @@ def test_the_root_gives_just_what_each_extra_names(clone, environment):
             "cloudpickle",
             "isal",
             "rapidfuzz",
+            "obstore",
+            "botocore",
         },
     }
 

@@ -74,7 +74,13 @@ def read_stored():
     return read
 
 
-@pytest.fixture(params=["folder"])
+def pytest_generate_tests(metafunc):
+    if "root" in metafunc.fixturenames:
+        azure = ["az"] if metafunc.config.getoption("--azurite-port") else []
+        metafunc.parametrize("root", ["folder", "s3", *azure], indirect=True)
+
+
+@pytest.fixture
 def root(request, tmp_path):
     """An empty folder in each kind of store."""
-    return str(tmp_path)
+    return str(tmp_path) if request.param == "folder" else request.getfixturevalue(request.param)

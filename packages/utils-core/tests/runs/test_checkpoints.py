@@ -355,8 +355,8 @@ def test_storage_that_is_not_there(tmp_path):
     Checkpoints(tmp_path).path(1).symlink_to(tmp_path / "scratch")
     with pytest.raises(DamagedFileError, match="step 1 is damaged"):
         Checkpoints(tmp_path).resume(0)
-    with pytest.raises(ValueError, match="found the URL"):
-        Checkpoints("s3://bucket/run")
+    with pytest.raises(ValueError, match="found a URL"):
+        Checkpoints("hdfs://cluster/run")
 
 
 def test_a_job_that_was_overtaken_since_its_resume_is_told(tmp_path):

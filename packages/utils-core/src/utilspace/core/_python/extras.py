@@ -3,7 +3,14 @@
 from importlib import import_module
 from types import ModuleType
 
-EXTRAS = {"h5py": "hdf5", "cloudpickle": "pickle", "isal": "fast", "rapidfuzz": "wer"}
+EXTRAS = {
+    "h5py": "hdf5",
+    "cloudpickle": "pickle",
+    "isal": "fast",
+    "rapidfuzz": "wer",
+    "obstore": "cloud",
+    "botocore": "cloud",
+}
 """The extra that brings each optional dependency."""
 
 

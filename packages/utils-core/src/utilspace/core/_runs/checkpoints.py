@@ -87,8 +87,8 @@ class Checkpoints:
         if mode not in ("min", "max"):
             raise ValueError(f"expected 'min' or 'max' as mode, found {mode!r}")
         path = os.fsdecode(folder)
-        store_of(path)
-        path = os.path.join(os.getcwd(), path)  # in case the directory changes
+        if not store_of(path).is_remote:
+            path = os.path.join(os.getcwd(), path)  # in case the directory changes
         self._run = RunFolder(path, Retention(keep, keep_every, best, mode))
         self._background = background
         self._busy = False

@@ -43,7 +43,7 @@ class FolderStore(Store):
     def open(self, path: str, size: int | None = None) -> Blob:
         return _despite_caches(_File, path)
 
-    def replace(self, path: str) -> AbstractContextManager[IO[bytes]]:
+    def replace(self, path: str, size: int = 0) -> AbstractContextManager[IO[bytes]]:
         return atomic_write(path, "wb")
 
     @contextmanager

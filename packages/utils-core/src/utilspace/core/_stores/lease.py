@@ -77,11 +77,16 @@ class Lease(ABC):
         """Store a small file durably, whole or not at all, or raise `LeaseLostError`.
 
         However late the call takes effect, it never replaces what a successor has put or pinned.
+        For that, `data` must differ from all that the file has held: a bucket's version is a hash.
         """
 
     @abstractmethod
     def remove(self, path: str) -> None:
-        """Delete a file from `put` if it exists, or raise `LeaseLostError`."""
+        """Delete a file from `put` if it exists, or raise `LeaseLostError`.
+
+        A bucket cannot delete on a condition. There, a request that was on its way when the lease
+        passed on still deletes whatever has that name by then.
+        """
 
     def pin(self, path: str, renew: Callable[[bytes], bytes]) -> None:  # noqa: B027
         """Keep a predecessor's late `put` from replacing a file, if taking the lease has not.

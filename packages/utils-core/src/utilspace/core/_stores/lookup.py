@@ -15,10 +15,17 @@ def is_url(path: str) -> bool:
 
 
 def store_of(path: str) -> Store:
-    """Return the store of a path."""
-    if is_url(path):
-        raise ValueError(f"expected a path, found the URL {path}; mount that storage first")
-    return _FOLDERS
+    """Return the store of a path or a URL, without asking any server.
+
+    Raises:
+        ValueError: If it is a URL, but not one of a bucket.
+        ModuleNotFoundError: If it needs the extra `cloud`.
+    """
+    if not is_url(path):
+        return _FOLDERS
+    from .bucket.store import bucket_store
+
+    return bucket_store(path)
 
 
 def join(folder: str, name: str) -> str:

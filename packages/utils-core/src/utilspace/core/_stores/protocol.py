@@ -22,8 +22,10 @@ class Blob(ABC):
         name: Its path.
         size: Its length when it was opened.
         stream: The same bytes, for whoever parses its directory before threads read it.
+        is_remote: As for its store. If it is False, announcements have no effect.
     """
 
+    is_remote = False
     name: str
     size: int
     stream: IO[bytes]
@@ -39,8 +41,16 @@ class Blob(ABC):
     def expect(self, ranges: Iterable[range]) -> None:  # noqa: B027
         """Announce the bytes that will be read next, once each and in about that order.
 
-        A store can then fetch them ahead, and in few requests.
+        A store can then fetch them in few requests, and from the first read on ahead of the
+        reader, into the files that this thread announces next. It holds what it has fetched until
+        each announced byte is read or skipped. To announce bytes twice is to announce them once.
         """
+
+    def keep(self, ranges: Iterable[range]) -> None:  # noqa: B027
+        """Do as `expect` for bytes that may be read again, which are held until `close`."""
+
+    def skip(self, span: range) -> None:  # noqa: B027
+        """Take back the announcement of whatever bytes of a span have not been read."""
 
     def map(self) -> NDArray[np.uint8] | None:
         """Map all of it copy-on-write, for as long as the result lives; None if it cannot be."""
@@ -94,8 +104,11 @@ class Store(ABC):
             return blob.stream.read(min(blob.size, limit))
 
     @abstractmethod
-    def replace(self, path: str) -> AbstractContextManager[IO[bytes]]:
-        """Write a file that appears, whole, when the block ends without an error."""
+    def replace(self, path: str, size: int = 0) -> AbstractContextManager[IO[bytes]]:
+        """Write a file that appears, whole, when the block ends without an error.
+
+        Only `write` may be called. A bucket needs the rough `size` of a file of gigabytes.
+        """
 
     @abstractmethod
     def create(self, path: str, size: int = 0) -> AbstractContextManager[Sink]:

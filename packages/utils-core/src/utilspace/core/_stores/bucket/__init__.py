@@ -1,0 +1,1 @@
+"""The store of `s3://`, `gs://` and `az://`, over obstore."""
