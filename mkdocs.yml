@@ -13,6 +13,7 @@ nav:
       - Seeding and devices: seeding-and-devices.md
   - Measuring:
       - Metrics: metrics.md
+      - Evaluating on many ranks: evaluation.md
       - BLEU, chrF and WER: text-metrics.md
       - Gradient checks: gradient-checks.md
   - Around a job:

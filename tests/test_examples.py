@@ -64,7 +64,8 @@ def test_jax_learns_and_resumes(example):
 
 
 def test_three_ranks_print_what_one_process_does(example):
+    pytest.importorskip("torch", minversion="2.6", reason="FSDP2 is public from torch 2.6 on")
     torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 3"
     alone = example("evaluate_ranks.py")
-    assert alone.startswith("BLEU ")
+    assert float(re.match(r"loss (\S+) on 101 lines\n", alone)[1]) < 1
     assert example("evaluate_ranks.py", launcher=torchrun.split()) == alone

@@ -185,6 +185,23 @@ def test_all_reduce_without_a_group_is_a_copy(backend):
         backend.face.all_reduce({"n": "one"})
 
 
+def test_all_gather_without_a_group_is_a_list_of_one_copy(backend):
+    tree = make_tree(backend.xp) | {"half": backend.xp.asarray([0.5], dtype=backend.xp.bfloat16)}
+    [found] = backend.face.all_gather(tree)
+    core.assert_trees_close(found, tree, rtol=0, atol=0)
+    half = found.pop("half")
+    assert (type(half), half.dtype) == (type(tree["half"]), backend.xp.bfloat16)
+    assert_same_containers(found)
+
+
+@pytest.mark.parametrize("name", ["all_reduce", "all_gather"])
+def test_one_share_is_not_passed_off_as_the_whole(backend, monkeypatch, name):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(RuntimeError, match=f"{name} expected a process group"):
+        getattr(backend.face, name)(1)
+
+
 def test_torch_compiles_a_move_although_jax_is_loaded():
     pytest.importorskip("jax")
     torch, utils = pytest.importorskip("torch"), pytest.importorskip("utilspace.torch")

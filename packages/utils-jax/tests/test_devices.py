@@ -134,6 +134,23 @@ def test_a_sharding_works_inside_jit_too():
     assert jax.jit(lambda x: move_to_device(x, sharding) + 1)(jnp.ones(1)).tolist() == [2]
 
 
+def test_a_sharding_places_numpys_numbers():
+    mesh = jax.sharding.Mesh(jax.local_devices()[:1], ["x"])
+    rows = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+    numbers = [np.ones(64, dtype) for dtype in ("f8", ">i8", "f4", bool, jnp.bfloat16)]
+    others = [np.array(["a"]), np.array([1], "m8[s]"), np.float32(1)]
+    placed, left = move_to_device((numbers, others), rows)
+    for buffer in numbers:
+        buffer[:] = 0  # as a loader that reuses it would
+    assert [x.dtype.name for x in placed] == ["float32", "int32", "float32", "bool", "bfloat16"]
+    assert all(x.sharding == rows and x.all() for x in placed)
+    assert list(map(id, left)) == list(map(id, others))
+    with pytest.raises(ValueError, match="fit int32, found some from 1 to 2147483648"):
+        move_to_device(np.array([1, 2**31]), rows)
+    with pytest.raises(ValueError, match="no masked values"):
+        move_to_device(np.ma.array([1], mask=[1]), rows)
+
+
 @pytest.mark.parametrize(
     ("device", "error", "message"),
     [

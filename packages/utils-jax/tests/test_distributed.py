@@ -65,6 +65,18 @@ def spread(*axes):
 collected = Stats()
 collected.collect(spread())
 report["whole"] = [collected.total_data_len, uj.all_reduce(spread()).tolist()]
+totals = NumbersDict()
+for _ in range(5):
+    totals.update({"loss": spread() * 2e9, "tokens": spread() * (10**9 + 1), "own": 1})
+totals, stats = uj.all_reduce((totals, collected))
+loss, tokens = uj.all_reduce((jnp.float32(4e9), np.int64(2 * 10**9)))
+report["totals"] = [
+    stats.total_data_len,
+    totals["tokens"].tolist(),
+    np.round(totals["loss"] / totals["tokens"], 3).tolist(),
+    totals["own"],
+    float(loss / tokens),
+]
 report["sharded sum"] = int((NumbersDict({"n": spread("x")}) + {"n": spread("x")})["n"].sum())
 try:
     uj.all_reduce({"losses": spread("x")})
@@ -72,12 +84,15 @@ except ValueError as error:
     report["shard"] = str(error).startswith("rank 0: cannot send losses: ")
 
 group, set_mesh = JaxGroup(), getattr(jax, "set_mesh", contextlib.nullcontext)
+halves = jnp.full(rank, 0.5, jnp.bfloat16)
 with set_mesh(jax.make_mesh((2, 2), ("a", "b"))), jax.transfer_guard("disallow_explicit"):
+    gathered = uj.all_gather((["a"] * (rank + 1), halves))
     report["group"] = [
         [list(data) for data in group.all_gather(bytes([rank, 255, 7]))],
         [list(group.broadcast(bytes([200 + rank]) * n)) for n in (0, 1, 5)],
         [group.any(rank == 1), group.any(False)],
     ]
+report["gathered"] = [[s, x.tolist(), x.dtype.name, x.is_fully_addressable] for s, x in gathered]
 with open(f"{rank}.json", "w") as file:
     json.dump(report, file)
 jax.distributed.shutdown()
@@ -118,13 +133,15 @@ def test_two_processes_get_what_one_would(tmp_path):
                 ["big", 2**71 + 1],
                 ["double", 0.2],
                 ["half", [257.0, 257.0], "float32", True],
-                ["count", 2**32 - 2, "int64", False],
+                ["count", 2**32 - 2, "float64", False],
                 ["only 1", 7, "int32", True],
             ],
             "lonely": 2**70 + 1,
             "error": "at <root>, rank 1 has a Stats, but rank 0 has a NumbersDict",
             "tree": {"a": [1, 4]},
-            "whole": [4, [2, 2, 2, 2]],
+            "whole": [4, [1, 1, 1, 1]],
+            "totals": [4, [5 * 10**9 + 5] * 4, [2.0] * 4, 10, 2.0],
+            "gathered": [[["a"], [], "bfloat16", True], [["a", "a"], [0.5], "bfloat16", True]],
             "sharded sum": 8,
             "shard": True,
             "group": [[[0, 255, 7], [1, 255, 7]], [[], [200], [200] * 5], [True, False]],

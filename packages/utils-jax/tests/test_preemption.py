@@ -59,7 +59,14 @@ report["moves"] = [
     jax.random.key_data(local["key"]).tolist(),
     sharded.addressable_data(0).tolist(),
 ]
-for name, array, target in ("part", sharded, "cpu"), ("differ", jnp.full(4, rank), split):
+batch = move_to_device(np.arange(4), split)
+report["numpy"] = [batch.sharding == split, batch.addressable_data(0).tolist()]
+for name, array, target in [
+    ("part", sharded, "cpu"),
+    ("differ", jnp.full(4, rank), split),
+    ("numpy differs", np.full(4, rank << 40), split),
+    ("shapes differ", np.zeros((4, 8)[::1 - 2 * rank]), split),
+]:
     try:
         move_to_device(array, target)
     except ValueError as error:
@@ -101,6 +108,9 @@ def test_two_processes(tmp_path):
             "moves": [True, True, True, "[0.0, 1.0, 2.0, nan]", [0, 7], [2 * rank]],
             "part": "expected an array that this process holds whole",
             "differ": "expected the same values in every process",
+            "numpy": [True, [2 * rank]],
+            "numpy differs": "expected the same values in every process",
+            "shapes differ": "expected the same values in every process",
             "prefetched": True,
         }
 

@@ -94,6 +94,15 @@ shard = DTensor.from_local(torch.ones(2, device=device), mesh, [Shard(0)])
 collected = Stats()
 collected.collect(whole)
 report["whole"] = [collected.total_data_len, ut.all_reduce(whole).tolist()]
+totals = NumbersDict()
+totals.update({"whole": whole * 2, "own": 1})
+totals, stats = ut.all_reduce((totals, collected))
+report["totals"] = [totals["whole"].tolist(), totals["own"], stats.total_data_len]
+halves = torch.full((rank,), 0.5, dtype=torch.bfloat16, device=device, requires_grad=True)
+report["gathered"] = [
+    [texts, values.tolist(), str(values.dtype), values.requires_grad]
+    for texts, values in ut.all_gather((["\\xe9" * rank] * rank, halves))
+]
 for use in ut.all_reduce, lambda tree: collected.collect(tree["losses"]):
     try:
         use({"losses": [shard]})
@@ -153,7 +162,9 @@ def test_three_ranks_with_gloo(tmp_path):
             "bleu": corpus_bleu(HYPOTHESES, [REFERENCES]).score,
             "untouched": True,
             "tree": [[1.0, 1.0, 1.0], 3, [3.0, 3.0]],
-            "whole": [2, [3.0, 3.0]],
+            "whole": [2, [1.0, 1.0]],
+            "totals": [[2.0, 2.0], 3, 2],
+            "gathered": [[["é" * n] * n, [0.5] * n, "torch.bfloat16", False] for n in range(3)],
             "afterwards": 3,
             "broadcast": [[], [200] * 3],
         }

@@ -92,11 +92,10 @@ def test_worker_init_fn_and_batched_reads_reach_the_dataset():
     assert [batch.tolist() for batch in first(2, loader)] == [[0, 0], [1, 1]]
 
 
-def test_the_loader_shows_the_callers_dataset_and_order():
+def test_the_loader_shows_the_callers_dataset():
     dataset = Augmented()
     loader = step_loader(dataset, 4, start=2, shuffle=False, collate_fn=mix_up)
     assert loader and loader.dataset is dataset and loader.collate_fn is mix_up
-    assert first(1, loader.batch_sampler) == [[8, 9, 0, 1]]
     with pytest.raises(TypeError, match="no end"):
         len(loader)
 
@@ -124,9 +123,29 @@ def test_the_default_device_does_not_matter():
         assert first(1, step_loader(range(4), 2, shuffle=False, collate_fn=list)) == [[0, 1]]
 
 
-def test_borrowing_the_generators_in_a_thread_is_warned_of():
-    with pytest.warns(RuntimeWarning, match="prefetch with num_workers"):
-        list(threaded_generator(itertools.islice(step_loader(range(4), 2), 1)))
+def test_only_workers_load_for_another_thread():
+    def in_a_thread(**options):
+        loader = step_loader(Augmented(), 4, collate_fn=mix_up, **options)
+        return list(threaded_generator(batch for _ in range(1) for batch in first(2, loader)))
+
+    with pytest.raises(RuntimeError, match=r"main thread.* pass num_workers=1"):
+        in_a_thread()
+    assert_trees_close(in_a_thread(num_workers=1, **FORK), load(2), rtol=0, atol=0)
+
+
+def test_a_loader_that_is_rebuilt_from_its_attributes_is_refused():
+    """As accelerate and Lightning's Fabric rebuild one."""
+    loader = step_loader(range(4), 2)
+    with pytest.raises(TypeError, match=r"cannot be rebuilt, as accelerator\.prepare"):
+        first(1, DataLoader(loader.dataset, batch_sampler=loader.batch_sampler))
+
+
+def test_after_an_offset_the_examples_go_on_with_new_seeds():
+    before, after = load(2), load(3, offset=8)
+    examples = torch.cat([batch for batch, _ in before + after])
+    assert examples[:, 0].tolist() == next(batch_indices(10, 20)).tolist()
+    assert len(examples[:, 1].unique()) == 20
+    assert_trees_close(load(1, offset=8, start=2), after[2:], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("context", [None, "forkserver"])
@@ -144,6 +163,7 @@ def test_spawn_replaces_the_fork_server(monkeypatch, context):
         ({"batch_sampler": [[0]]}, "no batch_sampler"),
         ({"generator": torch.Generator()}, "no generator"),
         ({"in_order": False}, "in_order"),
+        ({"drop_last": False}, "use eval_batches"),
         ({"start": -1}, "start"),
     ],
 )

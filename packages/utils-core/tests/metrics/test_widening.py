@@ -115,7 +115,7 @@ def test_a_jax_total_leaves_jax_only_when_it_must():
     assert apply(op.add, 2**40, most) == 2**40 + 2**31 - 1
     assert apply(op.sub, jnp.uint32(1), jnp.uint32(2)) == -1
     tokens = apply(op.add, most, most)
-    assert isinstance(tokens, np.int64)
+    assert isinstance(tokens, np.float64)
     assert apply(op.truediv, jnp.float32(2**33), tokens) == 2
     assert apply(op.floordiv, tokens, jnp.int32(2)) == 2**31 - 1
 
@@ -192,3 +192,56 @@ def test_a_total_that_left_jax_compares_with_one_that_did_not():
     assert large != NumbersDict({"n": jnp.int32(1)})
     both = NumbersDict({"a": large["n"], "b": small["n"]})
     assert (int(both.min_value()), int(both.max_value())) == (5, 2**32 + 1)
+
+
+@pytest.mark.parametrize("add", [op.iadd, NumbersDict.update])
+@pytest.mark.parametrize("count", ["jax.numpy", "numpy"])
+def test_a_jax_mean_over_billions_of_tokens_is_right(add, count):
+    jnp, xp = pytest.importorskip("jax.numpy"), pytest.importorskip(count)
+    total = NumbersDict()
+    for _ in range(5):
+        add(total, {"loss": jnp.float32(2e9), "tokens": xp.int32(10**9 + 1)})
+    assert int(total["tokens"]) == 5 * 10**9 + 5
+    assert float(total["loss"] / total["tokens"]) == pytest.approx(2)
+
+
+def test_a_count_beyond_float64_stays_exact_beside_jax():
+    jnp = pytest.importorskip("jax.numpy")
+    assert apply(op.add, np.int64(2**60), jnp.int32(1)) == 2**60 + 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])
+def test_update_sums_in_double_precision(array, dtype):
+    big, one = array([2**30], dtype), array(1, dtype)
+    total = NumbersDict({"n": big})
+    total.update({"n": one})
+    if type(big).__module__.startswith("jax"):  # which has no float64 without x64
+        assert total["n"].dtype.name in ("float32", "complex64")
+    else:
+        assert total["n"].tolist() == [2**30 + 1]
+
+
+def test_update_sums_in_float64_in_jax_with_x64():
+    jax = pytest.importorskip("jax")
+    jax.config.update("jax_enable_x64", True)
+    try:
+        total = NumbersDict({"n": jax.numpy.float32(2**30)})
+        total.update({"n": jax.numpy.float32(1)})
+        assert isinstance(total["n"], jax.Array) and total["n"].item() == 2**30 + 1
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
+def test_update_keeps_no_graph_of_torch():
+    torch = pytest.importorskip("torch")
+    loss = torch.ones((), requires_grad=True) * 2
+    total = NumbersDict({"early": loss})
+    total.update({"loss": loss})
+    assert [(value.item(), value.grad_fn) for value in total.values()] == [(2, None)] * 2
+
+
+def test_update_keeps_no_graph_of_syna():
+    syna = pytest.importorskip("syna")
+    total = NumbersDict()
+    total.update({"loss": syna.tensor(np.float32(2), requires_grad=True) * 2})
+    assert repr(total["loss"]) == repr(np.float64(4))

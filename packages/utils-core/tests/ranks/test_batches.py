@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from utilspace.core import batch_indices
+from utilspace.core import batch_indices, eval_batches
 
 
 def first(count, *args, **options):
@@ -67,6 +67,7 @@ def test_the_launcher_gives_the_rank(monkeypatch):
         ({"batch_size": 2.0}, TypeError, "batch_size to be an integer, found 2.0"),
         ({"seed": -1}, ValueError, "seed"),
         ({"start": -1}, ValueError, "start"),
+        ({"offset": -1}, ValueError, "offset"),
         ({"rank": 2, "world_size": 2}, ValueError, "rank to be from 0 to 1, found 2"),
         ({"world_size": 3}, ValueError, "each of the 3 ranks, found 2"),
     ],
@@ -74,3 +75,35 @@ def test_the_launcher_gives_the_rank(monkeypatch):
 def test_bad_arguments_fail_at_the_call(options, error, message):
     with pytest.raises(error, match=message):
         batch_indices(**{"size": 4, "batch_size": 2, **options})
+
+
+def test_a_run_that_changes_its_batch_size_neither_skips_nor_repeats():
+    small, large = first(5, 37, 3, seed=1), first(4, 37, 8, seed=1, offset=15)
+    assert [*small.flat, *large.flat] == first(1, 37, 47, seed=1)[0].tolist()
+    assert (first(2, 37, 8, seed=1, offset=15, start=2) == large[2:]).all()
+
+
+@given(st.integers(0, 60), st.integers(1, 5), st.integers(0, 20))
+def test_an_evaluation_sees_each_example_once_and_in_order(size, world_size, more):
+    batch_size = world_size + more
+    ranks = [
+        list(eval_batches(size, batch_size, rank=rank, world_size=world_size))
+        for rank in range(world_size)
+    ]
+    assert {len(batches) for batches in ranks} == {-(-size // batch_size)}
+    seen = []
+    for indices, valid in itertools.chain.from_iterable(zip(*ranks, strict=True)):
+        assert (indices.dtype, valid.dtype) == (np.int64, bool)
+        assert indices.shape == valid.shape == (-(-batch_size // world_size),)
+        assert set(indices) <= set(range(size))
+        seen += indices[valid].tolist()
+    assert seen == list(range(size))
+
+
+def test_an_evaluation_asks_the_launcher_and_checks_at_the_call(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    [(indices, valid)] = eval_batches(3, 4)
+    assert (indices.tolist(), valid.tolist()) == ([2, 0], [True, False])
+    with pytest.raises(ValueError, match="each of the 2 ranks, found 1"):
+        eval_batches(3, 1)

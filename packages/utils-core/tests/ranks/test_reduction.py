@@ -16,10 +16,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utilspace.core import BleuStats, NumbersDict, Stats, corpus_bleu
-from utilspace.core.backend import reduce_across_ranks
+from utilspace.core._metrics.replicas import GlobalTotal
+from utilspace.core.backend import gather_across_ranks, reduce_across_ranks
+
+gather = functools.partial(gather_across_ranks, make=repr)
 
 
-def on_ranks(*inputs):
+def on_ranks(*inputs, collective=reduce_across_ranks):
     """Return each rank's finished future."""
     barrier, slots = threading.Barrier(len(inputs), timeout=60), [None] * len(inputs)
 
@@ -33,9 +36,7 @@ def on_ranks(*inputs):
 
     with ThreadPoolExecutor(len(inputs)) as pool:
         gathers = (functools.partial(all_gather, rank) for rank in range(len(inputs)))
-        return [
-            pool.submit(reduce_across_ranks, *call) for call in zip(inputs, gathers, strict=True)
-        ]
+        return [pool.submit(collective, *call) for call in zip(inputs, gathers, strict=True)]
 
 
 def reduce(*inputs):
@@ -253,7 +254,7 @@ def test_a_subclass_is_kept(base):
         (NumbersDict(), Stats(), TypeError, "rank 1 has a Stats, but rank 0 has a NumbersDict"),
         (NumbersDict(), NumbersDict({"a": print}), TypeError, r"rank 1: cannot send dict\.a"),
         (NumbersDict(), NumbersDict({object(): 1}), TypeError, "rank 1: .* found object"),
-        (NumbersDict(), NumbersDict({"a": np.array(["x"])}), TypeError, "rank 1: .* array of <U1"),
+        (NumbersDict(), NumbersDict({"a": np.array(["x"])}), TypeError, "'a' .* array of <U1"),
         (NumbersDict(), NumbersDict({"a": "1"}), TypeError, "'a' across ranks: .* found a str"),
         (NumbersDict(np.ones(2)), NumbersDict(np.ones(3)), ValueError, "the broadcast values"),
         (stats_of([[1, 2]]), stats_of([[1]]), ValueError, r"rank 1: .* shape \(2,\)"),
@@ -302,17 +303,14 @@ def test_without_a_group_a_tree_is_copied():
     assert (result["confusion"].counts.tolist(), result["sums"][1:]) == ([1, 1], [0.5, None])
 
 
-def test_a_forgotten_group_is_pointed_out_once(run_python):
-    source = """
-        import logging, os, sys
-        from utilspace.core import NumbersDict
-        from utilspace.core.backend import reduce_across_ranks
-        logging.basicConfig(stream=sys.stdout, format="%(levelname)s")
-        for rank, size in ("0", "1"), ("5", "1"), ("0", "2"), ("0", "2"):
-            os.environ.update(RANK=rank, WORLD_SIZE=size)
-            print(reduce_across_ranks(NumbersDict(7), None).value)
-    """
-    assert run_python(source).split() == ["7", "7", "WARNING", "7", "7"]
+@pytest.mark.parametrize("collective", [reduce_across_ranks, gather])
+def test_a_forgotten_group_is_refused(monkeypatch, collective):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    assert collective(7, None) in (7, [7])
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(RuntimeError, match=r"2 ranks, found none.*init_process_group"):
+        collective(7, None)
 
 
 Example = namedtuple("Example", "loss text")
@@ -362,3 +360,85 @@ def test_masked_values_and_objects_in_a_state_are_refused():
     errors.lengths = Stats()
     with pytest.raises(TypeError, match=r"lengths: .* found Stats; put its state there"):
         reduce(errors, errors)
+
+
+def shared(value, mesh):
+    """Stand in for an array that is replicated on the ranks from `mesh` on."""
+    array = np.array(value).view(GlobalTotal)
+    array.mesh = mesh
+    return array
+
+
+def test_a_replicated_array_counts_once_for_each_mesh():
+    assert total(shared(5, 0), shared(5, 0), shared(7, 2), shared(7, 2), 100) == 112
+    assert total(None, shared(5, 0), shared(5, 0)) == 5
+
+
+def test_an_accumulator_of_replicated_arrays_counts_once():
+    whole = [stats_of(shared([1, 3], 0)) for _ in range(2)]
+    merged = Stats().merge(whole[0])
+    assert reduce(*whole, merged, stats_of([5])).total_data_len == 3
+    inputs = [Confusion(0) for _ in range(3)]
+    for confusion in inputs:
+        confusion.counts, confusion.seen = shared([4, 0], 0), Counter()
+    assert reduce(*inputs).counts.tolist() == [4, 0]
+
+
+def test_an_accumulator_that_mixes_replicated_and_own_data_is_refused():
+    confusion = Confusion(0)
+    confusion.counts, confusion.seen = shared([4, 0], 0), Counter([1])
+    for mixed in confusion, stats_of(shared([1], 0), [2]):
+        with pytest.raises(ValueError, match=r"rank 0: .* found both in one"):
+            reduce(mixed, mixed)
+
+
+plain_trees = st.recursive(
+    numbers | st.text() | st.binary() | st.booleans(),
+    lambda trees: st.lists(trees, max_size=3) | st.dictionaries(keys, trees, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(plain_trees, min_size=1, max_size=3))
+def test_every_rank_gathers_every_tree(trees):
+    for future in on_ranks(*trees, collective=gather):
+        assert repr(future.result()) == repr(trees)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.zeros((0, 3), np.float16),
+        np.arange(6, dtype=">i2").reshape(2, 3).T,
+        np.array(["a\n", "né"]),
+        np.array([b"\n\0a"]),
+        np.array(["2026-01-01"], "M8[D]"),
+        np.array([[1, 2], [3]], object),
+        np.array([[1], [2, 3]], object)[:1],
+        np.array(True),
+    ],
+)
+def test_gathered_arrays_are_as_they_were(array):
+    for future in on_ranks({"x": array}, {"x": np.ones(1), "y": array}, collective=gather):
+        first, second = future.result()
+        for found in first["x"], second["y"]:
+            np.testing.assert_array_equal(found, array, strict=True)
+            assert found.flags.writeable and found.flags.aligned
+
+
+def test_a_gathered_bfloat16_array_keeps_its_dtype():
+    array = np.array([1.5, -3e30], pytest.importorskip("ml_dtypes").bfloat16)
+    np.testing.assert_array_equal(gather(array, None)[0], array, strict=True)
+
+
+def test_gathered_records_take_the_type_of_this_ranks_own():
+    records = [Example(1, "a")], [Example(2, "b"), Example(3, "c")]
+    for future in on_ranks(*records, collective=gather):
+        assert [example.text for part in future.result() for example in part] == ["a", "b", "c"]
+
+
+def test_what_one_rank_cannot_send_fails_the_gather_on_all():
+    for future in on_ranks(["a"], ["b", print], collective=gather):
+        with pytest.raises(TypeError, match=r"rank 1: cannot send \[1\]"):
+            future.result()

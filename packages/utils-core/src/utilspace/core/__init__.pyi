@@ -9,7 +9,7 @@ from ._checkpoints.per_rank import PerRank as PerRank
 # Pre-emption and batches
 from ._system.schedulers import slurm_time_left_sec as slurm_time_left_sec
 from ._ranks.preemption import Preemption as Preemption
-from ._ranks.batches import batch_indices as batch_indices
+from ._ranks.batches import batch_indices as batch_indices, eval_batches as eval_batches
 
 # Trees
 from ._trees.conversion import to_numpy as to_numpy

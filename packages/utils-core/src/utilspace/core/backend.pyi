@@ -23,4 +23,7 @@ from ._formats.npz.writing import write_npz as write_npz
 # The group of ranks
 from ._ranks.group import Group as Group
 from ._ranks.reduction import reduce_across_ranks as reduce_across_ranks
+from ._ranks.gathering import gather_across_ranks as gather_across_ranks
+from ._ranks.wire import Received as Received
+from ._metrics.widening import safe_for_jax as safe_for_jax
 from ._ranks.workers import worker_shield as worker_shield

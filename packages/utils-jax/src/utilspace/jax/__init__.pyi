@@ -10,7 +10,7 @@ from utilspace.core import (
 from ._runs import Checkpoints as Checkpoints
 
 # Pre-emption and batches
-from utilspace.core import batch_indices as batch_indices
+from utilspace.core import batch_indices as batch_indices, eval_batches as eval_batches
 from ._preemption import Preemption as Preemption
 
 # Trees
@@ -22,7 +22,7 @@ from utilspace.core import (
 )
 
 # Many ranks
-from ._distributed import all_reduce as all_reduce
+from ._distributed import all_gather as all_gather, all_reduce as all_reduce
 from utilspace.core import get_rank as get_rank, get_world_size as get_world_size
 from utilspace.core import get_local_rank as get_local_rank
 

@@ -9,9 +9,11 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import numpy as np
 from jax.sharding import Sharding
+from numpy.typing import NDArray
 
 from utilspace.core.backend import map_leaves, move_objects
 
+from ._group import JaxGroup
 from ._runtime import backend_is_started, use_mesh
 
 T = TypeVar("T")
@@ -63,7 +65,10 @@ def move_to_device(
 
     Containers and registered pytrees are rebuilt as `tree_map` does it, with their type and
     order; `o` is left alone. An array that is already there comes back itself, as does
-    everything that is no JAX array, NumPy arrays included. No dtype changes.
+    everything that is no JAX array. No JAX array changes its dtype.
+
+    A `Sharding` also places NumPy arrays of numbers. They get JAX's dtypes, so without x64 they
+    are narrowed to 32 bits.
 
     Args:
         o: An array, or any tree. Arrays may be replicated over processes.
@@ -78,8 +83,9 @@ def move_to_device(
     Raises:
         RuntimeError: If there is no such device here.
         TypeError: If `device` is not a device, a sharding or a string.
-        ValueError: If this process holds only part of an array that is to go to one device, or
-            the processes give different values for one sharded array.
+        ValueError: If this process holds only part of an array that is to go to one device, the
+            processes give different values for one sharded array, or NumPy's integers do not fit
+            JAX's.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -104,9 +110,12 @@ def move_to_device(
     def move(leaf: object) -> object:
         if isinstance(leaf, jax.core.Tracer):
             return jax.device_put(leaf, target)
-        if not isinstance(leaf, jax.Array) or _is_on(leaf, target):
+        if isinstance(leaf, jax.Array) and not _is_on(leaf, target):
+            copies.append(_put(leaf, target, devices))
+        elif isinstance(target, Sharding) and isinstance(leaf, np.ndarray) and _has_numbers(leaf):
+            copies.append(_put_numpy(leaf, target))
+        else:
             return leaf
-        copies.append(_put(leaf, target, devices))
         return copies[-1]
 
     moved: T = move_objects(o, target, non_blocking, move) if objects else map_leaves(move, o)
@@ -131,24 +140,50 @@ def _put(array: jax.Array, target: Device | Sharding, devices: set[Device]) -> j
                 "sharding of the same mesh"
             )
         array = array.addressable_data(0)
-    moved: jax.Array
-    if array.is_fully_addressable and any(d.process_index != jax.process_index() for d in devices):
-        # `device_put` refuses committed arrays here, and its own check trips on NaN and keys.
+    if (
+        array.is_fully_addressable
+        and isinstance(target, Sharding)
+        and not target.is_fully_addressable
+    ):
         with use_mesh(None):
-            _check_same_in_all_processes(array)
-            moved = jax.make_array_from_callback(array.shape, target, array.__getitem__)
-    else:
-        moved = jax.device_put(array, target)
+            is_key = jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
+            _check_same_in_all_processes(jax.random.key_data(array) if is_key else array)
+            return _spread(array, target)
+    moved: jax.Array = jax.device_put(array, target)
     return moved
 
 
-def _check_same_in_all_processes(array: jax.Array) -> None:
-    from jax.experimental.multihost_utils import process_allgather
+def _put_numpy(array: NDArray[Any], target: Sharding) -> jax.Array:
+    if np.any(getattr(array, "mask", False)):
+        raise ValueError("expected no masked values, which JAX lacks; replace them with filled(0)")
+    if not target.is_fully_addressable:
+        _check_same_in_all_processes(array)
+    # Always a copy: JAX may adopt the memory, and a loader may reuse its buffer.
+    values = np.array(array, jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("=")))
+    if array.dtype.kind in "iu" and values.dtype != array.dtype and (values != array).any():
+        raise ValueError(
+            f"expected integers that fit {values.dtype}, found some from {array.min()} to "
+            f"{array.max()} in an array of shape {array.shape}; enable jax_enable_x64, or keep "
+            "that array out of the tree"
+        )
+    moved: jax.Array = (jax.device_put if target.is_fully_addressable else _spread)(values, target)
+    return moved
 
-    if jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
-        array = jax.random.key_data(array)
-    checksums = process_allgather(np.uint32(zlib.crc32(array.tobytes())))
-    if len(set(checksums.tolist())) > 1:
+
+def _has_numbers(array: NDArray[Any]) -> bool:
+    is_extra_dtype = array.dtype.kind == "V" and jax.numpy.issubdtype(array.dtype, np.number)
+    return array.dtype.kind in "biufc" or is_extra_dtype
+
+
+def _spread(array: jax.Array | NDArray[Any], target: Sharding) -> jax.Array:
+    # `device_put` refuses committed arrays here, and its own check trips on NaN and keys.
+    return jax.make_array_from_callback(array.shape, target, array.__getitem__)
+
+
+def _check_same_in_all_processes(array: jax.Array | NDArray[Any]) -> None:
+    values = np.asarray(jax.device_get(array))
+    checksum = zlib.crc32(values.tobytes(), zlib.crc32(f"{values.shape}{values.dtype}".encode()))
+    if len(set(JaxGroup().all_gather(checksum.to_bytes(4)))) > 1:
         raise ValueError(
             f"expected the same values in every process, found different arrays of shape "
             f"{array.shape}; join local parts with jax.make_array_from_process_local_data"

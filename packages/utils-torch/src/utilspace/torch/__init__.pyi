@@ -11,7 +11,7 @@ from ._runs import Checkpoints as Checkpoints
 
 # Pre-emption and batches
 from ._loaders import step_loader as step_loader
-from utilspace.core import batch_indices as batch_indices
+from utilspace.core import batch_indices as batch_indices, eval_batches as eval_batches
 from ._preemption import Preemption as Preemption
 
 # Trees
@@ -23,7 +23,7 @@ from utilspace.core import (
 )
 
 # Many ranks
-from ._distributed import all_reduce as all_reduce
+from ._distributed import all_gather as all_gather, all_reduce as all_reduce
 from utilspace.core import get_rank as get_rank, get_world_size as get_world_size
 from utilspace.core import get_local_rank as get_local_rank
 

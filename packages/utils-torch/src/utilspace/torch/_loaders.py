@@ -4,12 +4,11 @@ import functools
 import multiprocessing
 import random
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.context import BaseContext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import torch
@@ -25,6 +24,7 @@ def step_loader(
     *,
     seed: int = 0,
     start: int = 0,
+    offset: int = 0,
     **options: Any,
 ) -> DataLoader[Any]:
     """Return an endless `DataLoader` that resumes exactly at any step, with nothing to save.
@@ -32,20 +32,30 @@ def step_loader(
     It loads the examples that `batch_indices` names. While a batch is loaded and collated, the
     global generators of Python, NumPy and torch are seeded from the seed, the step and the rank.
     So random augmentations repeat with any number of workers, and the training loop's own random
-    numbers are not disturbed. The workers survive the signals that `Preemption` catches.
+    numbers are not disturbed. The workers survive the signals that `Preemption` catches; to that
+    end they are spawned where the start method is `forkserver`.
+
+    Without workers, it borrows the generators of the process while it loads. They belong to the
+    main thread, so it then raises `RuntimeError` in any other, as under `threaded_generator`. Use
+    workers also if a thread of yours draws from those generators while the main one loads.
+
+    It already gives each rank its share, so keep it out of `accelerator.prepare` and the like.
+    A loader that they rebuild from it would not resume, and raises `TypeError` at its first batch.
 
     Args:
         dataset: Anything with a length and integer indexing.
         batch_size: The size of the global batch, which is shared out among the ranks.
         seed: The same on all ranks.
         start: The number of steps already done. Each `iter` of the loader starts there.
+        offset: The number of examples used before batch 0, as for `batch_indices`.
         **options: `shuffle`, `rank` and `world_size` as for `batch_indices`, and options of
             `DataLoader` such as `num_workers`, `collate_fn` and `pin_memory`.
 
     Raises:
         TypeError: If the dataset is an `IterableDataset`.
         ValueError: For `sampler`, `batch_sampler`, `generator` and `in_order=False`, which would
-            take the order away from the step, and for what `batch_indices` refuses.
+            take the order away from the step, for `drop_last=False`, since there is no last batch,
+            and for what `batch_indices` refuses.
 
     Examples:
         >>> loader = step_loader(range(10), 4, start=2, shuffle=False)
@@ -61,12 +71,17 @@ def step_loader(
             raise ValueError(f"step_loader takes no {name}: the seed and the step decide a batch")
     if not options.get("in_order", True):
         raise ValueError("step_loader needs in_order=True: each batch belongs to one step")
-    options.pop("drop_last", None)  # every batch is full
+    if not options.pop("drop_last", True):
+        raise ValueError(
+            "step_loader never ends and fills every batch, so it cannot honour drop_last=False; "
+            "to see each example once, use eval_batches"
+        )
     steps = _Steps(
         len(dataset),
         batch_size,
         seed=seed,
         start=start,
+        offset=offset,
         shuffle=options.pop("shuffle", True),
         rank=options.pop("rank", None),
         world_size=options.pop("world_size", None),
@@ -83,12 +98,13 @@ class _Request(NamedTuple):
 
 @dataclass
 class _Steps:
-    """The batch sampler. It has the arguments of `batch_indices`."""
+    """The arguments of `batch_indices`. It stands where a `DataLoader` has its batch sampler."""
 
     size: int
     batch_size: int
     seed: int
     start: int
+    offset: int
     shuffle: bool
     rank: int | None
     world_size: int | None
@@ -96,19 +112,29 @@ class _Steps:
     def __post_init__(self) -> None:
         batch_indices(**vars(self))  # bad arguments fail here rather than at the first step
 
-    def __iter__(self) -> Iterator[list[int]]:
-        for indices in batch_indices(**vars(self)):
-            yield indices.tolist()
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> NoReturn:
+        # Only a loader that was rebuilt from the attributes of ours asks for plain indices.
+        raise TypeError(
+            "a step_loader cannot be rebuilt, as accelerator.prepare and Fabric.setup_dataloaders "
+            "do: the copy would not resume exactly. It already gives each rank its share, so use "
+            "it as it is, and move its batches with move_to_device"
+        )
 
     def requests(self) -> Iterator[_Request]:
         """Give each batch its seeds. Resumed runs rely on these, so they must never change."""
         rank = self.rank
         if rank is None and self.world_size != 1:
             rank = get_rank()
-        for step, indices in enumerate(self, self.start):
-            sequence = np.random.SeedSequence(int(self.seed), spawn_key=(int(rank or 0), step))
+        # After a change of batch size the steps count from 0 again, and need seeds of their own.
+        phase = (int(self.offset),) if self.offset else ()
+        for step, indices in enumerate(batch_indices(**vars(self)), self.start):
+            key = (int(rank or 0), step, *phase)
+            sequence = np.random.SeedSequence(int(self.seed), spawn_key=key)
             # One seed for each library, since equal ones give NumPy and torch equal streams.
-            yield _Request(indices, sequence.generate_state(3).tolist())
+            yield _Request(indices.tolist(), sequence.generate_state(3).tolist())
 
 
 class _StepLoader(DataLoader[Any]):
@@ -157,11 +183,10 @@ class _Batches(Dataset[Any]):
 
     def __getitem__(self, request: _Request) -> object:
         if threading.current_thread() is not threading.main_thread():
-            warnings.warn(
-                "without workers, step_loader seeds the generators that all threads share, so a "
-                "run that also draws in another thread will not repeat; prefetch with num_workers",
-                RuntimeWarning,
-                stacklevel=1,
+            raise RuntimeError(
+                "without workers, step_loader must run in the main thread: it seeds the generators "
+                "that all threads share, which would change the random numbers of the others; "
+                "pass num_workers=1 or more, which also prefetches"
             )
         try:
             with _seeded(*request.seeds):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Mapping
 from functools import partial
 from typing import Any, NoReturn, Protocol, Self, TypeAlias, TypeGuard
@@ -35,9 +36,13 @@ class NumbersDict:
     never changed in place. `a == b` holds if all values of `a.elem_eq(b)` are true. There is no
     ordering and no iteration, since either would overlook the broadcast value.
 
-    Sums and differences of arrays are taken in float32 or more, or in 64-bit integers, so a
-    running total neither stalls nor wraps around. Without x64, a JAX total that outgrows 32 bits
-    becomes a NumPy array; under `jit` it cannot, and stays in 32 bits.
+    Keep running totals with `update`, which detaches tensors and sums floats in float64. The
+    operators keep gradients, and take sums and differences in float32 or more, or in 64-bit
+    integers.
+
+    JAX without x64 would cut an integer to 32 bits without a warning. So beside JAX arrays, a
+    total that outgrows 32 bits becomes a NumPy float64, which is exact up to 2**53. To see whether
+    it does, each integer sum waits for the device. Under `jit` it cannot, and may wrap around.
 
     Args:
         auto_convert: A mapping or NumbersDict to copy. Anything else is the broadcast value.
@@ -90,7 +95,11 @@ class NumbersDict:
             self.value = auto_convert
 
     def update(self, numbers: Mapping[Key, Number | None] | NumbersDict, /) -> None:
-        """Add a batch's numbers to the totals, as `+=` does; `dict.update` would replace them.
+        """Add a batch's numbers to the totals; `dict.update` would replace them.
+
+        Unlike `+=`, it detaches tensors, so that no batch's graph is kept, and sums floats in
+        float64, so that a long total does not stall. Floats stay float32 in JAX without x64, and
+        on torch's devices other than `cpu` and `cuda`.
 
         Raises:
             TypeError: `numbers` is neither a mapping nor a NumbersDict.
@@ -103,7 +112,7 @@ class NumbersDict:
         """
         if not isinstance(numbers, (NumbersDict, Mapping)):  # torch.compile cannot trace `|`
             raise TypeError(f"expected a mapping or a NumbersDict, found {type(numbers).__name__}")
-        self += numbers
+        self._assign(self.bin_op(self, numbers, _add_to_total, 0))
 
     def merge(self, other: NumbersDict) -> Self:
         """Add the totals of `other`, leaving it as it is, and return this object.
@@ -258,6 +267,11 @@ class NumbersDict:
             result = NumbersDict()
         result.value = pair(self.value, other.value, zero, op)
         result.dict.update(entries)
+        if "jax" in sys.modules and not _is_plain(result):
+            from .widening import beside_jax
+
+            result.value, *values = beside_jax([result.value, *result.dict.values()])
+            result.dict.update(zip(list(result.dict), values, strict=True))
         return result
 
     def __add__(self, other: Operand) -> NumbersDict:
@@ -471,6 +485,14 @@ def _calculate(op: Operator, a: Value, b: Value) -> Value:
     from .widening import calculate  # only now, since it imports NumPy
 
     return calculate(op, a, b)
+
+
+def _add_to_total(total: Value, term: Value) -> Value:
+    if not (hasattr(total, "dtype") or hasattr(term, "dtype")):
+        return total + term
+    from .widening import calculate, for_total
+
+    return calculate(operator.add, for_total(total), for_total(term))
 
 
 def _negate(value: Value) -> Value:

@@ -19,6 +19,7 @@ from .._frameworks.lookup import array_kind
 from .._trees.conversion import to_numpy
 from .frame_buffer import FrameBuffer, is_short
 from .moments import Moments, measure
+from .replicas import mesh_of
 from .versioning import checked_state
 
 # An array with the shape of a frame, or a scalar where frames are scalars.
@@ -28,7 +29,7 @@ Extreme: TypeAlias = NDArray[Any] | np.number[Any]
 _VERSION = 1
 _FIGURES = "mean", "mean_sq", "var", "min", "max"
 _STORED = "num_seqs", "total_data_len", *_FIGURES
-_WORKING_STATE = "_frame_shape", "_moments", "_buffer"
+_WORKING_STATE = "_frame_shape", "_moments", "_buffer", "_meshes"
 
 
 class Stats:
@@ -62,6 +63,7 @@ class Stats:
         self._frame_shape: tuple[int, ...] | None = None
         self._moments = Moments()
         self._buffer = FrameBuffer()
+        self._meshes: set[int | None] = set()  # whose data these are, for `all_reduce`
 
     def collect(self, data: ArrayLike) -> None:
         """Add a sequence of shape `(time, ...)`: a list, or a NumPy, torch or JAX array.
@@ -87,6 +89,7 @@ class Stats:
         else:
             self._moments = self._moments.merged(measure(sequence))
         self.num_seqs += 1
+        self._meshes.add(None if data is sequence else _mesh_of_data(data))
 
     def update(self, data: ArrayLike, /) -> None:
         """Do as `collect`, under the name that all accumulators share."""
@@ -113,6 +116,7 @@ class Stats:
         moments = other._flush()
         self._moments = self._moments.merged(moments)
         self.num_seqs += other.num_seqs
+        self._meshes |= other._meshes
         return self
 
     def state_dict(self) -> dict[str, Any]:
@@ -330,6 +334,10 @@ class Stats:
 
 def _copy(extreme: NDArray[Any] | None) -> Extreme | None:
     return None if extreme is None else extreme.copy()[()]
+
+
+def _mesh_of_data(data: object) -> int | None:
+    return mesh_of(data[0] if isinstance(data, list | tuple) else data)
 
 
 def _real_array(data: object) -> NDArray[Any]:

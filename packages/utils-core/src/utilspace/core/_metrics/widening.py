@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._frameworks.conversion import as_numpy, dtype_name
+from .._frameworks.conversion import dtype_name
 from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Array
+from .replicas import is_traced, leave_jax
+
+_DEVICES_WITH_FLOAT64 = ("cpu", "cuda", "meta")  # mps has none, and others emulate or round it
+_DOUBLE = {"complex32": "complex128", "complex64": "complex128"}
 
 
 def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
@@ -19,9 +23,46 @@ def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
     Sums and differences are taken in at least float32, or in 64-bit integers.
     """
     if array_kind(a) == "jax" and _exceeds_jax(b):
-        a, b = _make_room(a, b)
-    elif array_kind(b) == "jax" and _exceeds_jax(a):
-        b, a = _make_room(b, a)
+        return safe_for_jax(_calculate(op, *_make_room(a, b)))
+    if array_kind(b) == "jax" and _exceeds_jax(a):
+        return safe_for_jax(_calculate(op, *_make_room(b, a)[::-1]))
+    return _calculate(op, a, b)
+
+
+def negate(x: Array) -> Array:
+    """Return `-x`, for integers as a difference from 0, so that unsigned ones do not wrap."""
+    return calculate(operator.sub, 0, x) if _is_integer(x) else -x
+
+
+def for_total(x: Array) -> Array:
+    """Return a term of a running total: without its graph, and in float64 if its device has it."""
+    if array_kind(x) == "syna":
+        x = x.data
+    elif array_kind(x) == "torch":
+        x = x.detach()
+    dtype = _dtype(x)
+    is_narrow = dtype in _DOUBLE or ("float" in dtype and x.dtype.itemsize < 8)
+    return _convert(x, _DOUBLE.get(dtype, "float64")) if is_narrow and _has_float64(x) else x
+
+
+def safe_for_jax(x: Array) -> Array:
+    """Return NumPy's integers as float64 if JAX would cut them to 32 bits, and else `x`.
+
+    JAX only rounds a float64, which holds integers exactly up to 2**53. Larger ones become
+    Python's, which JAX refuses.
+    """
+    if not (array_kind(x) == "numpy" and _is_integer(x) and _exceeds_jax(x)):
+        return x
+    return x.astype(np.float64 if _within(x, 2**53) else object)
+
+
+def beside_jax(values: list[Any]) -> list[Any]:
+    """If any of the values is a JAX array, make the others safe for arithmetic with it."""
+    has_jax = any(array_kind(value) == "jax" for value in values)
+    return [safe_for_jax(value) for value in values] if has_jax else values
+
+
+def _calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
     if op not in (operator.add, operator.sub):
         return op(a, b)
     if isinstance(a, bool):  # torch would refuse it in a difference
@@ -39,11 +80,6 @@ def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
     if "jax" in (array_kind(a), array_kind(b)) and not _jax_has_64_bits():
         return _without_x64(op, a, b)
     return op(_widen_integer(a, "int64"), _widen_integer(b, "int64"))
-
-
-def negate(x: Array) -> Array:
-    """Return `-x`, for integers as a difference from 0, so that unsigned ones do not wrap."""
-    return calculate(operator.sub, 0, x) if _is_integer(x) else -x
 
 
 def _dtype(x: Array) -> str:
@@ -73,15 +109,11 @@ def _fits_signed(x: Array) -> bool:
     if array_kind(x) not in ("numpy", "jax"):
         return False
     fits = (x < 2**62).all()
-    return not _is_traced(fits) and bool(fits)
+    return not is_traced(fits) and bool(fits)
 
 
 def _signed(x: Array) -> Array:
     return _convert(x, "int64") if _dtype(x) == "uint64" else x
-
-
-def _is_traced(x: Array) -> bool:
-    return array_kind(x) == "jax" and isinstance(x, sys.modules["jax"].core.Tracer)
 
 
 def _convert(x: Array, dtype: str) -> Array:
@@ -102,6 +134,12 @@ def _widen_integer(x: Array, dtype: str) -> Array:
     return _convert(x, dtype)
 
 
+def _has_float64(x: Array) -> bool:
+    if array_kind(x) == "torch":
+        return x.device.type in _DEVICES_WITH_FLOAT64
+    return array_kind(x) != "jax" or _jax_has_64_bits()
+
+
 def _jax_has_64_bits() -> bool:
     return bool(sys.modules["jax"].dtypes.canonicalize_dtype(np.int64) == np.int64)
 
@@ -110,9 +148,9 @@ def _without_x64(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
     """Add or subtract in JAX's 32 bits, and again in NumPy's 64 if that wrapped around."""
     jax = sys.modules["jax"]
     result = op(_widen_integer(a, "int32"), _widen_integer(b, "int32"))
-    if _is_traced(result) or not jax.device_get(_wrap_check(op)(a, b, result)):
+    if is_traced(result) or not jax.device_get(_wrap_check(op)(a, b, result)):
         return result
-    return op(as_numpy(a).astype(np.int64), as_numpy(b).astype(np.int64))
+    return safe_for_jax(op(leave_jax(a), leave_jax(b)))
 
 
 @functools.cache
@@ -128,14 +166,17 @@ def _wrap_check(op: Callable[[Any, Any], Any]) -> Any:
 
 
 def _exceeds_jax(x: Array) -> bool:
-    """Tell whether JAX would cut these integers to 32 bits, which it does without a warning."""
-    if not (isinstance(x, int) or _dtype(x) in ("int64", "uint64")) or _jax_has_64_bits():
-        return False
-    return bool(np.any(x < -(2**31)) or np.any(x >= 2**31))
+    """Tell whether these are integers beyond JAX's 32 bits, also as `safe_for_jax` leaves them."""
+    is_wide = isinstance(x, int) or _dtype(x) in ("int64", "uint64", "float64")
+    return is_wide and not _jax_has_64_bits() and not _within(x, 2**31)
 
 
-def _make_room(jax_array: Array, integers: Array) -> tuple[Array, Array]:
-    """Convert one of the two, so that integers which exceed JAX's keep their value."""
-    if _is_integer(jax_array):
-        return as_numpy(jax_array).astype(np.int64), integers
-    return jax_array, 1.0 * integers
+def _within(x: Array, limit: int) -> bool:
+    return not (np.any(x < -limit) or np.any(x >= limit))
+
+
+def _make_room(jax_array: Array, large: Array) -> tuple[Array, Array]:
+    """Convert one of the two, so that numbers which exceed JAX's integers keep their value."""
+    if _is_integer(jax_array) and (_is_integer(large) or not is_traced(jax_array)):
+        return leave_jax(jax_array), large
+    return jax_array, 1.0 * large

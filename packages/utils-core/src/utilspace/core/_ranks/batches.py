@@ -1,4 +1,4 @@
-"""Batches that depend on the step alone, so that a run resumes mid-epoch with nothing saved."""
+"""Which examples each rank takes at each step. It depends on the step alone: nothing is saved."""
 
 import itertools
 import operator
@@ -20,6 +20,7 @@ def batch_indices(
     *,
     seed: int = 0,
     start: int = 0,
+    offset: int = 0,
     shuffle: bool = True,
     rank: int | None = None,
     world_size: int | None = None,
@@ -37,6 +38,8 @@ def batch_indices(
             does not divide evenly, the first ranks get one example more.
         seed: From 0 to 2**64 - 1, and the same on all ranks.
         start: The number of batches to skip, which is the number of steps already done.
+        offset: The number of examples used before batch 0. A run that changes its batch size
+            passes the examples that it has used until then, and counts `start` from that step.
         shuffle: Without it, each epoch is `range(size)`.
         rank: By default `get_rank()`.
         world_size: By default `get_world_size()`.
@@ -54,14 +57,74 @@ def batch_indices(
         >>> next(batch_indices(100, 4, start=1_000_000, rank=1, world_size=2)).tolist()
         [44, 49]
     """
+    size = _checked("size", size, 1, 2**62)
+    batch_size = _checked("batch_size", batch_size, 1, 2**31)
+    seed = _checked("seed", seed, 0, 2**64 - 1)
+    offset = _checked("offset", offset, 0, 2**62)
+    start = _checked("start", start, 0, (2**62 - offset) // batch_size)
+    part, _ = _share(batch_size, rank, world_size)
+
+    def batches() -> Iterator[NDArray[np.int64]]:
+        steps_per_block = max(1, _BLOCK // len(part))
+        for first in itertools.count(start, steps_per_block):
+            steps = np.arange(first, first + steps_per_block, dtype=np.int64)
+            epochs, indices = np.divmod(offset + steps[:, None] * batch_size + part, size)
+            if shuffle:
+                indices = _permute(indices, size, seed, epochs)
+            yield from indices
+
+    return batches()
+
+
+def eval_batches(
+    size: int, batch_size: int, *, rank: int | None = None, world_size: int | None = None
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.bool_]]]:
+    """Yield this rank's `(indices, valid)` for each batch of one pass over the examples.
+
+    Every rank gets equally many batches, all of one shape, so FSDP's collectives line up and
+    `jit` compiles once. Batches are padded with real indices, for which `valid` is false: run the
+    model on all, and count only the valid ones. Each example is valid exactly once in the job.
+
+    The examples come in order, and the ranks get consecutive slices of each global batch.
+
+    Args:
+        size: The number of examples.
+        batch_size: The size of the global batch. If the ranks do not divide it, each gets the
+            quotient rounded up, and the last ranks have padding in every batch.
+        rank: By default `get_rank()`.
+        world_size: By default `get_world_size()`.
+
+    Raises:
+        TypeError: If a number is not an integer.
+        ValueError: If one is out of range, or there are more ranks than examples in a batch.
+
+    Examples:
+        >>> for indices, valid in eval_batches(7, 4, rank=1, world_size=2):
+        ...     print(indices, valid)
+        [2 3] [ True  True]
+        [6 0] [ True False]
+    """
+    size = _checked("size", size, 0, 2**62)
+    batch_size = _checked("batch_size", batch_size, 1, 2**31)
+    part, longest = _share(batch_size, rank, world_size)
+    padded = part[0] + np.arange(longest, dtype=np.int64)
+
+    def batches() -> Iterator[tuple[NDArray[np.int64], NDArray[np.bool_]]]:
+        for first in range(0, size, batch_size):
+            positions = first + padded
+            yield positions % size, (positions < size) & (padded <= part[-1])
+
+    return batches()
+
+
+def _share(
+    batch_size: int, rank: int | None, world_size: int | None
+) -> tuple[NDArray[np.int64], int]:
+    """Return a rank's positions in the global batch, and the most that any rank has."""
     if world_size is None:
         world_size = get_world_size()
     if rank is None:
         rank = 0 if world_size == 1 else get_rank()
-    size = _checked("size", size, 1, 2**62)
-    batch_size = _checked("batch_size", batch_size, 1, 2**31)
-    seed = _checked("seed", seed, 0, 2**64 - 1)
-    start = _checked("start", start, 0, 2**62 // batch_size)
     world_size = _checked("world_size", world_size, 1, 2**31)
     rank = _checked("rank", rank, 0, world_size - 1)
     if batch_size < world_size:
@@ -69,18 +132,8 @@ def batch_indices(
             f"expected a global batch_size with an example for each of the {world_size} ranks, "
             f"found {batch_size}"
         )
-    part = np.array_split(np.arange(batch_size), world_size)[rank]
-
-    def batches() -> Iterator[NDArray[np.int64]]:
-        steps_per_block = max(1, _BLOCK // len(part))
-        for first in itertools.count(start, steps_per_block):
-            steps = np.arange(first, first + steps_per_block, dtype=np.int64)
-            epochs, indices = np.divmod(steps[:, None] * batch_size + part, size)
-            if shuffle:
-                indices = _permute(indices, size, seed, epochs)
-            yield from indices
-
-    return batches()
+    parts = np.array_split(np.arange(batch_size, dtype=np.int64), world_size)
+    return parts[rank], len(parts[0])
 
 
 def _checked(name: str, value: SupportsIndex, lowest: int, highest: int) -> int:

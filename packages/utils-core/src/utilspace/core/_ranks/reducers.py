@@ -2,20 +2,19 @@
 
 import copy
 import numbers
-from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 from .._frameworks.lookup import array_kind
 from .._metrics.numbers_dict import NumbersDict
+from .._metrics.replicas import mesh_of
 from .._metrics.stats import Stats
 from .._metrics.text.accumulator import Accumulator
 from .._trees.aliases import Tree
-from .._trees.branches import split_container, split_resizable
 from .._trees.walk import leaves_with_paths
+from .arrival import restore_types
 from .sums import FromNumpy, add_up
-from .wire import Tensor
 
 _METHODS = "state_dict", "load_state_dict", "merge"
 
@@ -26,11 +25,14 @@ class Reducer(Protocol):
     kind: str
     """Names the type for messages. It must be the same on all ranks."""
 
+    mesh: int | None
+    """Equal for ranks whose whole states are copies of one. Single arrays say so themselves."""
+
     def state(self) -> Tree:
         """Return what to send."""
 
-    def combine(self, states: list[Tree], from_numpy: FromNumpy) -> object:
-        """Return the result, given what each rank sent."""
+    def combine(self, states: dict[int, Tree], from_numpy: FromNumpy) -> object:
+        """Return the result, given by rank each state that counts."""
 
     def copy(self) -> object:
         """Return the result where there is no other rank."""
@@ -78,6 +80,7 @@ class _Sum:
     """A number, an array, or None for nothing to add."""
 
     kind = "number or array"
+    mesh: int | None = None
 
     def __init__(self, value: Any) -> None:
         self._value = value
@@ -85,8 +88,8 @@ class _Sum:
     def state(self) -> Tree:
         return self._value
 
-    def combine(self, states: list[Tree], from_numpy: FromNumpy) -> object:
-        shapes = {rank: state.shape for rank, state in enumerate(states) if hasattr(state, "shape")}
+    def combine(self, states: dict[int, Tree], from_numpy: FromNumpy) -> object:
+        shapes = {rank: state.shape for rank, state in states.items() if hasattr(state, "shape")}
         first = min(shapes, default=0)
         for rank, shape in shapes.items():
             if shape != shapes[first]:
@@ -94,7 +97,7 @@ class _Sum:
                     f"expected the shape {shapes[first]} as on rank {first}, "
                     f"found {shape} on rank {rank}"
                 )
-        return add_up(states, from_numpy)
+        return add_up(states.values(), from_numpy)
 
     def copy(self) -> object:
         return copy.deepcopy(self._value, _detached([self._value]))
@@ -104,6 +107,7 @@ class _SumsByKey:
     """A `NumbersDict`. Its sums are taken at once, which is more exact than rank by rank."""
 
     kind = "NumbersDict"
+    mesh: int | None = None
 
     def __init__(self, numbers: NumbersDict) -> None:
         self._numbers = numbers
@@ -111,15 +115,15 @@ class _SumsByKey:
     def state(self) -> Tree:
         return {"dict": self._numbers.dict, "value": self._numbers.value}
 
-    def combine(self, states: list[Tree], from_numpy: FromNumpy) -> object:
+    def combine(self, states: dict[int, Tree], from_numpy: FromNumpy) -> object:
         result = copy.copy(self._numbers)
         result.dict = {}
-        for key in dict.fromkeys(key for state in states for key in state["dict"]):
-            values = [state["dict"].get(key, state["value"]) for state in states]
+        for key in dict.fromkeys(key for state in states.values() for key in state["dict"]):
+            values = [state["dict"].get(key, state["value"]) for state in states.values()]
             with naming(f"cannot add up {key!r} across ranks"):
                 result.dict[key] = add_up(values, from_numpy)
         with naming("cannot add up the broadcast values across ranks"):
-            result.value = add_up([state["value"] for state in states], from_numpy)
+            result.value = add_up([state["value"] for state in states.values()], from_numpy)
         return result
 
     def copy(self) -> object:
@@ -132,6 +136,7 @@ class _Merge:
 
     def __init__(self, accumulator: object, state: Tree, load: str) -> None:
         self.kind = _type_name(accumulator)
+        self.mesh = _mesh_of_accumulator(accumulator, state)
         self._state = state
         self._load = load
         # Copy before the exchange, so that a failure to copy is reported to all ranks.
@@ -140,12 +145,13 @@ class _Merge:
     def state(self) -> Tree:
         return self._state
 
-    def combine(self, states: list[Tree], from_numpy: FromNumpy) -> object:
+    def combine(self, states: dict[int, Tree], from_numpy: FromNumpy) -> object:
         total = None
-        for rank, state in enumerate(states):
+        for rank, state in states.items():
             with naming(f"rank {rank}"):
                 part = _deep_copy(self._template, None)
-                part = _call(part, self._load, _restore_types(state, self._state, from_numpy))
+                state = restore_types(state, self._state, lambda sent: from_numpy(sent.array))
+                part = _call(part, self._load, state)
                 total = part if total is None else _call(total, "merge", part)
         return total
 
@@ -153,36 +159,23 @@ class _Merge:
         return self._template
 
 
-def _restore_types(received: Tree, own: Tree, from_numpy: FromNumpy) -> Tree:
-    """Give a state the backend's arrays, and the containers of this rank's own state.
+def _mesh_of_accumulator(accumulator: object, state: Tree) -> int | None:
+    """Return the mesh of an accumulator that holds replicated arrays alone; refuse a mixture.
 
-    A defaultdict, a deque or a dataclass travels as a plain dict or list, but `merge` needs it.
+    `merge` takes all of a state or nothing, so it cannot count one part once and add up the rest.
     """
-    if isinstance(received, Tensor):
-        return from_numpy(received.array)
-    theirs = split_container(received)
-    if theirs is None:
-        return received
-    ours = split_container(own)
-    examples = {} if ours is None else dict(zip(ours.keys, ours.children, strict=True))
-    children = [
-        _restore_types(child, _example(own, examples, key), from_numpy)
-        for key, child in zip(theirs.keys, theirs.children, strict=True)
-    ]
-    if ours is not None and list(ours.keys) == list(theirs.keys):
-        return ours.rebuild(children)
-    return (split_resizable(own, received) or theirs).rebuild(children)
-
-
-def _example(container: Tree, children: dict[Hashable, Tree], key: Hashable) -> Tree:
-    """Return what a container holds at `key`, or would hold there; None if that is unknown."""
-    if key in children:
-        return children[key]
-    if isinstance(container, defaultdict) and container.default_factory:
-        return container.default_factory()
-    if isinstance(container, list | deque) and container:
-        return container[0]
-    return None
+    if isinstance(accumulator, Stats):
+        meshes = accumulator._meshes
+    else:
+        leaves = leaves_with_paths(state)
+        meshes = {mesh_of(x) for path, x in leaves if x is not None and path != ("version",)}
+    if len(meshes) > 1:
+        raise ValueError(
+            "expected either this rank's own data or data that is replicated over ranks, found "
+            f"both in one {type(accumulator).__name__}; give it this rank's part of each array, "
+            "or do not reduce it if it has seen the whole batches"
+        )
+    return next(iter(meshes), None)
 
 
 def _missing_methods(node: object) -> list[str]:

@@ -1,23 +1,20 @@
 """Combining the metrics of all ranks, over whatever a backend has for gathering bytes."""
 
-import json
-import logging
-from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._metrics.numbers_dict import NumbersDict
+from .._metrics.widening import beside_jax
 from .._trees.aliases import KeyPath, Tree
 from .._trees.walk import format_path, leaves_below, map_leaves
-from . import wire
-from .logs import log_once
-from .lookup import get_world_size
+from .exchange import AllGather, exchange, require_alone
 from .reducers import Reducer, is_accumulator, naming, reducer_for
-from .sums import FromNumpy
+from .sums import FromNumpy, distinct
+from .wire import Incoming, Outgoing
 
 T = TypeVar("T")
-AllGather: TypeAlias = Callable[[bytes], Sequence[bytes]]
 
 
 class _Leaf(NamedTuple):
@@ -29,6 +26,7 @@ class _Part(NamedTuple):
     """What one rank sent for one leaf."""
 
     kind: str
+    mesh: int | None
     state: Any
 
 
@@ -50,6 +48,7 @@ def reduce_across_ranks(
     Raises:
         TypeError: If some rank has another type, or a key or value that cannot be sent.
         ValueError: If the ranks' trees, shapes or settings do not fit together.
+        RuntimeError: If the job has several ranks, but no group.
 
     Examples:
         >>> from utilspace.core import NumbersDict
@@ -58,20 +57,13 @@ def reduce_across_ranks(
         {'totals': NumbersDict({'n': 6}), 'seconds': 1.5}
     """
     if all_gather is None:
+        require_alone("all_reduce")
         results = [leaf.reducer.copy() for leaf in _leaves(x).values()]
-        _warn_if_not_alone()
     else:
         results = _reduce(x, all_gather, from_numpy)
     in_order = iter(results)
     reduced: T = map_leaves(lambda _: next(in_order), x, is_leaf=is_accumulator)
     return reduced
-
-
-def gather_messages(message: bytes, all_gather: AllGather) -> list[bytes]:
-    """Return every rank's message, whatever their lengths."""
-    sizes = [int.from_bytes(size) for size in all_gather(len(message).to_bytes(8))]
-    padded = all_gather(message.ljust(max(sizes), b"\0"))
-    return [data[:size] for data, size in zip(padded, sizes, strict=True)]
 
 
 def _leaves(tree: Tree) -> dict[str, _Leaf]:
@@ -88,43 +80,40 @@ def _leaves(tree: Tree) -> dict[str, _Leaf]:
 
 def _reduce(tree: Tree, all_gather: AllGather, from_numpy: FromNumpy) -> list[object]:
     """Return the result for each leaf, after one exchange for them all."""
-    failure = None
-    try:
-        leaves = _leaves(tree)
-        message = json.dumps({"leaves": _encode(leaves)})
-    except Exception as error:  # raising now would leave the other ranks waiting
-        failure = error
-        message = json.dumps({"error": str(error), "is_type_error": isinstance(error, TypeError)})
-    messages = [json.loads(data) for data in gather_messages(message.encode(), all_gather)]
-    _raise_any_failure(messages, failure)
-    ranks = [_decode(message["leaves"]) for message in messages]
+    leaves: dict[str, _Leaf] = {}
+
+    def compose(message: Outgoing) -> dict[str, _Part]:
+        leaves.update(_leaves(tree))
+        return {
+            name: _Part(reducer.kind, reducer.mesh, message.encode(reducer.state(), path))
+            for name, (path, reducer) in leaves.items()
+        }
+
+    ranks = [_decode(message) for message in exchange(compose, all_gather)]
     _check_alike(ranks)
     results = {}
     for name in ranks[0]:  # in the same order on all ranks, so that all meet the same error first
         path, reducer = leaves[name]
+        counted = distinct(parts[name].mesh for parts in ranks)
+        states = {rank: ranks[rank][name].state for rank in counted}
         with _located(path):
-            results[name] = reducer.combine([parts[name].state for parts in ranks], from_numpy)
-    return [results[name] for name in leaves]
+            results[name] = reducer.combine(states, from_numpy)
+    return _beside_jax([results[name] for name in leaves])
 
 
-def _encode(leaves: dict[str, _Leaf]) -> dict[str, _Part]:
-    parts = {}
-    for name, (path, reducer) in leaves.items():
-        parts[name] = _Part(reducer.kind, wire.encode(reducer.state(), path))
-    return parts
+def _decode(message: Incoming) -> dict[str, _Part]:
+    parts = message.head.items()
+    return {name: _Part(kind, mesh, message.decode(state)) for name, (kind, mesh, state) in parts}
 
 
-def _decode(parts: dict[str, Any]) -> dict[str, _Part]:
-    return {name: _Part(kind, wire.decode(state)) for name, (kind, state) in parts.items()}
-
-
-def _raise_any_failure(messages: list[dict[str, Any]], own_failure: Exception | None) -> None:
-    for rank, message in enumerate(messages):
-        if "error" in message:
-            text = f"rank {rank}: {message['error']}"
-            if message["is_type_error"]:
-                raise TypeError(text) from own_failure
-            raise ValueError(text) from own_failure
+def _beside_jax(results: list[object]) -> list[object]:
+    """Apply `beside_jax` to all sums at once, those within a `NumbersDict` too."""
+    sums = dict(enumerate(results))
+    tables = [sums, *(result.dict for result in results if isinstance(result, NumbersDict))]
+    values = iter(beside_jax([value for table in tables for value in table.values()]))
+    for table in tables:
+        table.update({key: next(values) for key in table})
+    return list(sums.values())
 
 
 def _check_alike(ranks: list[dict[str, _Part]]) -> None:
@@ -160,13 +149,3 @@ def _located(path: KeyPath) -> AbstractContextManager[None]:
     if not path:
         return nullcontext()
     return naming(format_path(path))
-
-
-def _warn_if_not_alone() -> None:
-    try:
-        if get_world_size() == 1:
-            return
-    except ValueError:
-        return  # the variables make no sense, so they say nothing of other ranks
-    message = "all_reduce returns this rank's data alone, since no process group is initialised"
-    log_once(logging.getLogger("utilspace"), message, level=logging.WARNING)

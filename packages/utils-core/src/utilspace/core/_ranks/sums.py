@@ -3,13 +3,13 @@
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .wire import Tensor
+from .wire import Received
 
 FromNumpy: TypeAlias = Callable[[NDArray[Any]], Any]
 
@@ -19,26 +19,40 @@ _WIDER_INTEGERS: list[np.dtype[Any]] = [np.dtype("int32"), np.dtype("int64"), np
 def add_up(values: Iterable[Any], from_numpy: FromNumpy) -> Any:
     """Return the sum of the values that are not None, in order; None if there are none.
 
-    If one is a `Tensor`, the sum goes through `from_numpy`, unless it needs over 64 bits.
+    The copies of a replicated array are one value. If one is a `Received`, the sum goes through
+    `from_numpy`, unless it needs over 64 bits.
     """
     given = [value for value in values if value is not None]
     if not given:
         return None
+    meshes = [value.mesh if isinstance(value, Received) else None for value in given]
+    given = [given[index] for index in distinct(meshes)]
     terms = [_term(value) for value in given]
     if not any(isinstance(term, np.ndarray | np.generic) for term in terms):
         return functools.reduce(operator.add, terms)
     total = _add_arrays(terms)
     fits_64_bits = total.dtype != object
-    if fits_64_bits and any(isinstance(value, Tensor) for value in given):
+    if fits_64_bits and any(isinstance(value, Received) for value in given):
         return from_numpy(total)
     if total.ndim or (fits_64_bits and any(isinstance(term, np.ndarray) for term in terms)):
         return total
     return total[()]
 
 
+def distinct(meshes: Iterable[int | None]) -> Iterator[int]:
+    """Yield the index of each value that counts: those of no mesh, and the first of each mesh."""
+    seen = set()
+    for index, mesh in enumerate(meshes):
+        if mesh is None or mesh not in seen:
+            yield index
+        seen.add(mesh)
+
+
 def _term(value: object) -> object:
-    if isinstance(value, Tensor):
+    if isinstance(value, Received):
         return value.array
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "biufcO":
+        raise TypeError(f"expected numbers, found an array of {value.dtype}")
     if not isinstance(value, numbers.Number | np.ndarray | np.generic):
         raise TypeError(f"expected numbers or arrays, found a {type(value).__name__}")
     return value

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from .._formats.errors import DamagedFileError, NewerFormatError, UnreadableFileError
 from .._formats.shards.index import StepGoneError
+from .._ranks.exchange import gather_messages
 from .._ranks.group import Group as Ranks
-from .._ranks.reduction import gather_messages
 from .._trees.plain import Json
 
 _SHORT = 128  # bytes
