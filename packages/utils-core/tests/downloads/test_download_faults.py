@@ -5,12 +5,14 @@ import gzip
 import hashlib
 import http.server
 import io
+import os
 import re
 import socket
 import subprocess
 import sys
 import threading
 import time
+import traceback
 import urllib.request
 import zlib
 from pathlib import Path
@@ -221,10 +223,86 @@ def test_urls_that_end_alike_are_kept_apart_across_runs(server):
 
 
 @pytest.mark.parametrize("name", ["mine.bin", "sub/mine.bin", Path("sub/../mine.bin")])
-def test_a_given_name_is_the_key(server, name):
-    path = fetch(server.url + "/x", name)
-    assert fetch(server.url + "/y", name) == path
-    assert (path.name, path.read_text()) == ("mine.bin", "/x")
+def test_urls_that_are_given_one_name_are_kept_apart(server, name):
+    targets = ["/x", "/y", "/y?id=1", "/y?id=2", "/y?se=1", "/y?token=1"]
+    for target in targets * 2:
+        path = fetch(server.url + target, name)
+        assert (path.name, path.read_text()) == ("mine.bin", target)
+    assert server.requests == targets
+
+
+@pytest.mark.parametrize(
+    "signature",
+    [
+        "X-Amz-Algorithm=A&X-Amz-Credential={0}&X-Amz-Date={0}&X-Amz-Signature={0}",
+        "Expires={0}&Signature={0}&Key-Pair-Id=K",
+        "sv=2022&sp=r&se={0}&sr=b&sig={0}",
+    ],
+)
+def test_a_new_signature_finds_a_named_file(server, signature):
+    first, second = (fetch(f"{server.url}/a?id=1&{signature.format(n)}", "a") for n in (1, 2))
+    assert first == second != fetch(f"{server.url}/a?id=2&{signature.format(2)}", "a")
+    assert len(server.requests) == 2
+
+
+def test_a_name_and_a_digest_find_the_file_from_any_mirror(server):
+    server.replies = [[SIZED, BODY]]
+    first, second = (fetch(f"{server.url}/{n}", "a[1].bin", sha256=DIGEST) for n in (1, 2))
+    assert (first, server.requests) == (second, ["/1"])
+
+
+def test_a_file_that_was_cached_by_name_alone_serves_only_where_nothing_better_does(server, capsys):
+    old = Path(os.environ["XDG_CACHE_HOME"], "utilspace/downloads/v1/by-name/a")
+    old.parent.mkdir(parents=True)
+    old.write_bytes(BODY)
+    assert (fetch(server.url + "/x", "a", sha256=DIGEST), server.requests) == (old, [])
+    server.replies = [[]]
+    assert fetch(server.url + "/x", "a") == old and str(old) in capsys.readouterr().err
+    assert fetch(server.url + "/y", "a").read_text() == "/y"
+    server.replies = [[]]
+    with pytest.raises(OSError):  # the name is now known to stand for another URL too
+        get_file(server.url + "/x", "a")
+    assert old.read_bytes() == BODY
+
+
+SECRET = "s3cr3t"
+
+
+@pytest.mark.parametrize(
+    ("url", "reply"),
+    [
+        ("http://me:{secret}@{host}/a?t={secret}", b"HTTP/1.1 403 No\r\n\r\n"),
+        ("http://{host}/a?t={secret}", b"HTTP/1.1 202 Later\r\n\r\n"),
+        ("http://{host}/a?t={secret}", SIZED),
+        ("http://{host}/a?t={secret}", b"GET /a?t=s3cr3t\r\n"),
+        ("http://{host}/a?t=a {secret}", b"HTTP/1.1 302 Go\r\nLocation: http://[bad\r\n\r\n"),
+        ("http://{host}/a", b"HTTP/1.1 302 Go\r\nLocation: other://x/a?t=s3cr3t\r\n\r\n"),
+        ("http://me:{secret}/{secret}@{host}/a", b""),
+        ("http://me:{secret}?{secret}@{host}/a", b""),
+        ("http://me:[{secret}]@{host}/a", b""),
+        ("/a?t={secret}", b""),
+        ("file:///no/such/file?t={secret}", b""),
+    ],
+)
+def test_no_error_shows_a_credential(server, capsys, url, reply):
+    server.replies = [[reply]]
+    shown = []
+    try:
+        get_file(url.format(secret=SECRET, host=server.url.removeprefix("http://")), "a")
+    except OSError as error:  # `pytest.raises` would keep urllib's connection in a cycle
+        shown = [*traceback.format_exception(error), repr((error, vars(error)))]
+        if isinstance(error, HTTPError):
+            error.close()
+    assert shown and SECRET not in "".join([*shown, *capsys.readouterr()])
+
+
+def test_a_password_is_sent_but_not_after_a_redirect(server):
+    url = server.url.replace("//", "//me:p%40ss@")
+    assert fetch(url + "/a").read_text() == "/a"
+    assert server.last_headers["Authorization"] == "Basic bWU6cEBzcw=="
+    server.replies = [[b"HTTP/1.1 302 Found\r\nLocation: /moved\r\n\r\n"]]
+    assert fetch(url + "/b").read_text() == "/moved"
+    assert "Authorization" not in server.last_headers
 
 
 def test_the_query_is_part_of_the_key_and_the_fragment_is_not(server):
@@ -383,7 +461,9 @@ def test_the_agent_names_the_library_after_a_redirect_too(server):
 
 def test_a_local_file(tmp_path):
     (tmp_path / "a b").write_bytes(BODY)
-    assert fetch((tmp_path / "a b").as_uri()).read_bytes() == BODY
+    (tmp_path / "a b").chmod(0o600)
+    copy = fetch((tmp_path / "a b").as_uri())
+    assert (copy.read_bytes(), copy.stat().st_mode & 0o777) == (BODY, 0o600)
 
 
 @pytest.mark.parametrize(

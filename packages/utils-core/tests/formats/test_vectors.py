@@ -1,3 +1,4 @@
+import contextlib
 import math
 
 import pytest
@@ -30,6 +31,8 @@ def load(tmp_path_factory):
         ('<vector-f32 size="2">1 2</vector-f32>', [1.0, 2.0]),
         ("<a>\n  <b\n size='1'>\n  1\n  </b>\n</a>\n", [1.0]),
         ("""<v note="x > 0" by='a>b'>1</v><it's>2</it's>""", [1.0, 2.0]),
+        ('<vv size="2"><v size="1">1</v><v size="2">2 3</v><x size="9"/></vv>', [1.0, 2.0, 3.0]),
+        ('<!-- <v size="9"> --><v max-size="9" size="0"></v>', []),
         ("<!-- was > 7\n8 -->\n<v>1</v><v>2</v>", [1.0, 2.0]),
     ],
 )
@@ -71,11 +74,25 @@ def test_a_blank_line_changes_nothing_but_the_line_number(load, text):
         ("<v><![CDATA[1]]></v>", "line 1: .*CDATA"),
         ("<v>\n1 <!-- 2 </v>", "line 2: .*'<!--'"),
         ("<v>\n1\n</v", "line 3: .*'</v'"),
+        (
+            HEADER + '<v size="3">1 <!-- 2 --> 3</v>',
+            "line 2: expected 3 numbers .* 2; .* cut short",
+        ),
+        ("<v size='1'>1</v>\n<v size='1'>2 3</v>", "line 2: expected 1 numbers .* found 2$"),
     ],
 )
 def test_errors_name_file_line_and_cause(load, text, message):
     with pytest.raises(ValueError, match=f"my café.txt, {message}"):
         load(text, "latin-1")
+
+
+def test_a_file_that_is_cut_anywhere_gives_the_whole_vector_or_an_error(load):
+    text = '<vector-f32 size="3">\n 0.125 -2.75\n 31.5\n</vector-f32>\n'
+    loaded = []
+    for length in range(1, len(text) + 1):
+        with contextlib.suppress(ValueError):
+            loaded.append(load(text[:length]))
+    assert loaded == [[0.125, -2.75, 31.5]] * 3
 
 
 def test_undecodable_bytes_are_named(load):

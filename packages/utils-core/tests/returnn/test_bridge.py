@@ -128,6 +128,16 @@ def test_its_file_cache_stands_in_for_cf(returnn, scripts, tmp_path, monkeypatch
     assert "no such corpus" in capsys.readouterr().out
 
 
+def test_its_copy_of_a_private_file_is_private(returnn, scripts, tmp_path, monkeypatch):
+    scripts(cf="exit 1")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.delenv("DEBUG", raising=False)
+    (tmp_path / "private").touch(0o600)
+    (tmp_path / "copy").touch(0o644)
+    monkeypatch.setattr(cache_manager, "_cache", SimpleNamespace(get_file=lambda _: "copy"))
+    assert core.cf("private") == "copy" and (tmp_path / "copy").stat().st_mode & 0o777 == 0o600
+
+
 def test_the_import_report_passes_over_odd_modules(monkeypatch, capsys):
     class Proxy:
         __dict__ = property(lambda self: object())

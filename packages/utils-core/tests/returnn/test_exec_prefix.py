@@ -65,3 +65,15 @@ def test_only_an_old_ubuntu_gets_the_prefix(restore_os, scripts, monkeypatch, ca
     auto_prefix_os_exec_prefix_ubuntu(["./loader"], ubuntu_min_version=18)
     assert os.execv is not execv
     assert "Ubuntu 16" in capsys.readouterr().out
+
+
+def test_the_note_hides_credentials(scripts, run_python):
+    scripts(wrap='echo "$@"')
+    source = """
+        import os, sys
+        from utilspace.core import overwrite_os_exec
+        sys.stderr = sys.stdout
+        overwrite_os_exec(["wrap"])
+        os.execv("/prog", ["prog", "--token=abc"])
+    """
+    assert run_python(source) == "$ wrap /prog '--token=****'\n/prog --token=abc\n"

@@ -128,3 +128,12 @@ def test_a_running_horovod_knows_the_rank(monkeypatch, started):
     horovod = SimpleNamespace(is_initialized=lambda: started, rank=lambda: 2)
     monkeypatch.setitem(sys.modules, "horovod.tensorflow", horovod)
     assert core.should_write_to_disk({"use_horovod": True}) is not started
+
+
+def test_the_record_spreads_no_secret(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["rnn.py", "++wandb_key", "s3cr3t", "++rate", "0.1"])
+    (tmp_path / "a.config").touch(0o600)
+    core.log_runtime_info_to_dir(tmp_path / "run", SimpleNamespace(files=[tmp_path / "a.config"]))
+    assert (tmp_path / "run/a.config").stat().st_mode & 0o777 == 0o600
+    call = "Call: ['rnn.py', '++wandb_key', '****', '++rate', '0.1']"
+    assert [call in path.read_text() for path in (tmp_path / "run").iterdir()] == [True, True]

@@ -1,6 +1,9 @@
 import os
 import select
+import shlex
 import subprocess
+import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -111,3 +114,12 @@ def test_only_a_shell_command_shares_our_input(run_python):
         print([core.sys_exec_out("cat")], core.sys_cmd_out_lines("cat"))
     """
     assert run_python(source, input="fed") == "[''] ['fed']\n"
+
+
+@pytest.mark.parametrize(("code", "timeout"), [("exit(3)", None), ("while 1: pass", 0.05)])
+def test_errors_hide_credentials(code, timeout):
+    arguments = [sys.executable, "-c", code, "--token", "s3cr3t", "https://s3cr3t@host"]
+    for command, shell in (arguments, False), (["exec " + shlex.join(arguments)], True):
+        with pytest.raises(subprocess.SubprocessError, match="--token") as caught:
+            sys_exec_out(*command, shell=shell, timeout=timeout)
+        assert "s3cr3t" not in f"{traceback.format_exception(caught.value)} {caught.value!r}"

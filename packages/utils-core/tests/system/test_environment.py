@@ -47,6 +47,21 @@ def test_secrets_stay_out_of_the_report(monkeypatch, capsys):
     assert "key" not in output
 
 
+@pytest.mark.parametrize(("name", "value"), [("A", "postgres-9f2"), ("A_PASSWORD", "1234")])
+def test_what_could_be_a_secret_stays_out_unasked(caplog, name, value):
+    caplog.set_level(logging.INFO)
+    for new, override in (value, False), (value, False), ("1", False), ("1", True):
+        core.set_env_var(name, new, override)
+    assert len(caplog.messages) == 4 and value not in "".join(caplog.messages)
+
+
+@pytest.mark.parametrize("function", [core.eval_shell_str, core.expand_env_vars])
+@pytest.mark.parametrize("end", ["$UNSET '", "$ '"])
+def test_errors_hide_the_credentials_of_their_text(function, end):
+    with pytest.raises(ValueError, match=r"curl https://\*+@host/a "):
+        function(f"curl https://me:pw@host/a {end}")
+
+
 def test_override_env_var():
     os.environ["A"] = ""
     with pytest.raises(LookupError, match="own"), core.override_env_var("A", "1"):

@@ -94,3 +94,17 @@ def test_outside_a_virtual_environment(fake_program, tmp_path, monkeypatch, capf
     assert sys.path[-1] == str(tmp_path)
     with pytest.raises(subprocess.CalledProcessError):
         pip_install("bad", "--no-index")
+
+
+def test_credentials_reach_pip_but_not_the_output(fake_program, monkeypatch, tmp_path, capfd):
+    script = (
+        f'echo "$@" > {tmp_path}/given; echo "Collecting $@"; echo "no /a?t=s3cr3t" >&2; exit 1'
+    )
+    monkeypatch.setattr(sys, "executable", fake_program("python", script))
+    url = "git+https://me:s3cr3t@host/a?t=s3cr3t"
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        pip_install(url)
+    out, err = capfd.readouterr()
+    assert url in (tmp_path / "given").read_text()
+    assert out.count("git+https://****@host/a?****") == 2
+    assert "s3cr3t" not in f"{out} {err} {caught.value} {caught.value!r}"

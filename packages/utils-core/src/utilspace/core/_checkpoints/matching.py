@@ -16,6 +16,7 @@ from .._frameworks.protocol import Composite, Framework, MisfitError, Restorer
 from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import Branch, split_container, split_resizable
 from .._trees.live import is_live, is_stateful_container, restorer_for
+from .._trees.omegaconf import Interpolation
 from .._trees.pairs import ABSENT, pair_children, pair_leaves
 from .._trees.plain import Window
 from .._trees.walk import format_path, leaves_with_paths
@@ -87,6 +88,8 @@ class Matcher:
         if rules.strict and (stored is ABSENT or like is ABSENT):
             self._one_sided(stored, like, path)
             return None
+        if isinstance(like, Interpolation):
+            like, rules = ABSENT, replace(rules, strict=False)
         # The two commonest pairs come first, since a tree can hold many thousands of them.
         if type(stored) in _SIMPLE and type(like) in _SIMPLE:
             return stored

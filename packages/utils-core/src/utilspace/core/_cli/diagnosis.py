@@ -15,6 +15,7 @@ from .._system.environment import count_in_env
 from .._system.gpus import installed_gpus, visible_names
 from .._system.host import get_cpu_model_name
 from .._system.resources import cpu_limits, memory_limits
+from .._text.secrets import hide_secrets
 from . import backend_probe
 
 _MEMBERS = ("core", "torch", "jax", "autograd")
@@ -134,7 +135,7 @@ def _probe(name: str, timeout: float) -> Backend:
             found.update(json.loads(line.removeprefix(backend_probe.MARK)))
     if found["status"] == "broken":
         found["version"] = found["version"] or installed_version(name)
-        found["error"] = found["error"] or failure
+        found["error"] = hide_secrets(found["error"] or failure)
     return found
 
 

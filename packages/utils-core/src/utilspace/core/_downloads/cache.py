@@ -1,5 +1,6 @@
 """Downloading files into a cache that never holds a partial one."""
 
+import glob
 import hashlib
 import os
 import re
@@ -9,11 +10,19 @@ from urllib.parse import urldefrag, urlsplit
 
 from .._files.atomic import atomic_write
 from .._files.paths import StrPath
+from .._files.permissions import as_private_as
 from .._system.progress import redraw_line
 
 _CELLS = 30
 _MAX_NAME = 255  # bytes, on nearly every file system
 _REDRAW_AFTER = 0.1  # seconds
+
+# The parameters with which S3, Google Cloud, CloudFront and Azure sign a URL. They name no file.
+_SIGNATURE = re.compile(
+    r"(?i)x-(amz|goog)-(algorithm|credential|date|expires|security-token|signature|signedheaders)"
+    r"|awsaccesskeyid|googleaccessid|expires|signature|policy|key-pair-id|sig"
+)
+_AZURE_SIGNATURE = re.compile(r"s([eiprstv]|ip|pr|rt|k(oid|tid|[estv]))")  # only beside `sig`
 
 
 def show_progress(block_num: int, block_size: int, total_size: int) -> None:
@@ -36,12 +45,15 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
     shows its progress on stdout; a cached file costs no request and prints nothing.
 
     Args:
-        url: What to download, as a browser shows it or with escapes. Redirects are followed. A
-            `Content-Encoding` is undone, unless the file itself is such an archive.
-        file_name: The file's name, and its key in the cache. By default the key is the URL with
-            its query, and the name is the last segment of its path.
+        url: What to download, as a browser shows it or with escapes. Redirects are followed, and
+            a `user:password@` is sent with the first request only. A `Content-Encoding` of gzip or
+            deflate is undone, unless the name or the headers say that the file is such an archive.
+            No error shows the user, the password or the query.
+        file_name: The file's name; by default the last segment of the URL's path. Each URL has its
+            own file, but with a name, URLs that differ only in a cloud's signature count as one.
         sha256: The expected digest, in hexadecimal. A download is checked before it enters the
-            cache. A cached file is checked on each call, and downloaded again if it differs.
+            cache. A cached file is checked on each call, and downloaded again if it differs. With
+            `file_name`, any cached file of that name and digest serves, whatever its URL.
 
     Raises:
         OSError: If the download fails in any way; nothing is retried. It is a
@@ -55,23 +67,28 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
         if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
             raise ValueError(f"expected 64 hexadecimal digits as sha256, found {sha256!r}")
         sha256 = sha256.lower()
-    key = _key_from_url(url) if file_name is None else _key_from_name(os.fspath(file_name))
-    path = os.path.join(_cache_directory(), key)
-    if _is_cached(path, sha256):
-        return path
+    if file_name is None:
+        path, namesakes, old = os.path.join(_folder_of(url), _name_in(url)), [], None
+    else:
+        name = _checked_name(os.fspath(file_name))
+        path = os.path.join(_folder_of(_unsigned(url)), name)
+        everywhere = os.path.join(glob.escape(_cache_directory()), "by-url", "*", glob.escape(name))
+        namesakes = glob.glob(everywhere)
+        old = os.path.join(_cache_directory(), "by-name", name)  # from 1.x, of an unknown URL
+    for candidate in [path, *namesakes, old] if sha256 else [path]:
+        if candidate and _is_cached(candidate, sha256):
+            return candidate
 
-    name = os.path.basename(path)
-    print(f"Downloading: {_printable(name)}", flush=True)
     try:
         _download(url, path, sha256)
-    except BaseException as error:
-        # Another process may have succeeded meanwhile.
-        if not (isinstance(error, OSError) and _is_cached(path, sha256)):
-            print(flush=True)
-            error.add_note(f"while downloading {name}")
-            raise
-    show_progress(1, 1, 1)
-    print(" Done", flush=True)
+    except OSError as error:
+        if _is_cached(path, sha256):  # another process has succeeded meanwhile
+            return path
+        if old and not sha256 and not namesakes and os.path.isfile(old):
+            print(f"Using {old}, since it cannot be downloaded again: {error}", file=sys.stderr)
+            return old
+        error.add_note(f"while downloading {os.path.basename(path)}")
+        raise
     return path
 
 
@@ -88,28 +105,43 @@ def _cache_directory() -> str:
     return os.path.join(home, "utilspace", "downloads", "v1")
 
 
-def _key_from_url(url: str) -> str:
+def _folder_of(url: str) -> str:
     try:
-        folder = hashlib.sha256(urldefrag(url).url.encode()).hexdigest()[:32]
-        # Percent escapes stay as they are, so none can turn into a separator.
-        name = os.path.basename(urlsplit(url).path).replace("\0", "%00")
-    except ValueError as error:
-        from .transfer import DownloadError
+        key = hashlib.sha256(urldefrag(url).url.encode()).hexdigest()[:32]
+        urlsplit(url)
+    except ValueError:
+        from .transfer import malformed_url
 
-        raise DownloadError(f"cannot request {url!r}: {error}") from error
+        raise malformed_url(url) from None
+    return os.path.join(_cache_directory(), "by-url", key)
+
+
+def _unsigned(url: str) -> str:
+    start, _, query = url.partition("#")[0].partition("?")
+    items = [(item.partition("=")[0], item) for item in query.split("&")]
+    is_azure = any(name == "sig" for name, _ in items)
+    kept = "&".join(
+        item
+        for name, item in items
+        if not (_SIGNATURE.fullmatch(name) or (is_azure and _AZURE_SIGNATURE.fullmatch(name)))
+    )
+    return f"{start}?{kept}" if kept else start
+
+
+def _name_in(url: str) -> str:
+    # Percent escapes stay as they are, so none can turn into a separator.
+    name = os.path.basename(urlsplit(url).path).replace("\0", "%00")
     name = name.encode()[-_MAX_NAME:].decode(errors="ignore")  # the end holds the extension
-    if not name.strip("."):
-        name = "download"
-    return os.path.join("by-url", folder, name)
+    return name if name.strip(".") else "download"
 
 
-def _key_from_name(file_name: str) -> str:
+def _checked_name(file_name: str) -> str:
     name = os.path.normpath(file_name)
     if os.path.splitdrive(name)[0] or name.split(os.sep)[0] in ("", os.curdir, os.pardir):
         raise ValueError(
             f"expected a relative path inside the cache as file_name, found {file_name!r}"
         )
-    return os.path.join("by-name", name)
+    return name
 
 
 def _is_cached(path: str, sha256: str | None) -> bool:
@@ -122,7 +154,7 @@ def _is_cached(path: str, sha256: str | None) -> bool:
 
 
 def _download(url: str, path: str, sha256: str | None) -> None:
-    from .transfer import DownloadError, open_download  # only now: urllib is slow to import
+    from .transfer import DownloadError, local_paths, open_download  # urllib is slow to import
 
     next_redraw = 0.0
 
@@ -134,15 +166,22 @@ def _download(url: str, path: str, sha256: str | None) -> None:
 
     directory, name = os.path.split(path)
     digest = hashlib.sha256()
-    with open_download(url, name, report) as blocks:
-        os.makedirs(directory, exist_ok=True)
-        with atomic_write(path, "wb") as file:
-            for block in blocks:
-                file.write(block)
-                if sha256:
-                    digest.update(block)
-            if sha256 and digest.hexdigest() != sha256:
-                raise DownloadError(
-                    f"the download of {name} has the SHA-256 digest {digest.hexdigest()}, "
-                    f"expected {sha256}; it was discarded"
-                )
+    with open_download(url, name, report) as blocks, as_private_as(*local_paths(url)):
+        print(f"Downloading: {_printable(name)}", flush=True)
+        try:
+            os.makedirs(directory, exist_ok=True)
+            with atomic_write(path, "wb") as file:
+                for block in blocks:
+                    file.write(block)
+                    if sha256:
+                        digest.update(block)
+                if sha256 and digest.hexdigest() != sha256:
+                    raise DownloadError(
+                        f"the download of {name} has the SHA-256 digest {digest.hexdigest()}, "
+                        f"expected {sha256}; it was discarded"
+                    )
+        except BaseException:
+            print(flush=True)  # ends the line of the bar
+            raise
+    show_progress(1, 1, 1)
+    print(" Done", flush=True)

@@ -1,5 +1,6 @@
 """Fetching the bytes of a URL: all of the file, or an OSError."""
 
+import base64
 import re
 import socket
 import unicodedata
@@ -7,12 +8,13 @@ import urllib.request
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from http.client import HTTPException, HTTPResponse, IncompleteRead
+from http.client import HTTPException, HTTPResponse, IncompleteRead, InvalidURL
 from itertools import chain, islice, tee
 from urllib.error import ContentTooShortError, HTTPError, URLError
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
 from .._python.extras import core_version
+from .._text.secrets import hide_in_url, hide_secrets
 
 _BLOCK_SIZE = 1 << 20
 _MAX_SILENCE = 30.0  # seconds
@@ -36,6 +38,20 @@ class DownloadError(OSError, ValueError):
     """A download that failed on a bad value: a malformed URL, or another digest."""
 
 
+def malformed_url(url: str) -> DownloadError:
+    """Return the error for a URL that cannot be parsed. urllib's own quote parts of a password."""
+    return DownloadError(
+        f"cannot request {hide_in_url(url)!r}: expected a URL such as https://host/path, with any "
+        "punctuation in a password escaped, but this one or one that it redirects to is malformed"
+    )
+
+
+def local_paths(url: str) -> list[str]:
+    """Return the path that a `file:` URL names, and none for any other."""
+    parts = urlsplit(url.strip())
+    return [urllib.request.url2pathname(parts.path)] if parts.scheme == "file" else []
+
+
 @contextmanager
 def open_download(url: str, name: str, report: Report) -> Iterator[Iterator[bytes]]:
     """Request a file, and give an iterator over its bytes, which raises unless they all arrive.
@@ -56,21 +72,43 @@ def open_download(url: str, name: str, report: Report) -> Iterator[Iterator[byte
             yield _decode(_read_body(response, report), response, names)
     except zlib.error as error:
         raise URLError(f"the server sent damaged compressed data ({error})") from error
+    except HTTPError as error:
+        error.url = error.filename = hide_in_url(error.filename)
+        error.msg = hide_secrets(error.msg)  # it may quote a redirect
+        raise
     except HTTPException as error:
         if isinstance(error, OSError):
             raise
-        raise URLError(f"expected a valid HTTP exchange, found {error!r}") from error
+        found = hide_secrets(repr(error))
+        raise URLError(f"expected a valid HTTP exchange, found {found}") from None
 
 
 def _request(url: str) -> HTTPResponse:
-    headers = {"User-Agent": f"utilspace/{core_version()}"}
     timeout = socket.getdefaulttimeout() or _MAX_SILENCE
     try:
-        request = urllib.request.Request(_to_ascii(url), headers=headers)
-        response: HTTPResponse = urllib.request.urlopen(request, timeout=timeout)
-    except (ValueError, OverflowError) as error:  # the URL, or a redirect's, is malformed
-        raise DownloadError(f"cannot request {url!r}: {error}") from error
+        response: HTTPResponse = urllib.request.urlopen(_new_request(url), timeout=timeout)
+    except (ValueError, OverflowError, InvalidURL):
+        raise malformed_url(url) from None
+    except URLError as error:
+        if not isinstance(error, HTTPError) and hide_secrets(str(error)) != str(error):
+            raise URLError(hide_secrets(str(error.reason))) from None  # FTP's quote the path
+        raise
     return response
+
+
+def _new_request(url: str) -> urllib.request.Request:
+    """Send a user and password as a browser does. urllib would look them up as the host's name."""
+    parts = urlsplit(url.strip())
+    credentials, at, host = parts.netloc.rpartition("@")
+    logs_in = at and parts.scheme in ("http", "https")
+    if logs_in:
+        url = url.replace(parts.netloc, host, 1)
+    request = urllib.request.Request(_to_ascii(url))
+    request.add_header("User-Agent", f"utilspace/{core_version()}")
+    if logs_in:
+        pair = unquote_to_bytes(credentials if ":" in credentials else f"{credentials}:")
+        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair).decode()}")
+    return request
 
 
 def _to_ascii(url: str) -> str:
@@ -145,7 +183,7 @@ def _read_body(response: HTTPResponse, report: Report) -> Iterator[bytes]:
 
 def _cut_off(response: HTTPResponse, amount: str) -> ContentTooShortError:
     message = f"the download was cut off after {amount}"
-    return ContentTooShortError(message, (response.url, response.headers))
+    return ContentTooShortError(message, (hide_in_url(response.url), response.headers))
 
 
 def _decode(blocks: Iterator[bytes], response: HTTPResponse, names: list[str]) -> Iterator[bytes]:

@@ -42,6 +42,15 @@ def make_folder(path: StrPath) -> None:
     os.makedirs(path, allowed_in(parent), exist_ok=True)
 
 
+def narrow(copy: str, source: str) -> None:
+    """Take from a copy that other code has made the permissions that its source does not give."""
+    with as_private_as(source), suppress(FileNotFoundError):
+        mode = stat.S_IMODE(os.stat(copy).st_mode)
+        allowed = mode & _allowed(_group_of(copy))
+        if allowed != mode and not os.path.samefile(copy, source):
+            os.chmod(copy, allowed)
+
+
 def allowed_in(folder: str) -> int:
     """Return the permission bits that a new entry of a folder may have, before the umask."""
     return _allowed(_group_of_new_entries(folder)) if _sources.get() else 0o777

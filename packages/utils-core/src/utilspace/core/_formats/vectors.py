@@ -4,6 +4,7 @@ import operator
 import os
 import re
 import reprlib
+from itertools import pairwise
 
 from .._files.paths import StrPath
 from .._files.text import read_text
@@ -12,6 +13,8 @@ from .._files.text import read_text
 # `<0.5`, the `<NA>` of pandas and R, a CDATA section. So is a comment that never ends.
 _REST_OF_TAG = r"""(?!NA>)[/?!]?[^\W\d](?:"[^"<]*+"|'[^'<]*+'|[^<>])*+>"""  # `>` may be quoted
 _MARKUP = re.compile(rf"<(?:!--.*?-->|(!--.*)|{_REST_OF_TAG})", re.DOTALL)
+_OPENING_TAG = re.compile(r"<[^/?!].*(?<!/)>", re.DOTALL)
+_SIZE = re.compile(r"""\ssize\s*=\s*["']?\s*(\d{1,18})""")
 
 
 def load_txt_vector(filename: StrPath) -> list[float]:
@@ -23,6 +26,7 @@ def load_txt_vector(filename: StrPath) -> list[float]:
 
     Raises:
         ValueError: For any other text, such as a decimal comma. It names file, line and cause.
+            Also if an element has fewer or more numbers than its `size`, as in a file cut short.
 
     Examples:
         >>> with open("prior.xml", "w") as file:
@@ -46,7 +50,29 @@ def load_txt_vector(filename: StrPath) -> list[float]:
             f"{os.fsdecode(filename)}, line {_line_number(word, lines)}: "
             f"expected a number, found {reprlib.repr(word)}{_advice(word)}"
         ) from None
+    if bare != text:
+        _check_sizes(text, os.fsdecode(filename))
     return values
+
+
+def _check_sizes(text: str, name: str) -> None:
+    """Hold each element that states a `size` to it, unless it consists of other elements."""
+    text = _MARKUP.sub(lambda tag: _blank_markup(tag) if tag[0].startswith("<!") else tag[0], text)
+    for tag, following in pairwise([*_MARKUP.finditer(text), None]):
+        size = tag and _OPENING_TAG.fullmatch(tag[0]) and _SIZE.search(tag[0])
+        if not tag or not size or (following and _OPENING_TAG.fullmatch(following[0])):
+            continue
+        count = len(text[tag.end() : following.start() if following else None].split())
+        if count != int(size[1]):
+            found = f"{count}; the file may have been cut short" if count < int(size[1]) else count
+        elif count and not following and not text[-1].isspace():
+            found = "no closing tag, so the last may have been cut short"
+        else:
+            continue
+        line = text.count("\n", 0, tag.start()) + 1
+        raise ValueError(
+            f"{name}, line {line}: expected {size[1]} numbers by `size`, found {found}"
+        )
 
 
 def _line_number(word: str, lines: list[str]) -> int:

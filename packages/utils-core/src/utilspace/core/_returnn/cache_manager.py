@@ -6,6 +6,7 @@ from subprocess import CalledProcessError
 from typing import Any
 
 from .._files.paths import StrPath
+from .._files.permissions import narrow
 from .._system.commands import sys_exec_out
 from .._system.schedulers import is_running_on_cluster
 from . import bridge
@@ -56,7 +57,9 @@ def _local_copy(name: str, location: str) -> str:
     try:
         cache = _file_cache()
         if cache is not None:
-            return str(cache.get_file(location))
+            copy = str(cache.get_file(location))
+            narrow(copy, location)
+            return copy
     except OSError as error:
         reason = str(error)
     print(f"cf made no copy, so {location} is read where it is: {reason}")

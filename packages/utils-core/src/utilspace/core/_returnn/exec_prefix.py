@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from .._files.paths import StrPath
 from .._system.commands import find_program
 from .._system.host import get_ubuntu_major_version
+from .._text.secrets import hide_in_arguments
 
 _Env = Mapping[Any, Any] | None
 
@@ -36,7 +37,7 @@ class _PrefixedExec:
                 program = os.path.join(os.curdir, program)
             command = [*self.prefix, program, *command[1:]]
             program = _find(self.prefix[0])
-        print("$", shlex.join(command), file=sys.stderr, flush=True)
+        print("$", shlex.join(hide_in_arguments(command)), file=sys.stderr, flush=True)
         if env is None:
             self.execv(program, command)
         self.execve(program, command, env)
@@ -76,7 +77,8 @@ def auto_prefix_os_exec_prefix_ubuntu(
     if version is None or version >= ubuntu_min_version:
         return
     prefix = _as_command(prefix_args)
-    print(f"Ubuntu {version} is older than {ubuntu_min_version}: exec gets the prefix {prefix}.")
+    shown = hide_in_arguments(prefix)
+    print(f"Ubuntu {version} is older than {ubuntu_min_version}: exec gets the prefix {shown}.")
     if prefix and not os.path.exists(prefix[0]):
         _find(prefix[0])
     overwrite_os_exec(prefix)

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 
 from .._files.atomic import atomic_write
 from .._files.paths import StrPath
+from .._files.permissions import as_private_as
 from .._files.text import read_text
 from .._python.start import START_TIME
 from .._ranks.lookup import get_rank
 from .._system.host import get_hostname
+from .._text.secrets import hide_in_arguments
 from .config import Config, read_config
 from .versions import describe_returnn_version, describe_tensorflow_version
 
@@ -28,6 +30,9 @@ def log_runtime_info_to_dir(path: StrPath, config: Config) -> None:
     pid and versions; TensorFlow is imported for that, if it is installed. Each config file is
     copied under its base name as UTF-8, with the same facts appended as comments. A file that
     exists is left alone, and a new one appears whole or not at all.
+
+    A copy is no more readable than its config file. The command line has `****` in place of
+    credentials: the user and query of a URL, or the value of an option such as `--token`.
 
     Args:
         path: The directory, which is created if need be.
@@ -49,7 +54,8 @@ def log_runtime_info_to_dir(path: StrPath, config: Config) -> None:
         for source in files:
             target = os.path.join(path, os.path.basename(source))
             if not os.path.lexists(target):
-                _write(target, _with_comments(source, facts))
+                with as_private_as(source):
+                    _write(target, _with_comments(source, facts))
     except OSError as error:
         if error.errno != errno.EDQUOT:
             raise
@@ -102,7 +108,7 @@ def _config_files(config: Config) -> list[str]:
 def _facts(files: list[str]) -> list[str]:
     facts = {
         "Time": time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(START_TIME)),
-        "Call": sys.argv,
+        "Call": hide_in_arguments(sys.argv),
         "Path": os.getcwd(),
         "Hostname": get_hostname(),
         "PID": os.getpid(),

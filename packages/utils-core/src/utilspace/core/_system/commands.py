@@ -10,18 +10,38 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from .._files.paths import StrPath
+from .._text.secrets import hide_in_arguments, hide_secrets
 
 
 def run_command(
     command: str | Sequence[StrPath], *, valid: Container[int] | None = (0,), **options: Any
 ) -> subprocess.CompletedProcess[Any]:
     """Call `subprocess.run`; an exit code outside `valid` is a `CalledProcessError`."""
-    done = subprocess.run(command, **options)
+    try:
+        done = subprocess.run(command, **options)
+    except subprocess.TimeoutExpired as error:
+        raise subprocess.TimeoutExpired(
+            _shown(command), error.timeout, error.output, error.stderr
+        ) from None
     if valid is not None and done.returncode not in valid:
         raise subprocess.CalledProcessError(
-            done.returncode, command, _readable(done.stdout), _readable(done.stderr)
+            done.returncode, _shown(command), _readable(done.stdout), _readable(done.stderr)
         )
     return done
+
+
+def run_hiding_secrets(argv: Sequence[str], **options: Any) -> None:
+    """Do as `run_command` for a program that may repeat the credentials in its arguments."""
+    if _shown(argv) == argv:
+        run_command(argv, **options)
+        return
+    with subprocess.Popen(
+        argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", **options
+    ) as process:
+        for line in process.stdout or ():
+            print(hide_secrets(line), end="", flush=True)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, _shown(argv))
 
 
 def query(argv: Sequence[StrPath], *, timeout: float, env: Mapping[str, str] | None = None) -> str:
@@ -92,7 +112,8 @@ def sys_exec_out(*args: StrPath, **kwargs: Any) -> str:
         **kwargs: Options of `subprocess.run`. Input is empty unless `stdin` or `input` is given.
 
     Raises:
-        subprocess.CalledProcessError: The exit code is not 0.
+        subprocess.CalledProcessError: The exit code is not 0. Its `cmd` has `****` in place of
+            credentials: the user and query of a URL, or the value of an option such as `--token`.
         FileNotFoundError: There is no such program, or no such `cwd`.
 
     Examples:
@@ -153,6 +174,15 @@ def _command(args: Sequence[StrPath], options: Mapping[str, object]) -> str | Se
     if not args:
         raise TypeError("expected a program and its arguments, found no positional argument")
     return os.fspath(args[0]) if options.get("shell") and len(args) == 1 else args
+
+
+def _shown(command: str | Sequence[StrPath]) -> str | Sequence[StrPath]:
+    """Return a command as an error may hold it: itself, unless it has credentials to hide."""
+    if isinstance(command, str):
+        return hide_secrets(command)
+    arguments = [os.fsdecode(argument) for argument in command]
+    hidden = hide_in_arguments(arguments)
+    return command if hidden == arguments else hidden
 
 
 def _readable(output: str | bytes | None) -> str | None:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .._files.paths import StrPath
+from .._text.secrets import HIDDEN, hide_secrets, is_secret_name
 from .directories import TEMP_VARIABLES, get_login_username, get_temp_dir
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _VARIABLE = re.compile(rf"\$(?:({_NAME})|\{{({_NAME})\}})")
 _DOLLAR = re.compile(rf"{_VARIABLE.pattern}|\$\$?")
+_SWITCH_OR_COUNT = re.compile(r"(?i)\d{0,4}|true|false|yes|no|on|off")
 
 _Words = str | Sequence[str | Callable[[], str]]
 
@@ -26,20 +28,25 @@ def set_env_var(name: str, value: str, override: bool = False, secret: bool = Fa
     """Set an environment variable unless it is set already, and report what happened.
 
     A conflict with an earlier value is logged as a warning, anything else at INFO. While
-    logging has no handler, the line is printed to stdout instead.
+    logging has no handler, the line is printed to stdout instead. Any text could be a credential,
+    so a value is shown only if it is a switch, such as "true", or a number of up to four digits.
 
     Args:
         name: The variable. An empty one counts as set.
         value: Its new value.
         override: Replace an earlier value.
-        secret: Keep both values out of the report.
+        secret: Show no value at all, as for a name such as `API_KEY` or `HF_TOKEN`.
     """
     import logging
 
     old = os.environ.get(name)
     if old is None or override:
         os.environ[name] = value
-    before, after = ("****", "****") if secret else (repr(old), repr(value))
+    secret = secret or is_secret_name(name)
+    before, after = (
+        repr(text) if not secret and _SWITCH_OR_COUNT.fullmatch(text) else HIDDEN
+        for text in (old or "", value)
+    )
     if old is None:
         level, text = logging.INFO, f"Set {name} to {after}"
     elif old == value:
@@ -198,7 +205,7 @@ def _split(text: str, within: tuple[str, ...]) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
-        subject = f"the value of {within[-1]}" if within else repr(text)
+        subject = f"the value of {within[-1]}" if within else repr(hide_secrets(text))
         raise ValueError(f"cannot split {subject}: {error}") from None
 
 
@@ -208,7 +215,7 @@ def _value(found: re.Match[str]) -> str:
         return "$"
     if not name:
         raise ValueError(
-            f"stray $ at position {found.start()} of {found.string!r}: "
+            f"stray $ at position {found.start()} of {hide_secrets(found.string)!r}: "
             "expected $NAME, ${NAME} or $$"
         )
     if name in os.environ:
@@ -217,7 +224,8 @@ def _value(found: re.Match[str]) -> str:
         return get_temp_dir(with_username=False)
     if name == "USER":
         return get_login_username()
-    raise ValueError(f"the environment variable {name}, used in {found.string!r}, is not set")
+    text = hide_secrets(found.string)
+    raise ValueError(f"the environment variable {name}, used in {text!r}, is not set")
 
 
 def _as_folder(path: StrPath) -> str:

@@ -9,7 +9,8 @@ import sys
 
 from .._files.paths import StrPath
 from .._python.extras import installed_version
-from .commands import run_command, which
+from .._text.secrets import hide_in_arguments, hide_secrets
+from .commands import run_hiding_secrets, which
 
 
 def which_pip() -> str | None:
@@ -27,7 +28,8 @@ def pip_install(*pkg_names: StrPath) -> None:
 
     They go into the virtual environment (a `venv` or `virtualenv`) or, outside one, into the
     user's site directory, and can be imported at once. Declaring dependencies beforehand is
-    better wherever it can be done.
+    better wherever it can be done. The user and query of a URL are shown as `****`: in the note,
+    in an error, and in pip's own output, all of which then goes to stdout.
 
     Args:
         *pkg_names: Arguments of `pip install`. It runs in the root directory, where no local
@@ -41,8 +43,8 @@ def pip_install(*pkg_names: StrPath) -> None:
     if for_user:
         argv.append("--user")
     argv += [os.fspath(name) for name in pkg_names]
-    print("$", shlex.join(argv), flush=True)
-    run_command(argv, cwd=os.path.abspath(os.sep))
+    print("$", shlex.join(hide_in_arguments(argv)), flush=True)
+    run_hiding_secrets(argv, cwd=os.path.abspath(os.sep))
     if for_user and site.ENABLE_USER_SITE and site.getusersitepackages() not in sys.path:
         site.addsitedir(site.getusersitepackages())  # it did not exist when Python started
     importlib.invalidate_caches()
@@ -64,7 +66,7 @@ def pip_check_is_installed(pkg_name: str) -> bool:
     """
     wanted = re.fullmatch(r"([\w.-]+)(?:\s*==\s*([\w.+!-]+))?", pkg_name.strip())
     if not wanted:
-        raise ValueError(f"expected 'name' or 'name==version', found {pkg_name!r}")
+        raise ValueError(f"expected 'name' or 'name==version', found {hide_secrets(pkg_name)!r}")
     importlib.invalidate_caches()
     version = installed_version(wanted[1])
     return version is not None and wanted[2] in (None, version)

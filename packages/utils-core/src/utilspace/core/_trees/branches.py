@@ -12,12 +12,12 @@ from collections.abc import (
     MutableSequence,
     Sequence,
 )
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from .._frameworks.pytrees import is_registered, split_registered
+from .omegaconf import is_config, split_config, unlocked
 
 # JAX registers these too, but would sort their keys or drop their attributes.
 _STANDARD = (dict, list, tuple, OrderedDict, defaultdict, deque, type(None))
@@ -61,6 +61,8 @@ def split_branch(node: object) -> Branch | None:
     if kind not in _STANDARD and is_registered(node):
         return Branch(*split_registered(node))
     if isinstance(node, Mapping):
+        if is_config(node):
+            return Branch(*split_config(node))
         keys = list(node)
         return Branch(keys, list(node.values()), partial(_new_mapping, node, keys))
     if isinstance(node, tuple):
@@ -83,6 +85,8 @@ def split_container(node: object) -> Branch | None:
     branch = split_branch(node)
     if branch is not None:
         return branch
+    if is_config(node):
+        return Branch(*split_config(node))
     if isinstance(node, SimpleNamespace) or _is_argparse_namespace(node):
         names = list(vars(node))
         return Branch(names, list(vars(node).values()), partial(_new_namespace, node, names))
@@ -122,9 +126,8 @@ def _new_mapping(old: Any, keys: Iterable[Hashable], values: list[Any]) -> Any:
         # A shallow copy would share its storage. The memo keeps the entries from being copied.
         new = copy.deepcopy(old, {id(part): part for entry in old.items() for part in entry})
     try:
-        with _unlocked(new):
-            for key, value in items:
-                new[key] = value
+        for key, value in items:
+            new[key] = value
     except (TypeError, ValueError, NotImplementedError):  # a dict subclass that is frozen
         return type(old)(dict(items))  # type: ignore[call-arg]
     return new
@@ -153,7 +156,7 @@ def _new_sequence(old: Any, items: list[Any]) -> Any:
     if not isinstance(old, MutableSequence):
         return type(old)(items)
     new = copy.deepcopy(old)  # a shallow copy would share its storage
-    with _unlocked(new):
+    with unlocked(new):
         del new[:]
         new.extend(items)
     return new
@@ -163,15 +166,6 @@ def _new_namespace(old: Any, names: Iterable[str], values: list[Any]) -> Any:
     new = copy.copy(old)
     vars(new).update(zip(names, values, strict=True))
     return new
-
-
-def _unlocked(container: object) -> AbstractContextManager[object]:
-    """Let a copy of a read-only OmegaConf config be filled."""
-    omegaconf = sys.modules.get("omegaconf")
-    if omegaconf is not None and isinstance(container, omegaconf.Container):
-        unlocked: AbstractContextManager[object] = omegaconf.read_write(container)
-        return unlocked
-    return nullcontext()
 
 
 def _new_dataclass(old: Any, names: Iterable[str], values: list[Any]) -> Any:

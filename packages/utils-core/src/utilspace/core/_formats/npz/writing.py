@@ -12,6 +12,7 @@ from ..._arrays.specs import as_bytes
 from ..._files.paths import StrPath
 from ..._frameworks.conversion import whole_source
 from ..._stores.lookup import store_of
+from ..._trees.omegaconf import without_configs
 from ..errors import check_limit, saving
 from . import limits, npy
 from .record import RECORD_NAME, Record, check_record_size
@@ -35,11 +36,11 @@ def write_npz(path: StrPath, arrays: Mapping[str, object], *, compress: bool = F
         {'ids': array([1, 2])}
     """
     sources = {}
-    for key, value in arrays.items():
+    for key, value in without_configs(arrays).items():
         if not isinstance(key, str):
             raise TypeError(f"expected string keys, found {key!r}")
         with saving(repr(key)):
-            sources[key] = whole_source(value)
+            sources[key] = whole_source(without_configs(value))
     write_sources(path, sources, Record(), compress)
 
 
