@@ -224,14 +224,15 @@ def test_the_language_pair_chooses_the_tokeniser(run, flags, tokenize):
 @pytest.mark.parametrize(
     ("line", "flags", "hint"),
     [
-        ("今天下午图书馆不开门。", "", "try --tokenize zh"),
+        ("今天下午图书馆不开门。", "-tok 13a", "try --tokenize zh"),
+        ("今天下午图书馆不开门。", "--force", ""),
+        ("今天下午图书馆不开门。", "-l en-zh", ""),
         ("你好", "-tok intl", "look like Chinese"),
         ("今天下午图书馆不开门。", "-tok zh", ""),
         ("今天下午图书馆不开门。", "-m chrf", ""),
         ("今天下午图书馆不开门。", "-m chrf --word-order 2", "try --word-order 0"),
         ("今天 下午 图书馆 不 开门 。", "-tok none", ""),
         ("図書館は今日の午後は休みです。", "-tok zh", "look like Japanese"),
-        ("วันนี้ห้องสมุดปิดตอนบ่าย พรุ่งนี้เปิดตามปกติ", "", "try --tokenize char"),
         ("วันนี้ห้องสมุดปิดตอนบ่าย", "-tok char", ""),
         ("The sign on the door said 今天不开门.", "", ""),
     ],
@@ -239,6 +240,29 @@ def test_the_language_pair_chooses_the_tokeniser(run, flags, tokenize):
 def test_a_hint_for_scripts_without_spaces(run, line, flags, hint):
     Path("text").write_text(line, "utf-8")
     run(f"text -i text {flags}", hint=hint)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "remedy"),
+    [
+        ("今天下午图书馆不开门。", "-q", "try --tokenize zh"),
+        ("図書館は今日の午後は休みです。", "-m chrf bleu", "try --tokenize char"),
+        ("วันนี้ห้องสมุดปิดตอนบ่าย พรุ่งนี้เปิดตามปกติ", "-l en-th", "try --tokenize char"),
+        ("u1 Good night.\nu2 It was late.", "-m chrf", "cut them off"),
+    ],
+)
+def test_text_that_would_get_a_wrong_score_is_refused(run, text, flags, remedy):
+    Path("text").write_text(text, "utf-8")
+    assert f"{remedy}, or add --force" in run(f"text -i text {flags}", code=1)
+    assert run(f"text -i text {flags} --force -b")
+
+
+@pytest.mark.parametrize("line", ["Es war spät .", "Es war sp@@ ät.", "\u2581Es \u2581war"])
+def test_a_hint_for_tokenised_hypotheses(run, line):
+    Path("text").write_text(f"{line}\n" * 3, "utf-8")
+    run("ref -i old text", hint="text seems to be tokenised")
+    for arguments in "ref -i text --force", "ref -i text -tok none", "text -i old":
+        run(arguments)
 
 
 @pytest.fixture

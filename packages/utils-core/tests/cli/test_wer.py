@@ -125,10 +125,26 @@ def test_no_report_of_files_that_do_not_fit(run):
     assert "old has 501 sentences but ref has 500" in message
 
 
-def test_a_hint_for_chinese(run):
-    files = {"ref": ["火车晚点了十分钟"], "old": ["火车晚点了五分钟"]}
-    assert "try --unit char" in run("ref -i old", **files)
-    assert run("ref -i old --unit char -b", **files) == "12.5\n"
+@pytest.mark.parametrize("ref", ["火车晚点了十分钟", "火车 晚点 了 十 分钟"])
+def test_unsegmented_chinese_needs_a_unit(run, ref):
+    files = {"ref": [ref], "old": ["火车晚点了五分钟"]}
+    assert "try --unit char, or add --force" in run("ref -i old -q", code=1, **files)
+    assert run("ref -i old --unit word -b", **files).startswith("100.0\nutilspace: hint:")
+    assert run("ref -i old --force -b", **files) == "100.0\n"
+    assert "hint" not in run("ref -i old --unit char", **files)
+
+
+def test_a_system_that_answers_in_another_script_is_scored(run):
+    assert run("ref -i old -b", ref=["good night"], old=["火车晚点了五分钟"]) == "100.0\n"
+
+
+def test_case_and_punctuation_get_a_hint_and_an_option(run):
+    files = {"ref": ["HE LEFT ON TRAIN ONE"], "old": ["He left, on train two."]}
+    assert "try --normalize basic" in run("ref -i old", **files)
+    assert run("ref -i old --normalize basic -b", **files) == "20.0\n"
+    assert "HYP: he left on train two\n" in run(
+        "ref -i old --normalize basic --show-errors", **files
+    )
 
 
 @pytest.mark.parametrize(
@@ -149,18 +165,75 @@ def test_wrong_usage(run, arguments):
     assert "--help" in run(arguments, code=2)
 
 
-@pytest.mark.parametrize("pattern", ["utt{}", "19-198-000{}", "00{}", "{}_george"])
-def test_a_hint_for_ids_that_are_scored_as_text(run, pattern):
-    lines = [f"{pattern.format(n)} good night" for n in range(3)]
-    assert "try --ids" in run("ref -i old", ref=lines, old=lines)
-    assert "try --ids" in run("ref -i old", ref=lines, old=["good night"] * 3)
-    for flag in ["--ids", "-q"]:
-        assert run(f"ref -i old -b {flag}", ref=lines, old=lines) == "0.0\n"
+@pytest.mark.parametrize(
+    ("pattern", "ids"),
+    [
+        ("utt{} good night", "1"),
+        ("19-198-000{} good night", "123"),
+        ("00{} good night", "123"),
+        ("{}_george\tgood night", "123"),
+        ("anna{} good night", "abcdefghijklmnopqrst"),
+        ("{} good night", range(20)),
+        ("good night (anna-00{})", "1"),
+        ("good night({})", "ab"),
+    ],
+)
+def test_ids_are_not_scored_as_text(run, pattern, ids):
+    ref = [pattern.format(key) for key in ids]
+    old = [line.replace("night", "day") for line in ref]
+    assert "try --ids, or add --force" in run("ref -i old -q", code=1, ref=ref, old=old)
+    assert run("ref -i old -b --ids", ref=ref, old=old[::-1]) == "50.0\n"
+    forced = json.loads(run("ref -i old -f json --force -q", ref=ref, old=old))
+    assert forced["score"] == corpus_wer(old, ref).score
 
 
-@pytest.mark.parametrize("lines", [["1 2", "30 4"], ["mp3 file", "mp3 player"], ["b12", "yes"]])
-def test_no_hint_for_text_that_starts_with_digits(run, lines):
+def test_ids_in_one_file_or_with_a_slip_are_refused_too(run):
+    ref = [f"u{n} good night" for n in range(10)]
+    assert "lines of ref seem" in run("ref -i old", code=1, ref=ref, old=["good night"] * 10)
+    assert "try --ids" in run("ref -i old", code=1, ref=[*ref, "u1 again"], old=ref)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["1 2", "30 4"],
+        ["mp3 file", "mp3 player"],
+        ["b12", "yes"],
+        ["COVID-19 spreads"],
+        ["AB123", "CD456"],
+        ["w1 w5 w2", "w3 w4"],
+        ["yes (laughs)", "no (laughs)"],
+        ["yes (laughs)"],
+    ],
+)
+def test_text_that_only_resembles_ids_is_scored(run, lines):
     assert run("ref -i old -b", ref=lines, old=lines) == "0.0\n"
+
+
+@pytest.mark.parametrize(
+    "ref",
+    [
+        [";; a comment", "good (uh) night (u1)", "", "(u2)"],
+        ["\t( u2 ) ", "good\t(uh) night\t(u1)"],
+        ["u2", "u1 good (uh) night"],
+    ],
+)
+def test_either_layout_pairs_with_the_other(run, ref):
+    for old in ["u1 good (uh)", "u2 (sighs)"], ["(sighs) (u2)", "good (uh) (u1)"]:
+        assert "(sub = 0 del = 1 ins = 1 hits = 2 " in run("ref -i old --ids", ref=ref, old=old)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("c", "ref, line 3: expected an (id) at the end"),
+        ("c (u1)", "'u1' (again on line 3)"),
+        ("{ um / uh / @ } (u3)", "line 3: sclite's alternatives"),
+    ],
+)
+def test_sclite_files_that_cannot_be_read(run, line, message):
+    lines = ["a (u1)", "b (u2)", line]
+    assert message in run("ref -i old --ids", code=1, ref=lines, old=["a (u1)"])
 
 
 @pytest.mark.parametrize("unit", ["word", "char"])

@@ -81,7 +81,7 @@ def test_the_state_keeps_a_varying_number_of_references():
     ("change", "message"),
     [
         ({"metric": "Stats"}, "expected the state of a .*Stats, found metric='Stats'"),
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
         ({"sums": [1, 2]}, r"sums from 0 up, found \[1, 2\]"),
         ({"settings": {}}, "not a whole state"),
     ],
@@ -117,3 +117,19 @@ def test_pickles_of_version_1_load(kind):
     assert stats.score() == filled(kind).score()
     assert (test.score, test.result.name) == (stats.score().score, stats.score().name)
     assert b"_metrics" not in pickle.dumps((stats, test))
+
+
+def test_states_and_pickles_of_version_2_load():
+    pytest.importorskip("rapidfuzz")
+    states = json.loads((FIXTURES / "states_v2.json").read_bytes())
+    pickled = pickle.loads((FIXTURES / "stats_v2.pickle").read_bytes())
+    fresh = (
+        BleuStats(tokenize=str.split),
+        WerStats(normalize="basic"),
+        WerStats(normalize=str.lower),
+    )
+    for stats, state, unpickled in zip(fresh, states, pickled, strict=True):
+        stats.load_state_dict(state)
+        assert stats.score() == unpickled.score() and stats.score().ref_len == 6
+        unpickled.update(HYPOTHESES, shaped(type(stats), REFERENCES))
+        assert unpickled.score().ref_len == 12

@@ -6,7 +6,7 @@ FILES = "Files hold one sentence per line and may be gzipped; - is standard inpu
 
 
 def add_systems(parser: argparse.ArgumentParser) -> None:
-    """Add the files of the systems."""
+    """Add the files of the systems, and the option to take them as they are."""
     parser.add_argument(
         "-i",
         "--input",
@@ -14,6 +14,11 @@ def add_systems(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="HYP",
         help="a file for each system, after the references (default: standard input)",
+    )
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="score files that seem to have ids, or to lack spaces between words",
     )
 
 

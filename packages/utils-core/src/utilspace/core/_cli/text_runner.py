@@ -39,7 +39,7 @@ def score(
     metrics: Sequence[Metric[Scored]],
     corpus: Corpus,
     inputs: TextInputs,
-    others: Sequence[Collector],
+    others: Sequence[Collector] = (),
 ) -> list[Scores]:
     """Return the scores of each metric. `others` see the corpus as well."""
     if not (args.paired_bs or args.confidence):

@@ -49,7 +49,6 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
         metavar="X",
         help="for floor (default: 0.1) and add-k (1)",
     )
-    add("--force", action="store_true", help="does nothing; accepted for sacreBLEU's scripts")
 
     add = parser.add_argument_group("chrF").add_argument
     add(
@@ -81,10 +80,10 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from .text_hints import Hints, print_hints
     from .text_inputs import TextInputs
     from .text_output import render
     from .text_runner import corpus_of_files, score
+    from .text_sample import Sample, print_hints
 
     systems = text_options.system_paths(args)
     try:
@@ -92,11 +91,14 @@ def _run(args: argparse.Namespace) -> int:
     except ValueError as error:
         args.usage_error(str(error))
     with TextInputs() as inputs:
-        corpus = corpus_of_files(inputs, systems, args.references)
-        hints = Hints(corpus)
-        scores = score(args, metrics, corpus, inputs, [hints])
+        sample = Sample(corpus_of_files(inputs, systems, args.references))
+        if not args.force:
+            sample.refuse_ids("cut them off")
+            if "bleu" in args.metrics and _chosen_tokenizer(args) is None:
+                sample.refuse_unsegmented(metrics[0])
+        scores = score(args, metrics, sample.corpus, inputs)
     if not args.quiet:
-        print_hints(hints.messages(metrics))
+        print_hints(sample.hints(metrics, args.force))
         if args.lowercase and "chrf" in args.metrics and not _lowercases_chrf(args):
             print_hints(["as in sacreBLEU, -lc leaves chrF case-sensitive; add --chrf-lowercase"])
     print(render(args, systems, scores))
@@ -110,7 +112,7 @@ def _metrics(args: argparse.Namespace) -> list[Metric[Scored]]:
 
     metrics: list[Metric[Scored]] = []
     if "bleu" in args.metrics:
-        tokenize = args.tokenize or _default_tokenizer(args.language_pair)
+        tokenize = _chosen_tokenizer(args) or "13a"
         settings = Settings.checked(tokenize, args.lowercase, args.smooth_method, args.smooth_value)
         metrics.append(Bleu(settings))
     if "chrf" in args.metrics:
@@ -122,9 +124,11 @@ def _lowercases_chrf(args: argparse.Namespace) -> bool:
     return bool(args.chrf_lowercase or (args.lowercase and args.default_metric == "chrf"))
 
 
-def _default_tokenizer(language_pair: str | None) -> str:
-    if language_pair is None:
-        return "13a"
+def _chosen_tokenizer(args: argparse.Namespace) -> str | None:
+    tokenize: str | None = args.tokenize
+    language_pair = args.language_pair
+    if tokenize or language_pair is None:
+        return tokenize
     source, _, target = language_pair.partition("-")
     if not source or not target:
         raise ValueError(f"expected a language pair such as en-de, found {language_pair!r}")
@@ -133,4 +137,4 @@ def _default_tokenizer(language_pair: str | None) -> str:
             f"for {language_pair} sacreBLEU tokenises with MeCab, which is not offered here; "
             "choose a tokeniser, such as --tokenize char, or use chrF"
         )
-    return "zh" if target == "zh" else "13a"
+    return "zh" if target == "zh" else None

@@ -16,6 +16,7 @@ _EXAMPLES = """\
 examples:
   utilspace wer reference.txt -i transcript.txt
   utilspace wer reference.txt -i transcript.txt --unit char --json
+  utilspace wer reference.trn -i transcript.trn --ids --normalize basic
   utilspace wer data/test/text -i decoded.txt --ids --show-errors
   utilspace wer reference.txt -i baseline.txt new.txt --paired-bs"""
 
@@ -32,9 +33,10 @@ def add_parser(subparsers: argparse._SubParsersAction[Any]) -> None:
     add = parser.add_argument
     add("references", nargs=1, metavar="REF", help="a file with the reference of each sentence")
     text_options.add_systems(parser)
-    add("--unit", choices=["word", "char"], default="word", help="char gives CER (default: word)")
+    add("--unit", choices=["word", "char"], help="char gives CER (default: word)")
     add("-lc", "--lowercase", action="store_true", help="ignore case")
-    add("--ids", action="store_true", help="pair lines of `utterance-id text` by their ids")
+    add("--normalize", choices=["basic"], help="ignore case and punctuation")
+    add("--ids", action="store_true", help="pair lines of `id text` or `text (id)` by their ids")
     add(
         "--show-errors",
         action="store_true",
@@ -47,33 +49,34 @@ def add_parser(subparsers: argparse._SubParsersAction[Any]) -> None:
 def _run(args: argparse.Namespace) -> int:
     from .._metrics.text.wer import Wer
     from .alignments import ErrorReport
-    from .text_hints import Hints, print_hints
     from .text_inputs import TextInputs
     from .text_output import render
     from .text_runner import corpus_of_files, score
+    from .text_sample import Sample, print_hints
     from .utterances import pair_by_id
 
     systems = text_options.system_paths(args)
     if args.show_errors and (args.json or args.score_only or args.format in ("json", "latex")):
         args.usage_error("--show-errors prints text; leave out --json, --format and --score-only")
-    metric = Wer(args.unit, args.lowercase)
+    metric = Wer(args.unit or "word", args.lowercase, args.normalize)
     with ExitStack() as stack:
         with TextInputs() as inputs:
             corpus = corpus_of_files(inputs, systems, args.references)
             ids = None
             if args.ids:
-                corpus, ids = pair_by_id(corpus)
+                corpus, ids = pair_by_id(corpus, args.force)
+            sample = Sample(corpus)
+            if not args.force and not args.ids:
+                sample.refuse_ids("try --ids")
+            if not args.force and not args.unit:
+                sample.refuse_unsegmented(metric)
             reports = []
             if args.show_errors:
                 reports.append(stack.enter_context(ErrorReport(metric, systems, ids)))
-            hints = Hints(corpus)
-            scores = score(args, [metric], corpus, inputs, [hints, *reports])
+            scores = score(args, [metric], sample.corpus, inputs, reports)
         for report in reports:
             report.print()
     if not args.quiet:
-        print_hints(hints.messages([metric]))
-        print_hints(hints.about_white_space())
-        if not args.ids:
-            print_hints(hints.about_ids())
+        print_hints(sample.hints([metric], args.force))
     print(render(args, systems, scores))
     return 0

@@ -95,7 +95,7 @@ def _new_config(old: Any, keys: Sequence[Hashable], values: list[Any]) -> Any:
     values = [str(value) if isinstance(value, Interpolation) else value for value in values]
     if not isinstance(old, MutableMapping | MutableSequence):
         return type(old)(values)
-    new = copy.deepcopy(old)
+    new: Any = copy.deepcopy(old)
     with unlocked(new):
         for key, value in zip(keys, values, strict=True):
             new[key] = value

@@ -284,5 +284,5 @@ def test_pickles_of_version_1_load():
 
 
 def test_a_newer_state_is_refused(stats):
-    with pytest.raises(ValueError, match="version 2"):
-        stats.__setstate__({"version": 2})
+    with pytest.raises(ValueError, match="version 3"):
+        stats.__setstate__({"version": 3})

@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, SupportsIndex
 
 from ..versioning import checked_state
+from .functions import function_in, with_function
 from .metric import Metric, Score
 
-_STATE_VERSION = 1  # of `state_dict`
-_PICKLE_VERSION = 1
+# Version 2 added WER's `normalize`, and the name of a function as the value of a setting.
+_STATE_VERSION = 2  # of `state_dict`
+_PICKLE_VERSION = 2
 
 
 class Accumulator(Generic[Score]):
@@ -31,7 +33,8 @@ class Accumulator(Generic[Score]):
 
         Raises:
             TypeError: `other` is of another metric.
-            ValueError: Its settings differ.
+            ValueError: Its settings differ. Two functions count as the same if they have one name,
+                and give the same result for a fixed sentence.
         """
         if not isinstance(other, Accumulator) or other._kind != self._kind:
             raise TypeError(f"cannot merge {type(other).__name__} into {self._kind}")
@@ -51,7 +54,7 @@ class Accumulator(Generic[Score]):
         return {
             "version": _STATE_VERSION,
             "metric": self._kind,
-            "settings": self._metric.settings._asdict(),
+            "settings": self._stored_settings(),
             "sums": list(self._sums),
             "min_references": min(self._reference_counts, default=0),
             "max_references": max(self._reference_counts, default=0),
@@ -70,7 +73,7 @@ class Accumulator(Generic[Score]):
             )
         fields = checked_state(dict(state), self._kind, _STATE_VERSION)
         try:
-            metric = self._metric_from(fields["settings"])
+            metric = self._metric_from(with_function(fields["settings"]))
             sums = [operator.index(number) for number in fields["sums"]]
             counts = {int(fields["min_references"]), int(fields["max_references"])}
         except (KeyError, TypeError) as error:
@@ -91,6 +94,10 @@ class Accumulator(Generic[Score]):
         self._sums = [a + b for a, b in zip(self._sums, sums, strict=True)]
         self._reference_counts = self._reference_counts.union(reference_counts)
 
+    def _stored_settings(self) -> dict[str, Any]:
+        settings = self._metric.settings._asdict()
+        return {key: str(value) if callable(value) else value for key, value in settings.items()}
+
     def _differences(self, other: Metric[Score]) -> str:
         theirs = other.settings._asdict()
         differences = []
@@ -103,16 +110,26 @@ class Accumulator(Generic[Score]):
         score = self.score()
         return f"<{self._kind} {score} {score.signature}>"
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # The function joins the state only here, since `all_reduce` sends that as plain values.
+        reduced: Any = super().__reduce_ex__(protocol)
+        function = function_in(self._metric.settings._asdict().values())
+        if function is None:
+            return reduced
+        return *reduced[:2], {**reduced[2], "function": function}
+
     def __getstate__(self) -> dict[str, Any]:
         return {
             "version": _PICKLE_VERSION,
-            "settings": self._metric.settings._asdict(),
+            "settings": self._stored_settings(),
             "sums": list(self._sums),
             "reference_counts": sorted(self._reference_counts),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = checked_state(state, self._kind, _PICKLE_VERSION)
-        self._metric = self._metric_from(fields["settings"])
+        metric = self._metric_from(with_function(fields["settings"], fields.get("function")))
+        if not hasattr(self, "_metric") or self._differences(metric):  # else keep our function
+            self._metric = metric
         self._sums = list(fields["sums"])
         self._reference_counts = frozenset(fields["reference_counts"])

@@ -114,8 +114,17 @@ def sentence_references(
 
 def require_stream(stream: object, name: str, expected: str) -> None:
     """Refuse what is not iterable, is one string, or has no order that could be aligned."""
+    refuse_table(stream, name)
     if isinstance(stream, str | bytes | Mapping | Set) or not isinstance(stream, Iterable):
         raise TypeError(f"{name} is of type {type(stream).__name__}; pass {expected}")
+
+
+def refuse_table(stream: object, name: str) -> None:
+    """Refuse a DataFrame or the like, whose items are its columns or their names."""
+    if hasattr(type(stream), "columns"):
+        raise TypeError(
+            f"{name} is a whole {type(stream).__name__}; pass one of its columns, as table['text']"
+        )
 
 
 def require_text(sentence: object, name: str, for_tokens: str) -> None:

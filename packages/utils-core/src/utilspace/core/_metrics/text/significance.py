@@ -8,7 +8,7 @@ from .accumulator import Accumulator
 from .bleu.formula import BleuScore
 from .bleu.metric import Bleu
 from .bleu.scores import BleuStats
-from .bleu.settings import Settings, SmoothMethod, TokenizerName
+from .bleu.settings import Settings, SmoothMethod, Tokenize
 from .bootstrap import Bootstrap, BootstrapScore
 from .chrf import ChrfScore, ChrfStats
 from .corpus import Hypotheses, References, require_stream
@@ -56,9 +56,9 @@ def paired_bootstrap(
     metric: BleuStats | None = None,
     n_samples: int = 1000,
     seed: int = 12345,
-    tokenize: TokenizerName | str = "13a",
+    tokenize: Tokenize = "13a",
     lowercase: bool = False,
-    smooth_method: SmoothMethod | str = "exp",
+    smooth_method: SmoothMethod = "exp",
     smooth_value: float | None = None,
     use_effective_order: bool = False,
     max_ngram_order: int = 4,
@@ -94,9 +94,9 @@ def paired_bootstrap(
     metric: BleuStats | ChrfStats | WerStats | None = None,
     n_samples: int = 1000,
     seed: int = 12345,
-    tokenize: TokenizerName | str = "13a",
+    tokenize: Tokenize = "13a",
     lowercase: bool = False,
-    smooth_method: SmoothMethod | str = "exp",
+    smooth_method: SmoothMethod = "exp",
     smooth_value: float | None = None,
     use_effective_order: bool = False,
     max_ngram_order: int = 4,
@@ -112,7 +112,7 @@ def paired_bootstrap(
     `references` is as for its `update`. What it has accumulated is neither used nor changed.
 
     The defaults give the figures of sacreBLEU's paired bootstrap, except that a system with the
-    same output as the baseline gets the p-value 1.
+    same output as the baseline gets the p-value 1. The smallest is `1 / (n_samples + 1)`.
 
     Returns:
         A list of `BootstrapResult` for BLEU, or else of `BootstrapScore`. Both have `score`,

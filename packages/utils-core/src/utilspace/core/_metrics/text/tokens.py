@@ -1,10 +1,16 @@
 """Sentences that are given as tokens: lists, or rows of any framework's arrays."""
 
 import math
+import re
+import reprlib
 from collections.abc import Hashable, Iterable
+from itertools import chain, islice
 from typing import Any, cast
 
 import numpy as np
+
+_SAMPLE = 100  # tokens
+_WORD = re.compile(r"\[[^][]*\]|\S+")  # `parse_orthography` makes one token of `[long pause]`
 
 
 def token_list(sentence: Iterable[Hashable]) -> list[Hashable]:
@@ -12,6 +18,16 @@ def token_list(sentence: Iterable[Hashable]) -> list[Hashable]:
     if type(sentence) is list:
         return sentence
     return list(sentence.tolist()) if hasattr(sentence, "tolist") else list(sentence)
+
+
+def refuse_sentences(sentences: Iterable[Iterable[Hashable]], advice: str) -> None:
+    """Refuse tokens that are mostly sentences. A few with spaces, such as "New York", may be."""
+    tokens = list(islice(chain.from_iterable(sentences), _SAMPLE))
+    spaced = [token for token in tokens if isinstance(token, str) and " " in token]
+    further_words = sum(max(len(_WORD.findall(token)) - 1, 0) for token in spaced)
+    if 2 * further_words > len(tokens):
+        example = reprlib.repr(max(spaced, key=len))
+        raise ValueError(f"expected tokens, found whole sentences such as {example}. {advice}")
 
 
 def by_value(tokens: list[Hashable]) -> list[Hashable]:

@@ -1,7 +1,7 @@
 """Word and character error rates, with jiwer's counts."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import count, zip_longest
 from typing import Any, Literal, NamedTuple
@@ -10,12 +10,15 @@ import numpy as np
 
 from ..._python.extras import import_extra
 from .accumulator import Accumulator
-from .corpus import Chunk, Corpus, Sentence, require_stream
+from .corpus import Chunk, Corpus, Sentence, refuse_table, require_stream
+from .functions import TextFunction
 from .metric import Metric, case_field
 from .ngrams import Integers
-from .tokens import by_value, token_list
+from .normalizer import normalize_basic
+from .tokens import by_value, refuse_sentences, token_list
 
 Unit = Literal["word", "char"]
+Normalize = Literal["basic"] | Callable[[str], str] | None
 Transcript = str | Iterable[Hashable]
 Transcripts = Iterable[Transcript]
 Units = Sequence[Hashable]
@@ -70,28 +73,36 @@ def corpus_wer(
     hypotheses: Transcripts,
     references: Transcripts,
     *,
-    unit: Unit | str = "word",
+    unit: Unit = "word",
     lowercase: bool = False,
+    normalize: Normalize = None,
 ) -> WerScore:
     """Return the word or character error rate: all errors over the length of all references.
 
-    The counts are jiwer's. Punctuation and case count, and nothing is normalised. An empty
-    reference is silence, so all of its hypothesis is inserted. Streams are read once, so they may
-    be generators. Needs the `wer` extra.
+    The counts are jiwer's. By default punctuation and case count. An empty reference is silence,
+    so all of its hypothesis is inserted. Streams are read once, so they may be generators. Needs
+    the `wer` extra.
 
     Args:
         hypotheses: One item for each sentence: a string, or a sequence of hashable tokens such as
             a row of ids or the result of `parse_orthography`. Tokens are compared as they are,
-            whatever the `unit`.
+            whatever the `unit`; with a string, only if each of them is one unit.
         references: One item for each hypothesis. The list is flat, unlike that of `corpus_bleu`.
         unit: How a string is split, once white space is stripped from its ends: `"word"` at
-            spaces, `"char"` into code points, spaces included.
+            spaces, `"char"` into code points, spaces included. As in jiwer, a lone tab or no-break
+            space does not end a word.
         lowercase: Whether to ignore case, in tokens too.
+        normalize: What is first done to every string. `"basic"` folds case, drops punctuation and
+            evens out white space and Unicode's forms. Dashes and slashes separate words; accents,
+            vowel signs, symbols and the marks in `3.5` or `9:30` stay. Or a function from text to
+            text, such as Whisper's normaliser. The signature has its name, and a checksum of its
+            result for one fixed sentence.
 
     Raises:
-        TypeError: An argument is one bare string, or an item is neither text nor tokens.
-        ValueError: The lists differ in length, `unit` is not valid, or a string is compared with
-            tokens that it could never be split into, as when `references` is nested.
+        TypeError: An argument is one bare string or a whole DataFrame, an item is neither text nor
+            tokens, or tokens come with `normalize`.
+        ValueError: The lists differ in length, a setting is not valid, or a list is nested so that
+            its sentences would count as tokens.
         ModuleNotFoundError: rapidfuzz is not installed.
 
     Examples:
@@ -102,8 +113,10 @@ def corpus_wer(
         (20.0, 1, 1)
         >>> corpus_wer([[5, 7, 7]], [[5, 7]]).insertions
         1
+        >>> corpus_wer(["It was late."], ["IT WAS LATE"], normalize="basic").score
+        0.0
     """
-    return Wer(unit, lowercase).score_corpus(hypotheses, references)
+    return Wer(unit, lowercase, normalize).score_corpus(hypotheses, references)
 
 
 class WerStats(Accumulator[WerScore]):
@@ -122,8 +135,10 @@ class WerStats(Accumulator[WerScore]):
     __module__ = "utilspace.core"
     _kind = "WerStats"
 
-    def __init__(self, *, unit: Unit | str = "word", lowercase: bool = False) -> None:
-        super().__init__(Wer(unit, lowercase))
+    def __init__(
+        self, *, unit: Unit = "word", lowercase: bool = False, normalize: Normalize = None
+    ) -> None:
+        super().__init__(Wer(unit, lowercase, normalize))
         _levenshtein()  # a missing extra must show now, not at the first evaluation
 
     @staticmethod
@@ -143,6 +158,7 @@ class WerStats(Accumulator[WerScore]):
 class _Settings(NamedTuple):
     unit: str
     lowercase: bool
+    normalize: str | None  # "basic", or a `TextFunction`
 
 
 class Wer(Metric[WerScore]):
@@ -151,10 +167,13 @@ class Wer(Metric[WerScore]):
     settings: _Settings
     width = 4
 
-    def __init__(self, unit: str, lowercase: bool) -> None:
+    def __init__(self, unit: str, lowercase: bool, normalize: Normalize = None) -> None:
         if unit not in _NAMES:
             raise ValueError(f"unit is {unit!r}; expected one of {list(_NAMES)}")
-        self.settings = _Settings(str(unit), bool(lowercase))
+        if not callable(normalize) and normalize not in (None, "basic"):
+            raise ValueError(f"normalize is {normalize!r}; expected 'basic', a function or None")
+        normalizer = TextFunction.of(normalize) if callable(normalize) else normalize
+        self.settings = _Settings(str(unit), bool(lowercase), normalizer)
         self.name = _NAMES[unit]
 
     def corpus(self, systems: Mapping[str, Any], references: Any) -> Corpus:
@@ -170,9 +189,15 @@ class Wer(Metric[WerScore]):
             return
         if isinstance(sentence, bytes | bytearray):
             raise TypeError(f"{name} is of type {type(sentence).__name__}; decode it first")
+        refuse_table(sentence, name)
         is_scalar = not isinstance(sentence, Iterable) or getattr(sentence, "ndim", None) == 0
         if is_scalar or isinstance(sentence, Mapping | Set):
             raise TypeError(f"{name} is of type {type(sentence).__name__}; pass {_FLAT}")
+        if self.settings.normalize:
+            raise TypeError(
+                f"{name} is of type {type(sentence).__name__}; to be normalised, pass each "
+                "sentence as one string"
+            )
 
     def rows(self, chunk: Chunk) -> Integers:
         """Align each hypothesis with its reference."""
@@ -212,8 +237,10 @@ class Wer(Metric[WerScore]):
         )
 
     def signature_fields(self) -> list[str]:
-        """Name the case and the unit."""
-        return [case_field(self.settings.lowercase), f"unit:{self.settings.unit}"]
+        """Name the case, the unit, and any normaliser."""
+        unit, lowercase, normalize = self.settings
+        fields = [case_field(lowercase or normalize == "basic"), f"unit:{unit}"]
+        return [*fields, f"norm:{normalize}"] if normalize else fields
 
     def align(self, hypothesis: str, reference: str) -> Iterator[tuple[str, str]]:
         """Yield the units of the reference and the hypothesis in pairs; a gap is empty."""
@@ -222,6 +249,8 @@ class Wer(Metric[WerScore]):
             yield from zip_longest(wanted[start:end], output[output_start:output_end], fillvalue="")
 
     def _split(self, line: str) -> Sequence[str]:
+        if self.settings.normalize:
+            line = self._normalized(line)
         if self.settings.lowercase:
             line = line.lower()
         line = line.strip()
@@ -231,10 +260,22 @@ class Wer(Metric[WerScore]):
             return line.split()
         return _BETWEEN_WORDS.split(line)
 
+    def _normalized(self, line: str) -> str:
+        function = self.settings.normalize
+        result = function(line) if isinstance(function, TextFunction) else normalize_basic(line)
+        if not isinstance(result, str):
+            raise TypeError(f"expected {function} to return text, found {type(result).__name__}")
+        return result
+
     def _comparable(self, streams: list[list[Sentence]], start: int) -> Iterator[Sequence[Units]]:
         """Return the units of each sentence in all streams, in a form that rapidfuzz takes."""
         if all(set(map(type, stream)) == {str} for stream in streams):
             return zip(*(map(self._split, stream) for stream in streams), strict=True)
+        streams = [[x if isinstance(x, str) else token_list(x) for x in items] for items in streams]
+        if start == 0:  # the start tells, and a short last chunk might mislead
+            rows = (row for row in zip(*streams, strict=True) if str not in map(type, row))
+            for items in zip(*rows, strict=True):
+                refuse_sentences(items, f"Unlike for BLEU, each argument is {_FLAT}")
         return map(self._numbered, zip(*streams, strict=True), count(start))
 
     def _numbered(self, items: Sequence[Transcript], position: int) -> list[Units]:

@@ -7,7 +7,7 @@ from ..accumulator import Accumulator
 from ..corpus import Hypotheses, References, sentence_references
 from .formula import BleuScore
 from .metric import Bleu
-from .settings import Settings, SmoothMethod, TokenizerName
+from .settings import Settings, SmoothMethod, Tokenize
 from .statistics import sentence_row
 
 
@@ -15,9 +15,9 @@ def corpus_bleu(
     hypotheses: Hypotheses,
     references: References,
     *,
-    tokenize: TokenizerName | str = "13a",
+    tokenize: Tokenize = "13a",
     lowercase: bool = False,
-    smooth_method: SmoothMethod | str = "exp",
+    smooth_method: SmoothMethod = "exp",
     smooth_value: float | None = None,
     use_effective_order: bool = False,
     max_ngram_order: int = 4,
@@ -25,7 +25,8 @@ def corpus_bleu(
     """Score raw translations with standard BLEU, as sacreBLEU does.
 
     Streams are read once, a few hundred sentences at a time, so they may be generators. An empty
-    string is a sentence like any other. An empty corpus scores 0.
+    string is a sentence like any other. Without any matching token the score is 0. Unlike in
+    sacreBLEU, an empty corpus scores 0 too, and a perfect one exactly 100.
 
     Args:
         hypotheses: The translations, one string each, not tokenised.
@@ -33,7 +34,10 @@ def corpus_bleu(
             for a single one. None marks a sentence for which a stream has no reference.
         tokenize: `"13a"` (the WMT standard), `"none"` (at white space), `"char"`, `"zh"` (Chinese
             by character) or `"intl"` (at Unicode punctuation and symbols, by the tables of the
-            running Python, so characters newer than those may differ from sacreBLEU).
+            running Python, so characters newer than those may differ from sacreBLEU). Or a function
+            from a line to its tokens, as a list or as a string with spaces, such as
+            SentencePiece's `encode_as_pieces` or MeCab's `parse`. White space always ends a token.
+            The signature has its name, and a checksum of its result for one fixed sentence.
         lowercase: Whether to ignore case.
         smooth_method: For an order without a match, `"exp"` counts 1/2 match, then 1/4 for the
             next; `"floor"` counts `smooth_value`; `"none"` makes the score 0. `"add-k"` adds
@@ -44,7 +48,8 @@ def corpus_bleu(
         max_ngram_order: The length of the longest n-grams.
 
     Raises:
-        TypeError: `references` is a flat list of strings, or a sentence is not a string.
+        TypeError: `references` is a flat list of strings, an argument is a whole DataFrame, or a
+            sentence is not a string.
         ValueError: The streams differ in length, a sentence has no reference, or a setting is
             not valid.
 
@@ -65,9 +70,9 @@ def sentence_bleu(
     hypothesis: str,
     references: Iterable[str | None],
     *,
-    tokenize: TokenizerName | str = "13a",
+    tokenize: Tokenize = "13a",
     lowercase: bool = False,
-    smooth_method: SmoothMethod | str = "exp",
+    smooth_method: SmoothMethod = "exp",
     smooth_value: float | None = None,
     use_effective_order: bool = True,
     max_ngram_order: int = 4,
@@ -114,9 +119,9 @@ class BleuStats(Accumulator[BleuScore]):
     def __init__(
         self,
         *,
-        tokenize: TokenizerName | str = "13a",
+        tokenize: Tokenize = "13a",
         lowercase: bool = False,
-        smooth_method: SmoothMethod | str = "exp",
+        smooth_method: SmoothMethod = "exp",
         smooth_value: float | None = None,
         use_effective_order: bool = False,
         max_ngram_order: int = 4,

@@ -2,9 +2,13 @@
 
 import math
 import operator
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, get_args
 
+from ..functions import TextFunction
+
 TokenizerName = Literal["13a", "none", "char", "intl", "zh"]
+Tokenize = TokenizerName | Callable[[str], Iterable[str] | Iterable[int]]
 SmoothMethod = Literal["exp", "none", "floor", "add-k"]
 
 TOKENIZER_NAMES: tuple[str, ...] = get_args(TokenizerName)
@@ -16,7 +20,7 @@ _DEFAULT_SMOOTH_VALUES = {"floor": 0.1, "add-k": 1.0}  # the other methods take 
 class Settings(NamedTuple):
     """Everything but the text that a score depends on. `checked` validates and makes one."""
 
-    tokenize: str
+    tokenize: str  # a name, or a `TextFunction`
     lowercase: bool
     smooth_method: str
     smooth_value: float | None
@@ -26,7 +30,7 @@ class Settings(NamedTuple):
     @classmethod
     def checked(
         cls,
-        tokenize: str,
+        tokenize: str | Callable[[str], object],
         lowercase: bool,
         smooth_method: str,
         smooth_value: float | None,
@@ -34,8 +38,16 @@ class Settings(NamedTuple):
         max_ngram_order: int = 4,
     ) -> "Settings":
         """Return the settings as plain values, so that those that mean the same are equal."""
-        _require_choice("tokenize", tokenize, TOKENIZER_NAMES)
-        _require_choice("smooth_method", smooth_method, SMOOTH_METHODS)
+        if callable(tokenize):
+            tokenize = TextFunction.of(tokenize)
+        elif tokenize not in TOKENIZER_NAMES:
+            raise ValueError(
+                f"tokenize is {tokenize!r}; expected one of {list(TOKENIZER_NAMES)}, or a function"
+            )
+        if smooth_method not in SMOOTH_METHODS:
+            raise ValueError(
+                f"smooth_method is {smooth_method!r}; expected one of {list(SMOOTH_METHODS)}"
+            )
         smooth_value = _smooth_value(smooth_method, smooth_value)
         order = operator.index(max_ngram_order)
         if order < 1:
@@ -43,11 +55,6 @@ class Settings(NamedTuple):
         return cls(
             tokenize, bool(lowercase), smooth_method, smooth_value, bool(use_effective_order), order
         )
-
-
-def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {list(choices)}")
 
 
 def _smooth_value(method: str, value: float | None) -> float | None:

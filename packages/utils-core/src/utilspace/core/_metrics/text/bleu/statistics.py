@@ -6,10 +6,11 @@ from itertools import chain
 import numpy as np
 
 from ..corpus import Chunk
+from ..functions import TextFunction
 from ..ngrams import Integers, chunk_matches, ngram_totals, sentence_matches
 from .scanner import scan
 from .settings import Settings
-from .tokenizers import TOKENIZERS
+from .tokenizers import spaced_tokens, tokenizer_for
 
 _MISSING = 1 << 40  # a reference length that is never the closest
 
@@ -18,7 +19,7 @@ def chunk_rows(chunk: Chunk, settings: Settings) -> Integers:
     """Return the rows of a chunk, with the shape `(systems, sentences, row)`."""
     systems, orders = len(chunk.systems), settings.max_ngram_order
     lines = _cleaned(chain(*chunk.systems, *chunk.references), settings)
-    tokens, lengths = scan(lines, TOKENIZERS[settings.tokenize])
+    tokens, lengths = scan(lines, tokenizer_for(settings.tokenize))
     lengths = lengths.reshape(systems + len(chunk.references), -1)
     system_lengths, reference_lengths = lengths[:systems], lengths[systems:]
     *hypotheses, references = np.split(tokens, system_lengths.sum(axis=1).cumsum())
@@ -38,7 +39,7 @@ def chunk_rows(chunk: Chunk, settings: Settings) -> Integers:
 
 def sentence_row(hypothesis: str, references: Sequence[str], settings: Settings) -> list[int]:
     """Return the row of one sentence: the plain form of `chunk_rows`."""
-    split = TOKENIZERS[settings.tokenize].split
+    split = tokenizer_for(settings.tokenize).split
     tokens, *others = map(split, _cleaned([hypothesis, *references], settings))
     length, orders = len(tokens), settings.max_ngram_order
     _, closest = min((abs(len(other) - length), len(other)) for other in others)
@@ -50,4 +51,6 @@ def _cleaned(lines: Iterable[str | None], settings: Settings) -> list[str]:
     stripped = [(line or "").rstrip() for line in lines]
     if settings.lowercase:
         stripped = list(map(str.lower, stripped))
-    return TOKENIZERS[settings.tokenize].clean(stripped)
+    if isinstance(settings.tokenize, TextFunction):
+        return [line and spaced_tokens(settings.tokenize, line) for line in stripped]
+    return tokenizer_for(settings.tokenize).clean(stripped)

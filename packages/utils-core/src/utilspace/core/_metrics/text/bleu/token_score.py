@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..chunks import aligned_chunks
+from ..corpus import refuse_table
 from ..ngrams import Integers, chunk_matches, ngram_totals, number_tokens, sentence_matches
-from ..tokens import by_value, token_list
+from ..tokens import by_value, refuse_sentences, token_list
 
 _Corpus = Iterable[Iterable[Hashable]]
 _Counts = tuple[list[int], list[int], int]  # matches and totals by order; the references' length
@@ -18,6 +19,7 @@ _Counts = tuple[list[int], list[int], int]  # matches and totals by order; the r
 _CHUNK_TOKENS = 30_000
 _FEW_SENTENCES = 8  # up to here, sets beat the fixed cost of the array operations
 _NAMES = ("translation_corpus", "reference_corpus")
+_SPLIT_THEM = "Pass [sentence.split() for sentence in corpus], or use corpus_bleu"
 
 
 def compute_bleu(
@@ -32,6 +34,7 @@ def compute_bleu(
     scale, in the order of the arguments, and in that an order for which the translations have no
     n-gram counts here as fully precise. Smoothing is `"exp"`: where an order finds nothing, half a
     match is counted, then a quarter, and so on. Without any matching token the score is 0.
+    Moses' `multi-bleu.perl` does not smooth, so it agrees only once every order has a match.
 
     Args:
         reference_corpus: One reference for each translation. A sentence is a sequence of hashable
@@ -41,8 +44,9 @@ def compute_bleu(
         use_bp: Whether translations that are shorter in total than their references lose points.
 
     Raises:
-        ValueError: The corpora differ in length, or `max_order` is below 1.
-        TypeError: A sentence is not a sequence of hashable tokens.
+        ValueError: The corpora differ in length, their tokens are whole sentences, or `max_order`
+            is below 1.
+        TypeError: A corpus is a DataFrame, or a sentence is not a sequence of hashable tokens.
 
     Examples:
         >>> reference = "the cat sat on the mat".split()
@@ -51,6 +55,8 @@ def compute_bleu(
     """
     if max_order < 1:
         raise ValueError(f"max_order is {max_order!r}; expected at least 1")
+    for name, corpus in zip(_NAMES, (translation_corpus, reference_corpus), strict=True):
+        refuse_table(corpus, name)
     few = (
         isinstance(translation_corpus, list)
         and isinstance(reference_corpus, list)
@@ -81,8 +87,10 @@ def compute_bleu(
 
 def _count_few(translations: _Corpus, references: _Corpus, max_order: int) -> _Counts:
     matches, totals, reference_length = [0] * max_order, [0] * max_order, 0
-    for left, right in zip(translations, references, strict=True):
-        translation, reference = by_value(token_list(left)), by_value(token_list(right))
+    sides = [[by_value(token_list(item)) for item in side] for side in (translations, references)]
+    for side in sides:
+        refuse_sentences(side, _SPLIT_THEM)
+    for translation, reference in zip(*sides, strict=True):
         found = sentence_matches(translation, [reference], max_order)
         for order in range(min(max_order, len(translation))):
             matches[order] += found[order]
@@ -96,6 +104,9 @@ def _count_many(translations: _Corpus, references: _Corpus, max_order: int) -> _
     reference_length = 0
     for left, right in aligned_chunks([translations, references], _NAMES, _CHUNK_TOKENS):
         sentences = list(map(token_list, left + right))
+        if not reference_length:  # the start tells, and a short last chunk might mislead
+            for side in sentences[: len(left)], sentences[len(left) :]:
+                refuse_sentences(side, _SPLIT_THEM)
         lengths = np.fromiter(map(len, sentences), np.int64, len(sentences)).reshape(2, -1)
         tokens = _as_numbers(sentences)
         matches += chunk_matches(tokens, lengths, max_order).sum(axis=0)

@@ -7,8 +7,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Set
 from itertools import accumulate, pairwise
+from numbers import Integral
+
+from ..functions import TextFunction
 
 # The kinds of character, each written as a typical member.
 SPACE, LETTER, DIGIT, SOLO, STOP, DASH = " a0!.-"
@@ -104,3 +107,24 @@ TOKENIZERS = {
     "intl": Tokenizer(_unicode_kind),
     "zh": Tokenizer(_chinese_kind, lambda lines: list(map(str.lstrip, lines))),
 }
+
+
+def tokenizer_for(setting: str) -> Tokenizer:
+    """Return the tokeniser of that name, or for a function the one that splits its results."""
+    return TOKENIZERS["none" if isinstance(setting, TextFunction) else setting]
+
+
+def spaced_tokens(function: TextFunction, line: str) -> str:
+    """Return the tokens that a caller's function finds in a line, with spaces between them."""
+    tokens = found = function(line)
+    if isinstance(tokens, str):
+        return tokens
+    if isinstance(tokens, Iterable) and not isinstance(tokens, bytes | Mapping | Set):
+        tokens = list(tokens)
+        found = next((token for token in tokens if not isinstance(token, str | Integral)), tokens)
+        if found is tokens:
+            return " ".join(map(str, tokens))
+    raise TypeError(
+        f"expected {function} to return a string, or a list of strings or ids, "
+        f"found {type(found).__name__}"
+    )
