@@ -32,13 +32,15 @@ def test_wheels_built_from_the_sdists(clone, tmp_path, run, environment):
         "reveal_type(jax.StopWatch().seconds())\n"
         "reveal_type(autograd.array_equal(1, 1))\n"
         "core.hsm(1)\n"
+        "core.BleuStats(tokenize='13A', smooth_method='Exp')\n"
+        "core.WerStats(unit='words', normalize='Basic')\n"
     )
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", env.executable]
     report = run(*mypy, "downstream.py", cwd=tmp_path, check=False).replace("builtins.", "")
     types = [line.split('"')[1] for line in report.splitlines() if "Revealed" in line]
     assert types == ["str", "str", "float", "bool"], report
     assert 'has no attribute "hsm"' in report
-    assert "Found 1 error" in report
+    assert "Found 5 errors" in report
 
     env.python("-m", "pip", "uninstall", "--yes", "utils-torch")
     source = """

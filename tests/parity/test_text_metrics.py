@@ -216,3 +216,15 @@ def test_the_bare_scores_of_the_command(flags, tmp_path, monkeypatch):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
 
     assert output("utilspace.core", "bleu") == output("sacrebleu")
+
+
+def test_functions_give_the_scores_of_text_that_went_through_them():
+    def function(line):
+        return line.replace("a", " a ").replace(".", "")
+
+    hypotheses, references = awkward_corpus(random.Random(0), 300, 2)
+    changed = [[function(line) for line in lines] for lines in (hypotheses, references)]
+    theirs = sacrebleu.corpus_bleu(changed[0], changed[1:], tokenize="none", force=True)
+    assert counts(corpus_bleu(hypotheses, [references], tokenize=function)) == counts(theirs)
+    wer = corpus_wer(hypotheses, references, normalize=function)
+    assert wer.score == pytest.approx(100 * jiwer.wer(changed[1], changed[0]))

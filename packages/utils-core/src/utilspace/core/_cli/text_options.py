@@ -45,7 +45,12 @@ def add_outputs(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=12345, metavar="N", help="of the resamples (default: 12345)")
 
     output = parser.add_argument_group("output")
-    output.add_argument("-b", "--score-only", action="store_true", help="print only the score")
+    output.add_argument(
+        "-b",
+        "--score-only",
+        action="store_true",
+        help="print only the score; several as a list, or with -f text one to a line",
+    )
     output.add_argument(
         "-w", "--width", type=int, metavar="N", help="decimals (default: 2, and 1 with -b)"
     )

@@ -44,6 +44,9 @@ def get_file(url: str, file_name: StrPath | None = None, *, sha256: str | None =
     files enter it, so a download may be killed, or made by many processes at once. A download
     shows its progress on stdout; a cached file costs no request and prints nothing.
 
+    Version 1.x kept a file with a `file_name` without noting its URL. Unless `sha256` vouches for
+    such a file, it is downloaded once more. It serves, with a note on stderr, only if that fails.
+
     Args:
         url: What to download, as a browser shows it or with escapes. Redirects are followed, and
             a `user:password@` is sent with the first request only. A `Content-Encoding` of gzip or

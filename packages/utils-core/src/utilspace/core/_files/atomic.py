@@ -29,13 +29,19 @@ def atomic_write(path: StrPath, mode: str = "w") -> AbstractContextManager[IO[An
 
     Whatever happens (an exception, a full disk, `kill -9`), nobody ever finds a half-written
     file at `path`, and those who opened it earlier read on undisturbed. The data goes to a
-    hidden `.tmp` file beside the target. Only a kill can leave that behind, and a later write to
-    the directory removes it. No lock is taken, so a signal handler may write too.
+    hidden `.tmp` file beside the target, which is synced before the rename. No lock is taken, so a
+    signal handler may write too; of two writes to one path, the last to end wins.
+
+    Only a kill can leave that file behind. A later write to the directory removes it at once if
+    its writer died on the same Linux machine, in the same container. Otherwise a write to the same
+    path does after an idle hour, and any write after a day; a writer that is still alive then gets
+    `FileNotFoundError`. A directory of n entries is looked through once in n / 1,000 writes.
 
     As with `open`, a new file's permissions follow the umask, an old file's are kept with its
-    ACL, and a symbolic link is written through. A device, a pipe or `/dev/stdout` is written to
-    directly. Unlike with `open`, the directory must be writable, and other hard links keep the
-    old content.
+    POSIX ACL, and a symbolic link is written through. Where its group or ACL cannot be kept, the
+    group gets only what everybody has. A device, a pipe or `/dev/stdout` is written to directly.
+    Unlike with `open`, the directory must be writable, other hard links keep the old content, and
+    other extended attributes and NFSv4 ACLs are lost.
 
     Args:
         path: The file to write. Its directory must exist.
@@ -46,7 +52,8 @@ def atomic_write(path: StrPath, mode: str = "w") -> AbstractContextManager[IO[An
 
     Raises:
         ValueError: If `mode` is any other.
-        OSError: If the file cannot be written, or renamed into place; the old one is kept.
+        OSError: If the file cannot be written, or renamed into place, as on some mounts of object
+            stores and for a file bound into a container. The old one is kept.
 
     Examples:
         >>> with atomic_write("best.txt") as file:

@@ -20,11 +20,17 @@ class LockFile:
 
     A thread of the holder refreshes the file's mtime, so the lock can be held for any length of
     time. A stale lock is broken: at once if its holder died on the same Linux machine, otherwise
-    once its mtime is `lock_timeout` old.
-    It excludes, and is excluded by, RETURNN's `LockFile` on the same path.
+    once its mtime is `lock_timeout` old. That also befalls a holder that has called `exec`, or is
+    frozen by SIGSTOP or by a C call that keeps the GIL. The thread ends a second after the last
+    lock is released; until then, `os.fork` warns of it from Python 3.12 on.
 
-    The lock is not re-entrant. Threads may share one object. A forked child, a copy and an
-    unpickled object hold nothing. Creating the object touches no file.
+    The lock is not re-entrant, so a signal handler must not wait for one that the interrupted code
+    may hold. Threads may share one object. A forked child, a copy and an unpickled object hold
+    nothing. Creating the object touches no file, and Ctrl-C leaves no file without an owner.
+
+    It excludes, and is excluded by, RETURNN's `LockFile` on the same path. A dead RETURNN holder is
+    waited out, and so is any holder of a `*.returnn-lock`, since RETURNN's file cache allows no
+    fresh leftovers. RETURNN's waiters break a stale lock without coordinating, so two can get it.
 
     Args:
         directory: Where the file goes. It is made when needed, with its parents.

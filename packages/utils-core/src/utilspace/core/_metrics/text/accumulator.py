@@ -49,7 +49,12 @@ class Accumulator(Generic[Score]):
         return self._metric.result(self._sums, self._metric.signature(self._reference_counts))
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the settings and the sums as plain values, for a checkpoint or `all_reduce`."""
+        """Return the settings and the sums as plain values, for a checkpoint or `all_reduce`.
+
+        A function is there by its name. Copies keep the function itself, and so do pickles if it
+        can be pickled; else the unpickled object can be scored and merged, but not updated. None
+        of them holds attributes that a subclass adds.
+        """
         # The structure is the same whatever was added, so a new accumulator can serve as `like`.
         return {
             "version": _STATE_VERSION,

@@ -66,7 +66,8 @@ def corpus_chrf(
         references: As for `corpus_bleu`: a list of streams, each with one string for every
             hypothesis; `[references]` for a single one. None marks a missing reference.
         char_order: The length of the longest character n-grams.
-        word_order: The length of the longest word n-grams.
+        word_order: The length of the longest word n-grams. One ASCII punctuation mark is split off
+            a word's end, or else its start.
         beta: How many times as much recall counts as precision.
         lowercase: Whether to ignore case.
 
