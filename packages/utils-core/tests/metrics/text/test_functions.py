@@ -18,7 +18,6 @@ from utilspace.core import (
     save_tree,
     sentence_bleu,
 )
-from utilspace.core._ranks.reducers import reducer_for
 
 HYPOTHESES, REFERENCES = ["The cat sat on a mat.", ""], ["the cat sat on the mat.", "It was late."]
 
@@ -105,8 +104,11 @@ def test_only_the_same_function_merges_and_loads(filled, first, second):
 
 
 def reduced(*ranks):
-    states = [json.loads(json.dumps(reducer_for(stats).state())) for stats in ranks]
-    return reducer_for(ranks[0]).combine(states, None)
+    """Do as `all_reduce` on rank 0: load each rank's plain state into a copy, and merge those."""
+    parts = [copy.deepcopy(ranks[0]) for _ in ranks]
+    for part, stats in zip(parts, ranks, strict=True):
+        part.__setstate__(json.loads(json.dumps(stats.__getstate__())))
+    return functools.reduce(type(parts[0]).merge, parts)
 
 
 def test_copies_sums_and_checkpoints_keep_the_function(filled, tmp_path):
