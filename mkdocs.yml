@@ -8,6 +8,7 @@ nav:
       - Checkpoints of a run: runs.md
       - Pre-emption and Slurm: preemption.md
       - Trees and single files: checkpoints.md
+      - Buckets: buckets.md
       - Flax and Equinox: flax-and-equinox.md
       - Many ranks: many-ranks.md
       - Seeding and devices: seeding-and-devices.md

@@ -88,7 +88,8 @@ class Request:
 class Landing:
     """The arrays of one load. Only `fill` changes an existing one, when all is verified.
 
-    An array that is filled is not held a second time meanwhile, but read twice.
+    An array that is filled is not held a second time meanwhile, but read twice, unless that
+    would be to download it twice.
     """
 
     def __init__(self, reader: Reader, requests: Sequence[Request]) -> None:
@@ -99,6 +100,7 @@ class Landing:
         self._reads = {
             first: Read(first.handle.key, first.boxes()) for first, *_ in self._groups.values()
         }
+        self._held: dict[Request, list[StoredArray]] = {}
         self._by_target: dict[int, list[Request]] = {}
         for request in self._reads:
             if request.target is not None:
@@ -111,9 +113,14 @@ class Landing:
 
     def read(self) -> list[str]:
         """Verify all, give each request its value, and say where `like` does not fit."""
-        for request, pieces in self._pieces([r for r in self._reads if r.target is None]):
-            request.value = request.build(pieces)
-        self._reader.verify([self._reads[first] for first, *_ in self._by_target.values()])
+        now = [each for each in self._reads if each.target is None or self._reader.is_remote]
+        for request, pieces in self._pieces(now):
+            if request.target is None:
+                request.value = request.build(pieces)
+            else:
+                self._held[request] = pieces
+        later = [first for first, *_ in self._by_target.values() if first not in self._held]
+        self._reader.verify([self._reads[request] for request in later])
         for first, *others in self._groups.values():
             if first.target is not None:
                 first.value = first.target
@@ -131,6 +138,9 @@ class Landing:
         """Write the values into the existing arrays, straight from the file where that can be."""
         direct, others = [], []
         for request, *_ in self._by_target.values():
+            if request in self._held:
+                request.framework.fill(request.target, self._held.pop(request))
+                continue
             key, boxes, _ = self._reads[request]
             spec, memory = request.handle.spec, None
             if boxes is None or len(boxes) == 1:
@@ -149,8 +159,8 @@ class Landing:
             yield from zip(requests, results, strict=True)
 
     def _are_equal(self, first: Request, second: Request) -> bool:
-        (_, these), (_, those) = self._pieces([first, second])
-        return all(map(_same_values, these, those))
+        pieces = self._held or dict(self._pieces([first, second]))
+        return all(map(_same_values, pieces[first], pieces[second]))
 
 
 def _same_values(first: StoredArray, second: StoredArray) -> bool:

@@ -11,7 +11,7 @@ from .matching import Matcher, build
 from .misfits import misfit_error
 from .per_rank import resolve_per_rank
 from .selection import select_path, select_subtree
-from .stored import stored_tree
+from .stored import array_keys, stored_tree
 
 
 class Load:
@@ -37,6 +37,8 @@ class Load:
             raise ValueError("expected `like` to give the dtypes for cast=True, found None")
         stored = select_subtree(stored_tree(reader), select, reader.name)
         stored = resolve_per_rank(stored, like, reader)
+        if like is not None and reader.is_remote:
+            reader.expect_specs(array_keys(stored))
         matcher = Matcher(framework, cast, is_resume)
         self._name = reader.name
         self._recipe = matcher.match(stored, like, select_path(select))

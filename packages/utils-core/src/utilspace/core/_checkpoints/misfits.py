@@ -9,6 +9,7 @@ from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Composite
 from .._trees.branches import Branch, split_container
 from .._trees.live import is_live
+from .._trees.pairs import ABSENT
 from .._trees.plain import Window
 from .handles import ArrayHandle
 from .names import Name
@@ -64,6 +65,8 @@ def growth_fault(stored: Branch, like: Branch) -> str | None:
 
 def shape_as_like(stored: ArrayHandle, like: object) -> tuple[int, ...]:
     """Return a stored shape, without the axis of a PRNG key's data if `like` is such a key."""
+    if like is ABSENT:
+        return ()  # nothing is compared, and in a bucket the shape may cost a request
     shape = stored.spec.shape
     return shape[:-1] if stored.spec.is_prng_key and is_prng_key(like) else shape
 

@@ -150,6 +150,7 @@ class _TreeReader(WholeArrayReader):
         self._sources = plan.sources()
         specs = {key: source.spec for key, source in self._sources.items()}
         super().__init__(name, specs, plan.outline, plan.ties, plan.traits)
+        self.is_remote = False
 
     def close(self) -> None:
         self._sources = {}

@@ -22,7 +22,7 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
     file. Arrays are written a megabyte at a time, so the tree must not change meanwhile.
 
     Args:
-        path: The file, used as given.
+        path: The file, used as given, or its `s3://`, `gs://` or `az://` URL as text.
         tree: Any nesting that `tree_map` enters, namespaces and other sequences. Leaves are
             NumPy, torch or JAX arrays on any device, numbers, strings, bytes, None, paths, enums,
             sets, ranges, dates and times, dtypes and devices. A random generator, or a leaf with
@@ -81,7 +81,8 @@ def load_tree(
 
     Args:
         path: The file, known by its content, or a folder of shards or from `Checkpoints`.
-            Another program's npz or safetensors file loads as a flat dict.
+            Another program's npz or safetensors file loads as a flat dict. Any of them may be
+            in a bucket, as for `save_tree`.
         like: A tree with the same paths and shapes, whose types and functions the result gets.
             Its live objects are restored in place, and come back themselves. The rest is left
             as it is. It is checked before any array is read.

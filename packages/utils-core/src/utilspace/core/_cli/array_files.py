@@ -1,7 +1,7 @@
 """What `inspect`, `diff` and `convert` share: a file as a tree whose arrays are read on demand."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeGuard
@@ -11,6 +11,7 @@ import numpy as np
 from .._checkpoints.opening import Options, open_reader
 from .._checkpoints.selection import select_by_text
 from .._checkpoints.stored import ArrayHandle, as_containers, stored_tree
+from .._formats.reader import Read
 from .._trees.aliases import Tree
 from .._trees.differences import Tolerance, compare_leaves
 from .._trees.walk import map_leaves
@@ -26,6 +27,13 @@ def open_tree(path: str, select: str | None) -> Iterator[Tree]:
         if select is not None:
             tree = select_by_text(tree, select, path)
         yield tree
+
+
+def expect_leaves(leaves: Iterable[object]) -> None:
+    """Announce that these leaves of one file will be read, in this order."""
+    handles = [leaf for leaf in leaves if isinstance(leaf, ArrayHandle)]
+    if handles:
+        handles[0].reader.expect([Read(handle.key) for handle in handles])
 
 
 def read_leaf(leaf: object) -> object:

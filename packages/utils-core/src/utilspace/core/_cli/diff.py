@@ -42,7 +42,7 @@ def _run(args: argparse.Namespace) -> int:
     from .._trees.differences import Tolerance
     from .._trees.pairs import ABSENT, pair_leaves
     from .._trees.walk import format_path
-    from .array_files import compare_stored, open_tree, stored_size, total_size
+    from .array_files import compare_stored, expect_leaves, open_tree, stored_size, total_size
     from .progress import Progress
 
     allowed = Tolerance(args.rtol, args.atol)
@@ -52,7 +52,10 @@ def _run(args: argparse.Namespace) -> int:
         open_tree(args.second, args.select) as second,
         Progress("comparing", total_size(first)) as progress,
     ):
-        for keys, a, b in pair_leaves(as_containers(first), as_containers(second)):
+        pairs = list(pair_leaves(as_containers(first), as_containers(second)))
+        expect_leaves(a for _, a, b in pairs if b is not ABSENT)
+        expect_leaves(b for _, a, b in pairs if a is not ABSENT)
+        for keys, a, b in pairs:
             if a is ABSENT:
                 text = f"only in {args.second}"
             elif b is ABSENT:

@@ -21,7 +21,7 @@ from .._trees.summaries import (
     summarize_leaf,
 )
 from .._trees.walk import format_path, leaves_with_paths
-from .array_files import read_leaf, stored_size, total_size
+from .array_files import expect_leaves, read_leaf, stored_size, total_size
 from .progress import Progress
 
 _WIDEST_COLUMN = 100
@@ -48,8 +48,10 @@ def summarize_file(tree: Tree) -> Found:
     """Read each leaf of a stored tree, one at a time, and describe it."""
     found = []
     first_paths: dict[str, str] = {}
+    leaves = list(leaves_with_paths(as_containers(tree)))
+    expect_leaves(leaf for _, leaf in leaves)
     with Progress("reading", total_size(tree)) as progress:
-        for keys, leaf in leaves_with_paths(as_containers(tree)):
+        for keys, leaf in leaves:
             row = _summarize(format_path(keys), leaf)
             if isinstance(leaf, ArrayHandle):
                 row = replace(row, tied_to=first_paths.get(leaf.tie))

@@ -20,6 +20,13 @@ def fill(blob: Blob, target: memoryview, offset: int) -> None:
         target, offset = target[count:], offset + count
 
 
+def read_at(blob: Blob, offset: int, count: int) -> bytes:
+    """Return exactly `count` bytes. Unlike reading `blob.stream`, any thread may call it."""
+    data = bytearray(count)
+    fill(blob, memoryview(data), offset)
+    return bytes(data)
+
+
 def fill_and_sum(blob: Blob, target: memoryview, offset: int, crc: int = 0) -> int:
     """Do as `fill`, and return `crc` continued over those bytes."""
     for start in range(0, len(target), STEP):

@@ -1,7 +1,7 @@
 """The interface through which every file of arrays is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
@@ -12,6 +12,7 @@ from .._arrays.boxes import Box
 from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
 from .._arrays.traits import Traits
+from .._stores.lookup import is_url
 from .errors import UnreadableFileError
 from .parallel import in_batches, in_order
 
@@ -46,6 +47,7 @@ class Reader(ABC):
         outline: The tree that the arrays belong in; a flat dict if the file does not say.
         ties: For an array that shared its memory with an earlier one, the key of that one.
         traits: Those of each array that was not ordinary.
+        is_remote: Whether to read an array again is to download it again.
         is_mapped: Whether its arrays are mapped, apart from any that are misaligned.
         has_text_keys: Whether the format turned keys into strings and dropped empty containers.
     """
@@ -64,6 +66,7 @@ class Reader(ABC):
         if outline is NO_OUTLINE:
             outline = {"dict": [{"array": key} for key in specs], "keys": list(specs)}
         self.name = name
+        self.is_remote = is_url(name)
         self.specs = specs
         self.outline = outline
         self.ties = ties or {}
@@ -81,16 +84,24 @@ class Reader(ABC):
     def close(self) -> None:
         """Release the file. The arrays that were read stay valid."""
 
+    def expect(self, reads: Sequence[Read]) -> None:  # noqa: B027
+        """Announce reads that are sure to follow, in this order; see `Blob.expect`."""
+
+    def expect_specs(self, keys: Iterable[str]) -> None:  # noqa: B027
+        """Announce that these specs will be asked for before any of their arrays is read."""
+
     def start_verifying(self, read: Read) -> Callable[[], object]:
         """Return the job that compares the checksums of the boxes, and keeps no data."""
         return lambda: self.start_reading(read)()
 
     def read(self, key: str) -> StoredArray:
         """Read and verify one whole array."""
+        self.expect([Read(key)])
         return self.named(self.start_reading, Read(key))()[0]
 
     def read_boxes(self, reads: Sequence[Read]) -> Generator[list[StoredArray], None, None]:
         """Yield the boxes of each read, reading a few ahead on threads. Close the generator."""
+        self.expect(reads)
         sizes = [self._size(read) for read in reads]
         jobs = zip(sizes, (self.named(self.start_reading, read) for read in reads), strict=True)
         if self.is_mapped or all(read.into is not None for read in reads):
@@ -105,6 +116,7 @@ class Reader(ABC):
         def discard(read: Read) -> None:
             self.named(self.start_verifying, read)()
 
+        self.expect(reads)
         jobs = [(self._size(read), partial(discard, read)) for read in reads]
         in_batches(jobs, sum(size for size, _ in jobs))
 

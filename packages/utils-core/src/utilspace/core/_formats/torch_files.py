@@ -30,6 +30,7 @@ def is_old_format(blob: Blob, start: bytes) -> bool:
 def load(file: Blob) -> Tree:
     """Verify a file, and return its tree. Where they can be, the tensors are mapped."""
     _loader(file.name)
+    file.keep([range(file.size)])  # it is read twice: by us for the checksums, and by torch
     file.stream.seek(0)
     return _load_zip(file) if file.stream.read(2) == b"PK" else _load_old_format(file)
 

@@ -197,7 +197,7 @@ class Checkpoints:
         run = self._run.path
         return [step for step in steps_of(run) if list_files(step_folder(run, step)).has_index]
 
-    def path(self, step: Step) -> Path:
+    def path(self, step: Step) -> Any:
         """Return the folder of a step, or of the "best", once a save in flight has ended.
 
         `load_tree` and the command open it. One rank may ask alone.
@@ -205,7 +205,8 @@ class Checkpoints:
         self._writer.settle()
         if isinstance(step, str) and step == "best":
             step = best_step(self._run)
-        return Path(step_folder(self._run.path, _integer("step", step, least=0)))
+        folder = step_folder(self._run.path, _integer("step", step, least=0))
+        return folder if store_of(folder).is_remote else Path(folder)
 
     def wait(self) -> None:
         """Wait until the save in flight is committed, and raise its error if it failed."""

@@ -41,9 +41,9 @@ class Blob(ABC):
     def expect(self, ranges: Iterable[range]) -> None:  # noqa: B027
         """Announce the bytes that will be read next, once each and in about that order.
 
-        A store can then fetch them in few requests, and from the first read on ahead of the
-        reader, into the files that this thread announces next. It holds what it has fetched until
-        each announced byte is read or skipped. To announce bytes twice is to announce them once.
+        At the next read of any file, a store joins all that was announced into few requests, and
+        starts to fetch ahead of the reader. It holds what it has fetched until each announced byte
+        is read or skipped. To announce bytes twice is to announce them once.
         """
 
     def keep(self, ranges: Iterable[range]) -> None:  # noqa: B027

@@ -1,8 +1,9 @@
 """Reading npz files."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,15 @@ from ..._frameworks.lookup import adapter
 from ..._frameworks.protocol import Array
 from ..._stores.lookup import store_of
 from ..._stores.protocol import Blob
-from ..blobs import map_array
+from ..blobs import map_array, read_at
 from ..errors import DamagedFileError, TorchFileError, UnreadableFileError
 from ..reader import LazySpecs, Read, WholeArrayReader, naming_file
 from . import npy
 from .record import RECORD_NAME, Record, check_record_size
-from .zip_directory import Member, read_directory
+from .zip_directory import Entry, Member, list_entries, locate
 from .zip_reading import MemberStream
+
+_HEADER_BYTES = 4096  # covers what is read of the usual zip and npy headers, even if deflated
 
 
 def read_npz(path: StrPath, framework: str = "numpy") -> dict[str, Array]:
@@ -40,17 +43,23 @@ def read_npz(path: StrPath, framework: str = "numpy") -> dict[str, Array]:
 
 
 class NpzReader(WholeArrayReader):
-    """An open npz file. All of it but the arrays and their headers has been checked."""
+    """An open npz file. All of it but the arrays and their headers has been checked.
+
+    In a bucket, where each costs a request, a member's zip header is checked only with its array.
+    """
 
     def __init__(self, blob: Blob, mmap: bool = False) -> None:
         self._file = blob
         self._mmap = mmap
         self._record = Record()
-        self._members: dict[str, Member] = {}
+        self._entries: dict[str, Entry] = {}
+        self._members: dict[Entry, Member] = {}
+        self._known_specs: dict[str, ArraySpec] = {}
         self._read_contents()
-        self.is_mapped = mmap and not any(member.deflated for member in self._members.values())
+        can_map = mmap and not blob.is_remote
+        self.is_mapped = can_map and not any(each.deflated for each in self._members.values())
         record = self._record
-        specs = LazySpecs(self._members, self._read_spec)
+        specs = LazySpecs(self._entries, self._read_spec)
         super().__init__(blob.name, specs, record.outline, record.ties, record.traits)
 
     def close(self) -> None:
@@ -59,17 +68,25 @@ class NpzReader(WholeArrayReader):
 
     def stored_size(self, key: str) -> int:
         """Return the size of a member, which is known without reading its header."""
-        return self._members[key].size
+        return self._entries[key].info.file_size
+
+    def expect(self, reads: Sequence[Read]) -> None:
+        """Announce whole members, since only their headers tell where the data starts."""
+        self._file.expect(self._entries[read.key].room for read in reads)
+
+    def expect_specs(self, keys: Iterable[str]) -> None:
+        """Announce the headers of members."""
+        self._file.keep(self._entries[key].room[:_HEADER_BYTES] for key in keys)
 
     def start_verifying(self, read: Read) -> Callable[[], None]:
         """Check an array's header, and return the job that compares its checksum."""
-        return self._open_array(read.key)[0].finish
+        return partial(self._finish, read.key, self._open_array(read.key)[0])
 
     def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
         """Check an array's header, and return the job that reads or maps its data."""
         stream, header = self._open_array(key)
         extra_dtype, mapped = header.spec.extra_dtype, None
-        if self._mmap and into is None and not self._members[key].deflated:
+        if self._mmap and into is None and not self._member(self._entries[key]).deflated:
             mapped = map_array(self._file, header.spec, stream.offset)
         if mapped is not None:
 
@@ -85,7 +102,7 @@ class NpzReader(WholeArrayReader):
 
         def job() -> StoredArray:
             stream.read_into(memory.data)
-            stream.finish()
+            self._finish(key, stream)
             array = _as_array(memory, header)
             if into is not None and header.fortran_order:
                 header.spec.view(into)[...] = array
@@ -94,31 +111,46 @@ class NpzReader(WholeArrayReader):
 
         return job
 
+    def _finish(self, key: str, stream: MemberStream) -> None:
+        stream.finish()
+        self._file.skip(self._entries[key].room)
+
     def _read_spec(self, key: str) -> ArraySpec:
         with self.naming(key):
-            return self._open_array(key)[1].spec
+            return self._known_specs.get(key) or self._open_array(key)[1].spec
 
     def _open_array(self, key: str) -> tuple[MemberStream, npy.Header]:
-        return self._open_member(self._members[key], self._record.dtypes.get(key))
+        member = self._member(self._entries[key])
+        stream, header = self._open_member(member, self._record.dtypes.get(key))
+        self._known_specs[key] = header.spec
+        return stream, header
+
+    def _member(self, entry: Entry) -> Member:
+        if entry not in self._members:
+            self._members[entry] = locate(entry, partial(read_at, self._file))
+        return self._members[entry]
 
     def _read_contents(self) -> None:
-        members = read_directory(self._file.stream)
-        listed = [m for m in members if m.size or not m.name.endswith("/")]  # without folders
-        records = [member for member in listed if member.name == RECORD_NAME]
+        entries = list_entries(self._file.stream)
+        if not self._file.is_remote:
+            for entry in entries:
+                self._member(entry)
+        listed = [e for e in entries if e.info.file_size or not e.name.endswith("/")]  # no folders
+        records = [entry for entry in listed if entry.name == RECORD_NAME]
         if records:
             listed.remove(records[0])
-            check_record_size(records[0].size, DamagedFileError)
-            stream, _ = self._open_member(records[0], None)
+            check_record_size(records[0].info.file_size, DamagedFileError)
+            stream, _ = self._open_member(self._member(records[0]), None)
             text = stream.read(stream.left)
             stream.finish()
             self._record = Record.decode(text)
         else:
             _check_has_arrays(listed)
-        for member in listed:
-            key = self._record.keys.get(member.name, member.name.removesuffix(".npy"))
-            if key in self._members:
+        for entry in listed:
+            key = self._record.keys.get(entry.name, entry.name.removesuffix(".npy"))
+            if key in self._entries:
                 raise DamagedFileError(f"it holds {key!r} twice")
-            self._members[key] = member
+            self._entries[key] = entry
 
     def _open_member(
         self, member: Member, extra_dtype: str | None
@@ -140,7 +172,7 @@ class NpzReader(WholeArrayReader):
         return stream, npy.Header(ArraySpec(shape, dtype, extra_dtype), header.fortran_order)
 
 
-def _check_has_arrays(members: list[Member]) -> None:
+def _check_has_arrays(members: list[Entry]) -> None:
     if not members or any(member.name.endswith(".npy") for member in members):
         return
     if any(member.name.endswith("/data.pkl") for member in members):

@@ -65,7 +65,8 @@ def write_sources(
         members.append(_new_member(RECORD_NAME, text, compress))
         check_record_size(members[-1].size)
     check_limit("the number of members", len(members), limits.MAX_MEMBERS)
-    with store_of(os.fsdecode(path)).replace(os.fsdecode(path)) as file:
+    name, size = os.fsdecode(path), sum(member.size for member in members)
+    with store_of(name).replace(name, size) as file:
         write_zip(file, members)
 
 

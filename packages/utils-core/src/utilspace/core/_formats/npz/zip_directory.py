@@ -2,9 +2,11 @@
 
 import os
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import IO
+from typing import IO, NamedTuple
 
 from ..errors import DamagedFileError, UnreadableFileError, check_limit, parse_or_refuse
 from . import limits
@@ -26,8 +28,32 @@ class Member:
     end: int
 
 
+class Entry(NamedTuple):
+    """What the directory alone says of a member.
+
+    Attributes:
+        info: Its record.
+        room: The bytes from its header to the next member's, or to the directory.
+        next_name: The name of that member, if any.
+    """
+
+    info: zipfile.ZipInfo
+    room: range
+    next_name: str | None
+
+    @property
+    def name(self) -> str:
+        """The member's name."""
+        return self.info.orig_filename
+
+
 def read_directory(file: IO[bytes]) -> list[Member]:
     """Return the members in the directory's order, or refuse."""
+    return [locate(entry, partial(_read_at, file)) for entry in list_entries(file)]
+
+
+def list_entries(file: IO[bytes]) -> list[Entry]:
+    """Read the directory, and none of the members' own headers."""
     count, size, start = _read_end_records(file)
     check_limit("the number of members", count, limits.MAX_MEMBERS, DamagedFileError)
     check_limit("the size of the directory", size, limits.MAX_DIRECTORY_BYTES, DamagedFileError)
@@ -43,11 +69,18 @@ def read_directory(file: IO[bytes]) -> list[Member]:
         raise DamagedFileError(
             f"expected {count:,} members in the directory, found {len(listed):,}"
         )
-    members = [_locate(file, entry, start) for entry in listed]
-    for first, second in pairwise(sorted(members, key=lambda member: member.start)):
-        if first.end > second.start:
-            raise DamagedFileError(f"the members {first.name!r} and {second.name!r} overlap")
-    return members
+    for info in listed:
+        if not 0 <= info.header_offset <= start - layout.LOCAL.size:
+            raise DamagedFileError(f"the member {info.orig_filename!r} starts outside the file")
+    following = dict(pairwise(sorted(listed, key=lambda info: info.header_offset)))
+
+    def entry(info: zipfile.ZipInfo) -> Entry:
+        if info not in following:
+            return Entry(info, range(info.header_offset, start), None)
+        after = following[info]
+        return Entry(info, range(info.header_offset, after.header_offset), after.orig_filename)
+
+    return [entry(info) for info in listed]
 
 
 def _read_end_records(file: IO[bytes]) -> tuple[int, int, int]:
@@ -76,15 +109,15 @@ def _read_end_records(file: IO[bytes]) -> tuple[int, int, int]:
     return count, size, start
 
 
-def _locate(file: IO[bytes], entry: zipfile.ZipInfo, directory_start: int) -> Member:
+def locate(listed: Entry, read: Callable[[int, int], bytes]) -> Member:
+    """Check a member's own header, which `read` gives for an offset and a count, or refuse."""
+    entry, room, next_name = listed
     name, size, packed_size = entry.orig_filename, entry.file_size, entry.compress_size
-    if not 0 <= entry.header_offset <= directory_start - layout.LOCAL.size:
-        raise DamagedFileError(f"the member {name!r} starts outside the file")
-    header = _read_at(file, entry.header_offset, layout.LOCAL.size)
+    header = read(room.start, layout.LOCAL.size)
     magic, _, flags, method, *_, name_length, extra_length = layout.LOCAL.unpack(header)
     # No checksum covers a name, but it is stored twice.
     encoding = "utf-8" if flags & layout.UTF8_FLAG else "cp437"
-    local_name = file.read(name_length).decode(encoding, "surrogateescape")
+    local_name = read(room.start + len(header), name_length).decode(encoding, "surrogateescape")
     if (magic, local_name) != (layout.LOCAL_MAGIC, name):
         raise DamagedFileError(f"the header of the member {name!r} is damaged")
     _check_supported(entry, copies_agree=(flags, method) == (entry.flag_bits, entry.compress_type))
@@ -93,9 +126,11 @@ def _locate(file: IO[bytes], entry: zipfile.ZipInfo, directory_start: int) -> Me
         raise DamagedFileError(
             f"the member {name!r} claims {size:,} bytes, more than its {packed_size:,} can hold"
         )
-    start = entry.header_offset + layout.LOCAL.size + name_length + extra_length
-    if start + packed_size > directory_start:
-        raise DamagedFileError(f"the member {name!r} ends outside the file")
+    start = room.start + len(header) + name_length + extra_length
+    if start + packed_size > room.stop:
+        if next_name is None:
+            raise DamagedFileError(f"the member {name!r} ends outside the file")
+        raise DamagedFileError(f"the members {name!r} and {next_name!r} overlap")
     return Member(name, deflated, size, entry.CRC, start, start + packed_size)
 
 

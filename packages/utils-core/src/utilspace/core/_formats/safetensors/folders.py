@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import PureWindowsPath
 
@@ -75,6 +75,14 @@ class IndexReader(Reader):
     def stored_size(self, key: str) -> int:
         """Return the size of a tensor."""
         return self._shard_of[key].stored_size(key)
+
+    def expect(self, reads: Sequence[Read]) -> None:
+        """Tell each shard of its tensors."""
+        by_shard: dict[Reader, list[Read]] = {}
+        for read in reads:
+            by_shard.setdefault(self._shard_of[read.key], []).append(read)
+        for shard, its_reads in by_shard.items():
+            shard.expect(its_reads)
 
     def start_reading(self, read: Read) -> ReadJob:
         """Return the shard's job, whose errors name the shard."""

@@ -1,6 +1,6 @@
 """Reading a safetensors file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,7 @@ class SafetensorsReader(WholeArrayReader):
 
     def __init__(self, blob: Blob, mmap: bool = False) -> None:
         self._file = blob
-        self.is_mapped = mmap
+        self.is_mapped = mmap and not blob.is_remote
         blob.stream.seek(0)
         self._header = read_header(blob.stream, blob.size)
         self._record, self._checksums = decode_metadata(self._header)
@@ -44,17 +44,20 @@ class SafetensorsReader(WholeArrayReader):
         entry = self._header.entries[key]
         return entry.end - entry.start
 
+    def expect(self, reads: Sequence[Read]) -> None:
+        """Announce the bytes of tensors."""
+        self._file.expect(self._span(read.key) for read in reads)
+
     def start_verifying(self, read: Read) -> Callable[[], None]:
         """Return the job that compares a tensor's checksum, if it has one."""
-        key, start = read.key, self._offset(read.key)
+        key, span = read.key, self._span(read.key)
         if key not in self._checksums:
-            return lambda: None
-        span = range(start, start + self.stored_size(key))
+            return lambda: self._file.skip(span)
         return lambda: self._verify(key, blobs.checksum(self._file, span))
 
     def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
         """Map or allocate a tensor, and return the job that reads and verifies it."""
-        spec, offset = self.specs[key], self._offset(key)
+        spec, offset = self.specs[key], self._span(key).start
         wants_map = self.is_mapped and into is None
         mapped = blobs.map_array(self._file, spec, offset) if wants_map else None
         array = target_array(spec, into if mapped is None else mapped)
@@ -68,8 +71,9 @@ class SafetensorsReader(WholeArrayReader):
 
         return job
 
-    def _offset(self, key: str) -> int:
-        return self._header.data_start + self._header.entries[key].start
+    def _span(self, key: str) -> range:
+        entry, start = self._header.entries[key], self._header.data_start
+        return range(start + entry.start, start + entry.end)
 
     def _verify(self, key: str, found: int) -> None:
         if key in self._checksums and found != self._checksums[key]:

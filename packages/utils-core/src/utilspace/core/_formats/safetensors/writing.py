@@ -25,7 +25,8 @@ def write_safetensors(path: StrPath, sources: Mapping[str, Source], record: Reco
     for key, source in sources.items():
         if source.spec.is_prng_key:
             record.dtypes[key] = source.spec.dtype_name
-    with store_of(os.fsdecode(path)).replace(os.fsdecode(path)) as file:
+    name, size = os.fsdecode(path), sum(source.spec.nbytes for source in sources.values())
+    with store_of(name).replace(name, size) as file:
         checksums = {key: _checksum(source) for key, source in sources.items()}
         writer = ChecksumWriter(file)
         writer.write([encode_header(entries, encode_metadata(record, entries, checksums))])

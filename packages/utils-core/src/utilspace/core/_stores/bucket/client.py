@@ -57,6 +57,7 @@ class Bucket:
         self._settings: Settings | None = None
         self._clients: dict[tuple[float, bool], Any] = {}
         self._warned_at = -PATIENCE
+        self._is_object_store = False
 
     def get(
         self, url: str, span: range, version: Version | None = None, check: Check | None = None
@@ -89,6 +90,11 @@ class Bucket:
         key = self._key(folder)
         listing = self._persist(folder, lambda client: client.list_with_delimiter(key or None))
         paths = [*listing["common_prefixes"], *(found["path"] for found in listing["objects"])]
+        # obstore takes a web page for an empty listing. A site that has any page gives itself away.
+        made_up = f"{folder.rstrip('/')}/{os.urandom(8).hex()}"
+        if not (paths or self._is_object_store) and self.exists(made_up):
+            raise OSError(errno.EIO, "the endpoint is no object store", folder)
+        self._is_object_store = True
         # Consoles and mounts mark a folder by an empty object of the folder's own name.
         return list(dict.fromkeys(path.rpartition("/")[2] for path in paths if path != key))
 

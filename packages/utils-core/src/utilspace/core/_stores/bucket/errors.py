@@ -7,9 +7,10 @@ hold a token, so only known fields are taken from it.
 import errno
 import re
 
-_MISSING_OBJECT = ("NoSuchKey", "BlobNotFound")
+_MISSING_OBJECT = ("NoSuchKey", "BlobNotFound", "404")  # the last is Azure's, in a batch
 _MISSING_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 _STALE_SETTINGS = ("ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed")
+_DELETE_CODES = {"AccessDenied": "403", "InternalError": "500", "SlowDown": "503"}
 _SYSTEM_CAUSE = (
     r'\bOs \{[^}]*message: "([^"]+)"|"(failed to lookup address[^"]*)"'
     r"|(TimedOut|IncompleteMessage|IncompleteBody)"
@@ -46,7 +47,14 @@ def explain(error: Exception) -> Refusal:
     host = re.search(r"Error performing \w+ (\w+://)(?:[^/\s]*@)?([^/?\s]+)", text)
     server = host[1] + host[2] if host else "the server"
     if status := re.search(r"status code: (\d+)([\w ]*)", text):
-        return _explain_reply(server, int(status[1]), status[2], text)
+        found = re.search(r"<Code>(\w+)</Code>", text)
+        return _explain_reply(server, int(status[1]), status[2], found[1] if found else "", text)
+    if "returned error response" in text:  # S3 can report a passing fault with status 200
+        return Refusal(f"{server} is busy", errno.EIO, is_passing=True)
+    if failed := re.search(r'DeleteFailed \{.*?code: "(\w+)"', text, re.DOTALL):  # one of a batch
+        code = _DELETE_CODES.get(failed[1], failed[1])
+        status_of_key = int(code) if code.isdigit() else 400
+        return _explain_reply(server, status_of_key, " to a delete", failed[1], text)
     if "redirect without LOCATION" in text:
         return Refusal("the bucket is in another region", errno.EIO, wants_new_settings=True)
     if certificate := re.search(r"InvalidCertificate\(\s*(\w+)", text):
@@ -63,9 +71,7 @@ def explain(error: Exception) -> Refusal:
     return Refusal(f"the request failed with {detail[1] if detail else kind}", errno.EIO)
 
 
-def _explain_reply(server: str, status: int, phrase: str, text: str) -> Refusal:
-    found = re.search(r"<Code>(\w+)</Code>", text)
-    code = found[1] if found else ""
+def _explain_reply(server: str, status: int, phrase: str, code: str, text: str) -> Refusal:
     cause = f"{server} answers {status}{phrase}" + (f" ({code})" if code else "")
     if code in _MISSING_OBJECT:
         return Refusal("No such object", errno.ENOENT)

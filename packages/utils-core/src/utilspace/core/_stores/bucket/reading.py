@@ -8,7 +8,8 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, TYPE_CHECKING, cast
+from itertools import groupby, pairwise
+from typing import IO, TYPE_CHECKING, ClassVar, cast
 
 import numpy as np
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 WINDOW_BYTES = 64 << 20  # fetched ahead of a read
-BUDGET_BYTES = 128 << 20  # nothing is fetched ahead while the process holds as much
+BUDGET_BYTES = 128 << 20  # nothing is fetched ahead while the process holds as much unread
 _PARTS_AHEAD = 32
 _BLOCK = 16 << 10  # what a small read fetches if nothing was announced
 _MAX_BLOCKS = 1024
@@ -42,7 +43,7 @@ class _Part:
     following: "_Part | None" = field(default=None, repr=False)
     task: Task[memoryview] | None = None
     data: memoryview | None = None
-    held: int = 0
+    is_ahead: bool = False
     is_dropped: bool = False
 
 
@@ -50,9 +51,9 @@ class _Shared:
     """What the open objects of a process have in common. The lock guards their parts too."""
 
     lock = threading.RLock()
-    held = 0  # the bytes of announced parts that are on their way or not yet read
-    last_part = threading.local()
-    blocks: dict[_Part, None] = {}  # noqa: RUF012  # unannounced parts, oldest first
+    ahead = 0  # the bytes of the parts that were started for a read that has not come yet
+    announced: ClassVar[list[tuple[tuple["BucketBlob", bool], range]]] = []  # not yet planned
+    blocks: ClassVar[dict[_Part, None]] = {}  # the parts of small reads, oldest first
 
 
 class BucketBlob(Blob):
@@ -74,13 +75,14 @@ class BucketBlob(Blob):
         self.size = size
 
     def expect(self, ranges: Iterable[range]) -> None:
-        self._plan(ranges, stay=False)
+        self._announce(ranges, stay=False)
 
     def keep(self, ranges: Iterable[range]) -> None:
-        self._plan(ranges, stay=True)
+        self._announce(ranges, stay=True)
 
     def skip(self, span: range) -> None:
         with _Shared.lock:
+            _plan_announced()
             for part in self._touching(span):
                 _mark_read(part, span)
 
@@ -107,20 +109,24 @@ class BucketBlob(Blob):
                 for part in self._parts[::-1]:
                     _drop(part)
 
-    def _plan(self, announced: Iterable[range], stay: bool) -> None:
+    def _announce(self, spans: Iterable[range], stay: bool) -> None:
         refuse_forked(self.name)
-        clipped = [range(span.start, min(span.stop, self.size)) for span in announced]
+        clipped = [((self, stay), range(span.start, min(span.stop, self.size))) for span in spans]
         with _Shared.lock:
-            for batch in ranges.batches(clipped):
-                # What no part has yet, by the part that follows it: no request may span that one.
-                missing: dict[int, list[range]] = {}
-                for span in batch:
-                    for gap in self._claim(span, stay):
-                        missing.setdefault(self._index(gap.start), []).append(gap)
-                for gaps in missing.values():
-                    for group in ranges.requests(gaps):
-                        whole = range(group[0].start, group[-1].stop)
-                        _chain(self._add(whole, None if stay else group))
+            _Shared.announced += clipped
+
+    def _plan(self, spans: list[range], stay: bool) -> list[_Part]:
+        """Return the new parts that sorted ranges need."""
+        if self._is_closed:
+            return []
+        gaps = [gap for span in spans for gap in self._claim(span, stay)]
+        # No request may reach across a part that is there already.
+        runs = [list(run) for _, run in groupby(gaps, lambda gap: self._index(gap.start))]
+        return [
+            self._add(range(group[0].start, group[-1].stop), None if stay else group)
+            for run in runs
+            for group in ranges.requests(run)
+        ]
 
     def _claim(self, span: range, stay: bool) -> list[range]:
         """Make the parts that have some of a span wait for its reader, and return the rest."""
@@ -140,9 +146,11 @@ class BucketBlob(Blob):
         """Return the part in which a span starts, and its bytes."""
         with _Shared.lock:
             self._check_open()
+            _plan_announced()
             found = self._touching(span[:1])
             part = found[0] if found else self._add_unannounced(span)
             _start(part)
+            _set_ahead(part, False)
             _fetch_ahead(part)
             task, data = part.task, part.data
         if data is None:
@@ -197,19 +205,24 @@ class BucketBlob(Blob):
             raise ValueError(f"cannot read {self.name}, which is closed")
 
 
-def _chain(part: _Part) -> None:
-    last = getattr(_Shared.last_part, "value", None)
-    if last is not None and not last.is_dropped:
-        last.following = part
-    _Shared.last_part.value = part
+def _plan_announced() -> None:
+    """Turn all announcements since the last read into parts, each linked to the next."""
+    announced, _Shared.announced = _Shared.announced, []
+    parts = [
+        part
+        for (blob, stay), spans in ranges.neighbourhoods(announced)
+        for part in blob._plan(spans, stay)
+    ]
+    for part, following in pairwise(parts):
+        part.following = following
 
 
-def _start(part: _Part) -> None:
-    if part.task is None and part.data is None:
-        part.task = try_task(partial(part.blob._fetch, part))
-        if part.unread is not None and not part.held:
-            part.held = len(part.span)
-            _Shared.held += part.held
+def _start(part: _Part) -> bool:
+    """Start a request unless that has been done, and tell whether this call did."""
+    if part.task is not None or part.data is not None:
+        return False
+    part.task = try_task(partial(part.blob._fetch, part))
+    return part.task is not None
 
 
 def _fetch_ahead(part: _Part) -> None:
@@ -217,16 +230,22 @@ def _fetch_ahead(part: _Part) -> None:
     for _ in range(_PARTS_AHEAD):
         while part.following is not None and part.following.is_dropped:
             part.following = part.following.following
-        if part.following is None or size >= WINDOW_BYTES or _Shared.held >= BUDGET_BYTES:
+        if part.following is None or size >= WINDOW_BYTES or _Shared.ahead >= BUDGET_BYTES:
             return
         part = part.following
         size += len(part.span)
-        _start(part)
+        if _start(part):
+            _set_ahead(part, True)
+
+
+def _set_ahead(part: _Part, is_ahead: bool) -> None:
+    _Shared.ahead += (is_ahead - part.is_ahead) * len(part.span)
+    part.is_ahead = is_ahead
 
 
 def _mark_read(part: _Part, span: range) -> None:
     if part.unread is not None:
-        part.unread = ranges.without(part.unread, span)
+        ranges.remove(part.unread, span)
         if not part.unread:
             _drop(part)
 
@@ -234,7 +253,7 @@ def _mark_read(part: _Part, span: range) -> None:
 def _drop(part: _Part) -> None:
     if not part.is_dropped:
         part.is_dropped, part.task, part.data = True, None, None
-        _Shared.held -= part.held
+        _set_ahead(part, False)
         _Shared.blocks.pop(part, None)
         del part.blob._parts[part.blob._index(part.span.start)]
 
