@@ -116,7 +116,7 @@ def test_select_takes_the_memory_of_its_part(path):
 
 
 def test_cast_converts_numbers_and_nothing_else(tmp_path):
-    saved = [np.array([0.1, 1e9]), np.int64([-128, 127]), np.float64(2), np.array([3 + 0j]), 4]
+    saved = [np.array([0.1, np.inf]), np.int64([-128, 127]), np.float64(2), np.array([3 + 0j]), 4]
     like = [np.zeros(2, "f2"), np.zeros(2, "i1"), np.float32(0), np.zeros(1, "f4"), np.zeros(())]
     kept = [np.array(["a"]), np.array(5), b"x" * 2000, np.zeros(0, "i8")]
     save_tree(tmp_path / "a", saved + kept)
@@ -126,7 +126,8 @@ def test_cast_converts_numbers_and_nothing_else(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "dtype"), [(128, "int8"), (-1, "uint64"), (np.nan, "int32"), (1j, "float32")]
+    ("value", "dtype"),
+    [(128, "int8"), (-1, "uint64"), (np.nan, "int32"), (1j, "float32"), (1e9, "float16")],
 )
 def test_a_cast_that_would_change_more_than_precision_is_refused(path, value, dtype):
     save_tree(path, {"w": np.array([0, value], np.complex64 if value == 1j else None)})

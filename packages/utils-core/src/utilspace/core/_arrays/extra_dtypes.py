@@ -105,6 +105,14 @@ class StoredArray:
         return values.reshape(self.data.shape)
 
 
+def small_float_values(name: str) -> NDArray[Any] | None:
+    """Return the finite values of a float of one byte or less, in order; None for other dtypes."""
+    if name not in _FLOATS:
+        return None
+    values = _value_of_each_byte(name)
+    return np.unique(values[np.isfinite(values)])
+
+
 @functools.cache
 def _value_of_each_byte(name: str) -> NDArray[Any]:
     byte = np.arange(256)

@@ -44,6 +44,8 @@ def join(parts: Mapping[str, Any], like: object, cast: bool) -> Tensor:
         raise ValueError(f"its parts make no sparse tensor: {error}") from None
     if not isinstance(like, Tensor):
         return tensor
+    if cast and not torch.equal(values.isfinite(), values.to(like.dtype).isfinite()):
+        raise ValueError(f"expected values that fit {like.dtype}, found some beyond its range")
     if like.layout is torch.strided:
         tensor = tensor.to_dense()
     return tensor.to("cpu" if like.is_meta else like.device, like.dtype if cast else None)
