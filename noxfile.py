@@ -14,7 +14,7 @@ import nox.command
 CURRENT = f"{sys.version_info.major}.{sys.version_info.minor}"
 PYTHONS = sorted({"3.11", "3.12", "3.13", "3.14", CURRENT})
 MEMBERS = ("core", "torch", "jax", "autograd")
-CORE_WITH_EXTRAS = "core[hdf5,pickle,fast,wer,cloud]"
+CORE_WITH_EXTRAS = "core[hdf5,pickle,fast,wer,cloud,orbax]"
 TORCH_CPU = "torch==2.13.0+cpu"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 FLAVOURS = [nox.param("cpu", id="cpu"), nox.param("cuda", id="cuda", tags=["cuda"])]

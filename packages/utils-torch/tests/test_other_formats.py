@@ -4,8 +4,11 @@ import argparse
 import json
 import os
 import random
+import re
 import zipfile
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -140,12 +143,56 @@ def test_nothing_in_a_pickle_is_called(path, as_zip):
 
 
 def test_a_refusal_names_the_class_or_the_leaf(path):
-    torch.save({"args": argparse.Namespace()}, path)
-    with pytest.raises(ValueError, match=r"found argparse\.Namespace"):
+    torch.save({"args": random.Random()}, path)
+    with pytest.raises(ValueError, match=r"found random\.Random"):
         load_tree(path)
     torch.save({"w": torch.ones(2, device="meta")}, path)
     with pytest.raises(ValueError, match=r"cannot load .*model\.pt: at w: .*meta"):
         load_tree(path)
+
+
+since_2_6 = pytest.mark.skipif(torch.__version__ < "2.6", reason="needs named safe globals")
+
+
+@since_2_6
+@pytest.mark.parametrize("as_zip", [True, False])
+@pytest.mark.parametrize("numpy_module", [b"numpy._core", b"numpy.core"])
+def test_numpy_values_and_arguments_beside_the_weights(path, as_zip, numpy_module):
+    state = {
+        "args": argparse.Namespace(rate=np.float32(0.5), out=Path("runs/a")),
+        "arrays": [np.arange(6).reshape(2, 3).T, np.zeros((0, 2)), np.array(["ab"]), np.True_],
+        "big-endian": np.arange(2, dtype=">f4"),
+        "random": np.random.RandomState(0).get_state(),
+    }
+    torch.save(state, path, _use_new_zipfile_serialization=as_zip)
+    if not as_zip:  # which has no checksums
+        path.write_bytes(re.sub(rb"numpy\._?core", numpy_module, path.read_bytes()))
+    before = set(torch.serialization.get_safe_globals())
+    assert main(["convert", str(path), str(path.with_name("a.npz"))]) == 0
+    np.testing.assert_equal(load_as_numpy(path.with_name("a.npz")), state)
+    assert set(torch.serialization.get_safe_globals()) == before
+
+
+@since_2_6
+def test_the_users_own_safe_globals_stay(path):
+    torch.save(argparse.Namespace(rate=1), path)
+    with torch.serialization.safe_globals([argparse.Namespace]):
+        assert load_tree(path).rate == 1
+        assert argparse.Namespace in torch.serialization.get_safe_globals()
+
+
+class ForgedPointers:
+    def __reduce__(self):
+        return np.ndarray, ((1,), "O", b"A" * 8)
+
+
+@since_2_6
+def test_no_numpy_array_of_objects_is_made(path):
+    torch.save(np.array([None]), path)
+    with pytest.raises(ValueError, match="found the dtype 'O8'"):
+        load_tree(path)
+    torch.save(ForgedPointers(), path)
+    assert load_tree(path).tolist() == []
 
 
 def test_a_flipped_bit_is_refused_or_harmless(path):

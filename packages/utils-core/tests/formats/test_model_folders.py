@@ -54,6 +54,54 @@ def test_a_folder_of_one_file(tmp_path):
     assert items(tmp_path) == [("w", [2])]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "consolidated.safetensors",
+        "model.fp16.safetensors",
+        "diffusion_pytorch_model.non_ema.safetensors",
+    ],
+)
+def test_a_folder_with_only_a_variant(tmp_path, name):
+    save_tree(tmp_path / name, {"w": np.array([1])})
+    assert items(tmp_path) == [("w", [1])]
+    save_tree(tmp_path / "model.safetensors", {"w": np.array([2])})
+    assert items(tmp_path) == [("w", [2])]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model.safetensors.index.fp16.json",
+        "diffusion_pytorch_model.bin.index.json",
+        "diffusion_pytorch_model.bin.index.fp16.json",
+    ],
+)
+def test_a_folder_with_only_another_index(folder, name):
+    (folder / INDEX).rename(folder / name)
+    assert items(folder) == EXPECTED
+
+
+def test_of_two_variants_none_is_guessed(tmp_path):
+    for variant in "bf16", "fp16":
+        save_tree(tmp_path / f"model.{variant}.safetensors", {})
+    with pytest.raises(ValueError, match=r"found model\.bf16\.safetensors and model\.fp16"):
+        load_tree(tmp_path)
+
+
+def test_a_step_of_the_trainer_gives_its_weights(folder):
+    for name in "trainer_state.json", "training_args.bin", "optimizer.pt", "rng_state.pth":
+        (folder / name).touch()
+    assert items(folder) == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["model.fp16-00001-of-00002", "model-00001-of-00002.fp16"])
+def test_a_shard_of_a_variant_is_not_taken_for_the_model(tmp_path, name):
+    save_tree(tmp_path / f"{name}.safetensors", {})
+    with pytest.raises(IsADirectoryError):
+        load_tree(tmp_path)
+
+
 def test_a_shard_without_its_index_is_not_taken_for_the_model(folder):
     (folder / INDEX).unlink()
     (folder / SECOND).unlink()

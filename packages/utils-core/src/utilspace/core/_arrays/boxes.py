@@ -40,6 +40,14 @@ class Box(NamedTuple):
                 return False
         return True
 
+    def within(self, other: "Box") -> "Box":
+        """Return the part of it that lies in a box that it touches, from that box's corner."""
+        start, shape = [], []
+        for at, length, other_at, other_length in zip(*self, *other, strict=True):
+            start.append(max(at - other_at, 0))
+            shape.append(min(at + length - other_at, other_length) - start[-1])
+        return Box(tuple(start), tuple(shape))
+
     def extended(self, shape: Shape) -> "Box":
         """Return it with all of any further axes of `shape`, as the data of PRNG keys has."""
         further = shape[len(self.shape) :]

@@ -1,6 +1,5 @@
 """Opening any file or folder of arrays by its content, whatever its name."""
 
-import errno
 import os
 import zipfile
 from collections.abc import Callable
@@ -12,8 +11,12 @@ from numpy.typing import NDArray
 from .._arrays.extra_dtypes import StoredArray
 from .._files.paths import StrPath
 from .._formats import hdf5_reader, torch_files
+from .._formats.dcp.reading import DcpReader
 from .._formats.errors import DamagedFileError, TorchFileError, UnreadableFileError
+from .._formats.foreign_steps import tool_by_names, tool_of
 from .._formats.npz.reading import NpzReader
+from .._formats.orbax.reading import OrbaxReader
+from .._formats.other_kinds import unknown_file, unknown_folder
 from .._formats.reader import Read, Reader, WholeArrayReader, naming_file, target_array
 from .._formats.safetensors import reading as safetensors
 from .._formats.safetensors.folders import IndexReader, find_weights, is_index_name
@@ -23,8 +26,6 @@ from .._stores.lookup import store_of
 from .._stores.protocol import Blob
 from .._trees.aliases import Tree
 from .plan import make_plan
-
-_LFS_POINTER = b"version https://git-lfs"
 
 
 class Options(NamedTuple):
@@ -65,8 +66,7 @@ def open_reader(path: StrPath, options: Options = Options()) -> Reader:  # noqa:
     for open_folder in FOLDER_FORMATS:
         if reader := open_folder(name, names, options):
             return reader
-    reason = "expected a file, or the folder of a run, a step or a Hugging Face model"
-    raise IsADirectoryError(errno.EISDIR, reason, name)
+    raise unknown_folder(name, names)
 
 
 def _open_file(name: str, options: Options) -> Reader:
@@ -78,19 +78,22 @@ def _open_file(name: str, options: Options) -> Reader:
                 reader = open_format(blob, options)
                 on_error.pop_all()
                 return reader
-        if start.startswith(_LFS_POINTER):
-            raise UnreadableFileError(
-                "expected arrays, found a Git LFS pointer; run `git lfs pull`"
-            )
-        raise DamagedFileError(
-            "expected a file from save_tree, or an npz, safetensors, torch.save or HDF5 file, "
-            f"found one that starts with {start[:12]!r}"
-        )
+        raise unknown_file(start)
 
 
 def _open_model_folder(folder: str, names: list[str], options: Options) -> Reader | None:
     weights = find_weights(folder, names)
     return None if weights is None else _open_file(weights, options)
+
+
+def _open_foreign_step(folder: str, names: list[str], options: Options) -> Reader | None:
+    reader = {"DCP": DcpReader, "Orbax": OrbaxReader}.get(tool_by_names(names) or "")
+    return None if reader is None else reader(folder, names)
+
+
+def _open_orbax_items(folder: str, names: list[str], options: Options) -> Reader | None:
+    """Open a step of an early Orbax, which has nothing but the folders of its items."""
+    return OrbaxReader(folder, names) if tool_of(folder, names) == "Orbax" else None
 
 
 def _open_index(blob: Blob, options: Options) -> Reader:
@@ -126,7 +129,9 @@ def _open_safetensors(blob: Blob, options: Options) -> Reader:
 
 FOLDER_FORMATS: list[FolderFormat] = [
     lambda folder, names, options: open_checkpoint_folder(folder),
+    _open_foreign_step,
     _open_model_folder,
+    _open_orbax_items,
 ]
 
 # The surer signs come first: the length of a safetensors header can spell "PK".

@@ -80,9 +80,9 @@ def load_tree(
     it is not. A JAX PRNG key gives its uint32 data.
 
     Args:
-        path: The file, known by its content, or a folder of shards or from `Checkpoints`.
-            Another program's npz or safetensors file loads as a flat dict. Any of them may be
-            in a bucket, as for `save_tree`.
+        path: The file, known by its content, or a folder of shards, or from `Checkpoints`, DCP
+            or Orbax. Another program's npz or safetensors file loads as a flat dict. All but
+            Orbax's may be in a bucket, as for `save_tree`.
         like: A tree with the same paths and shapes, whose types and functions the result gets.
             Its live objects are restored in place, and come back themselves. The rest is left
             as it is. It is checked before any array is read.

@@ -24,7 +24,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "file",
         metavar="FILE",
-        help="npz, safetensors, torch.save or HDF5, or the folder of a run or a model",
+        help="npz, safetensors, torch.save or HDF5, or the folder of a run, a model, DCP or Orbax",
     )
     parser.add_argument("--select", metavar="KEY", help="only this part, such as model.encoder")
     parser.add_argument("--depth", type=depth, metavar="N", help="subtotals, N levels down")

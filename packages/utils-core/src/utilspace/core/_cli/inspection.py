@@ -8,7 +8,7 @@ from typing import Any
 
 from .._checkpoints.names import Name
 from .._checkpoints.stored import ArrayHandle, as_containers
-from .._formats.errors import PackedArrayError, PickledArrayError
+from .._formats.errors import PackedArrayError, PickledArrayError, UnreadValueError
 from .._text.tables import format_table
 from .._text.units import human_bytes_size
 from .._trees.aliases import KeyPath, Tree
@@ -91,6 +91,8 @@ def _summarize(path: str, leaf: object) -> LeafSummary:
         return LeafSummary(path, None, "object", value="pickled, not read")
     except PackedArrayError:
         return LeafSummary(path, None, "packed", value="not read")
+    except UnreadValueError:
+        return LeafSummary(path, None, "unknown", value="not read")
     if isinstance(leaf, Name):
         return replace(row, dtype=leaf.noun)
     if not isinstance(leaf, ArrayHandle) or leaf.kind == "blob":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import PureWindowsPath
 from typing import TypeVar
 from zipfile import BadZipFile
 
@@ -54,6 +55,10 @@ class PackedArrayError(UnreadableFileError):
     """An array with several values in a byte, for which NumPy has no dtype."""
 
 
+class UnreadValueError(UnreadableFileError):
+    """A value in another tool's checkpoint, of a kind that we do not read."""
+
+
 class TorchFileError(UnreadableFileError):
     """A file from `torch.save`, met where only files without pickles are read."""
 
@@ -78,6 +83,14 @@ def check_limit(what: str, found: int, limit: int, error: type[ValueError] = Val
     """Raise `error` if a count is past its limit."""
     if found > limit:
         raise error(f"{what} is {found:,}, past the limit of {limit:,}")
+
+
+def check_inside(name: str) -> None:
+    """Raise `DamagedFileError` if a file that an index names is not inside the index's folder."""
+    # Windows' rules are the stricter: they also take a backslash and a drive for what they are.
+    relative = PureWindowsPath(name)
+    if relative.anchor or ".." in relative.parts or "\0" in name:
+        raise DamagedFileError(f"expected files inside its folder, found {name!r}")
 
 
 def check_version(found: int, newest: int) -> None:

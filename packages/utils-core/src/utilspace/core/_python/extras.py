@@ -10,6 +10,7 @@ EXTRAS = {
     "rapidfuzz": "wer",
     "obstore": "cloud",
     "botocore": "cloud",
+    "tensorstore": "orbax",
 }
 """The extra that brings each optional dependency."""
 

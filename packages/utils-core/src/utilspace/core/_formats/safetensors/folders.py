@@ -5,15 +5,21 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from pathlib import PureWindowsPath
 
 from ..._stores.lookup import join
 from ..._stores.protocol import Blob
-from ..errors import DamagedFileError, UnreadableFileError, check_limit, parse_or_refuse
+from ..errors import (
+    DamagedFileError,
+    UnreadableFileError,
+    check_inside,
+    check_limit,
+    parse_or_refuse,
+)
 from ..reader import LazySpecs, Read, Reader, ReadJob
 
 MAX_INDEX_BYTES = 64 << 20
 
+_VARIANT = r"\.[\w-]+"  # such as ".fp16"
 # In order of preference. The first that any file matches must match only one.
 _WEIGHTS = (
     r"model\.safetensors",
@@ -22,18 +28,29 @@ _WEIGHTS = (
     r".*_model\.safetensors",  # adapter_model, diffusion_pytorch_model
     r"pytorch_model\.bin",
     r"pytorch_model\.bin\.index\.json",
-    r".*_model\.bin",
+    r".*_model\.bin(\.index\.json)?",
+    r"consolidated\.safetensors",
+    rf".*\.safetensors\.index{_VARIANT}\.json",
+    rf"(\w+_)?model{_VARIANT}\.safetensors",
+    rf".*_model\.bin\.index{_VARIANT}\.json",
+    rf"\w+_model{_VARIANT}\.bin",
+    r"flax_model\.msgpack",  # only to be told what it is
 )
 
 
 def is_index_name(name: str) -> bool:
     """Tell whether a file is named as an index is, with or without a variant such as `fp16`."""
-    return re.search(r"\.index(\.\w+)?\.json$", name) is not None
+    return re.search(r"\.index(\.[\w-]+)?\.json$", name) is not None
+
+
+def is_shard_name(name: str) -> bool:
+    """Tell whether a file is named as one of several is, which alone is not the model."""
+    return re.search(r"-\d+-of-\d+", name) is not None
 
 
 def find_weights(folder: str, names: list[str]) -> str | None:
     """Return the path of a folder's index or its one file of weights, or None if it has neither."""
-    names = sorted(name for name in names if not name.startswith("."))
+    names = sorted(name for name in names if not name.startswith(".") and not is_shard_name(name))
     for pattern in _WEIGHTS:
         found = [name for name in names if re.fullmatch(pattern, name)]
         if len(found) > 1:
@@ -47,7 +64,11 @@ def find_weights(folder: str, names: list[str]) -> str | None:
 
 
 class IndexReader(Reader):
-    """The shards that an index names, as one flat dict in the order of the index."""
+    """The shards that an index names, as one flat dict in the order of the index.
+
+    Attributes:
+        shard_paths: The files that it reads beside the index.
+    """
 
     def __init__(self, index: Blob, open_shard: Callable[[str], Reader]) -> None:
         name = index.name
@@ -55,7 +76,8 @@ class IndexReader(Reader):
             file_names = _read_weight_map(index)
             shards = {}
             for file_name in dict.fromkeys(file_names.values()):
-                path = _shard_path(os.path.dirname(name), file_name)
+                check_inside(file_name)
+                path = join(os.path.dirname(name), file_name)
                 try:
                     shards[file_name] = stack.enter_context(open_shard(path))
                 except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
@@ -64,6 +86,7 @@ class IndexReader(Reader):
                 if key not in shards[file_name].specs:
                     raise DamagedFileError(f"expected {key!r} in {file_name}, which lacks it")
             self._open_shards = stack.pop_all()
+        self.shard_paths = [shard.name for shard in shards.values()]
         self.is_mapped = all(shard.is_mapped for shard in shards.values())
         self._shard_of = {key: shards[file_name] for key, file_name in file_names.items()}
         super().__init__(name, LazySpecs(file_names, lambda key: self._shard_of[key].specs[key]))
@@ -104,11 +127,3 @@ def _read_weight_map(index: Blob) -> dict[str, str]:
             if all(isinstance(file_name, str) for file_name in file_names.values()):
                 return file_names
     raise DamagedFileError('expected a "weight_map" from the names of tensors to those of files')
-
-
-def _shard_path(folder: str, file_name: str) -> str:
-    # Windows' rules are the stricter: they also take a backslash and a drive for what they are.
-    relative = PureWindowsPath(file_name)
-    if relative.anchor or ".." in relative.parts or "\0" in file_name:
-        raise DamagedFileError(f"expected shards inside its folder, found {file_name!r}")
-    return join(folder, file_name)

@@ -10,6 +10,7 @@ from .header import Header, TensorEntry
 
 # Two entries, so that damage to the name of one cannot make the file look like another program's.
 _RECORD, _CHECKSUMS = "utilspace.record", "utilspace.checksums"
+OWN_KEYS = {"format", _RECORD, _CHECKSUMS}
 
 
 def encode_metadata(

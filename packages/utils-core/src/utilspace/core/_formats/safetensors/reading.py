@@ -12,9 +12,10 @@ from ..._stores.protocol import Blob
 from .. import blobs
 from ..checksums import crc32
 from ..errors import DamagedFileError
-from ..reader import LazySpecs, Read, WholeArrayReader, target_array
+from ..reader import LazySpecs, Read, ReadJob, WholeArrayReader, target_array
+from ..regions import Region
 from .header import read_header
-from .metadata import decode_metadata
+from .metadata import OWN_KEYS, decode_metadata
 
 
 def is_safetensors(blob: Blob, start: bytes) -> bool:
@@ -35,6 +36,11 @@ class SafetensorsReader(WholeArrayReader):
         specs = LazySpecs(self._header.entries, self._describe)
         super().__init__(blob.name, specs, record.outline, record.ties, record.traits)
 
+    @property
+    def has_other_metadata(self) -> bool:
+        """Whether another program has left notes in it, which a conversion drops."""
+        return not self._header.metadata.keys() <= OWN_KEYS
+
     def close(self) -> None:
         """Close the file."""
         self._file.close()
@@ -45,8 +51,8 @@ class SafetensorsReader(WholeArrayReader):
         return entry.end - entry.start
 
     def expect(self, reads: Sequence[Read]) -> None:
-        """Announce the bytes of tensors."""
-        self._file.expect(self._span(read.key) for read in reads)
+        """Announce the bytes of tensors, or of their boxes."""
+        self._file.expect(span for read in reads for span in self._spans_of(read))
 
     def start_verifying(self, read: Read) -> Callable[[], None]:
         """Return the job that compares a tensor's checksum, if it has one."""
@@ -54,6 +60,21 @@ class SafetensorsReader(WholeArrayReader):
         if key not in self._checksums:
             return lambda: self._file.skip(span)
         return lambda: self._verify(key, blobs.checksum(self._file, span))
+
+    def start_reading(self, read: Read) -> ReadJob:
+        """Read only the boxes, unless a checksum needs all of the tensor."""
+        key, boxes, into = read
+        if boxes is None or key in self._checksums:
+            return super().start_reading(read)
+        spec = self.specs[key]
+        targets = [target_array(spec.reshaped(box.shape), into) for box in boxes]
+
+        def job() -> list[StoredArray]:
+            for box, target in zip(boxes, targets, strict=True):
+                Region(spec, self._span(key).start, box).read(self._file, target)
+            return [StoredArray(target, spec.extra_dtype) for target in targets]
+
+        return job
 
     def start_whole(self, key: str, into: NDArray[Any] | None) -> Callable[[], StoredArray]:
         """Map or allocate a tensor, and return the job that reads and verifies it."""
@@ -74,6 +95,14 @@ class SafetensorsReader(WholeArrayReader):
     def _span(self, key: str) -> range:
         entry, start = self._header.entries[key], self._header.data_start
         return range(start + entry.start, start + entry.end)
+
+    def _spans_of(self, read: Read) -> list[range]:
+        key, span = read.key, self._span(read.key)
+        if read.boxes is None or key in self._checksums:
+            return [span]
+        return [
+            run for box in read.boxes for run in Region(self.specs[key], span.start, box).runs()
+        ]
 
     def _verify(self, key: str, found: int) -> None:
         if key in self._checksums and found != self._checksums[key]:

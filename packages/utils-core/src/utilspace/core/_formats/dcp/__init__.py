@@ -1,0 +1,1 @@
+"""The folders of `torch.distributed.checkpoint` (DCP), read without torch."""

@@ -1,0 +1,1 @@
+"""The checkpoints of Orbax, read with tensorstore and without JAX."""
