@@ -67,10 +67,21 @@ def test_one_array_is_in_memory_at_a_time(command, target):
 
 @pytest.mark.parametrize("name", ["a.npz", "a.safetensors"])
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot replace an open file")
-def test_onto_its_own_source(command, name):
-    save_tree(name, {"model": {"w": np.arange(3)}, "step": 7})
-    assert command("convert", name, name, "--select", "model").code == 0
-    assert load_tree(name)["w"].tolist() == [0, 1, 2]
+def test_onto_its_own_source_only_if_all_is_kept(command, name):
+    save_tree(name, {"model": {"w": np.arange(3.0)}, "step": 7})
+    before = Path(name).read_bytes()
+    os.symlink(name, f"link-{name}")
+    for target in name, f"./{name}", f"link-{name}":
+        for option in "--select=model", "--dtype=float16":
+            assert "a part of its data lost" in command("convert", name, target, option).err
+    assert command("convert", name, name).code == 0
+    assert Path(name).read_bytes() == before
+
+
+def test_another_programs_metadata_is_not_dropped_from_the_source(command):
+    safetensors = pytest.importorskip("safetensors.numpy")
+    safetensors.save_file({"w": np.ones(1)}, "a.safetensors", {"licence": "MIT"})
+    assert "data lost" in command("convert", "a.safetensors", "a.safetensors").err
 
 
 def test_hdf5(command):

@@ -11,22 +11,29 @@ import numpy as np
 from .._checkpoints.opening import Options, open_reader
 from .._checkpoints.selection import select_by_text
 from .._checkpoints.stored import ArrayHandle, as_containers, stored_tree
-from .._formats.reader import Read
+from .._formats.reader import Read, Reader
 from .._trees.aliases import Tree
 from .._trees.differences import Tolerance, compare_leaves
 from .._trees.walk import map_leaves
 
 
+def open_file(path: str) -> Reader:
+    """Open a file or a folder by its content."""
+    with warnings.catch_warnings(action="ignore"):  # torch's are advice to programmers
+        return open_reader(path, Options(unpickle=True))
+
+
+def selected_tree(reader: Reader, select: str | None) -> Tree:
+    """Return the tree of an open file, or the part that `--select` names."""
+    tree = stored_tree(reader)
+    return tree if select is None else select_by_text(tree, select, reader.name)
+
+
 @contextmanager
 def open_tree(path: str, select: str | None) -> Iterator[Tree]:
-    """Open a file by its content, and yield its tree, or the part that `--select` names."""
-    with warnings.catch_warnings(action="ignore"):  # torch's are advice to programmers
-        reader = open_reader(path, Options(unpickle=True))
-    with reader:
-        tree = stored_tree(reader)
-        if select is not None:
-            tree = select_by_text(tree, select, path)
-        yield tree
+    """Open a file, and yield its `selected_tree`."""
+    with open_file(path) as reader:
+        yield selected_tree(reader, select)
 
 
 def expect_leaves(leaves: Iterable[object]) -> None:

@@ -10,6 +10,7 @@ from ..lookup import adapter_of
 from ..protocol import Leaves, MisfitError, Restorer, State
 from .dtensors import is_dtensor
 from .tensors import is_lazy
+from .wrappers import mark_wrappers
 
 
 class ModuleRestorer(Restorer):
@@ -18,6 +19,10 @@ class ModuleRestorer(Restorer):
     strictness = "keys"
     framework = "torch"
     takes_cast = False
+
+    def state(self) -> State:
+        """Return the state dict, which then says which submodules are wrapped."""
+        return mark_wrappers(self.live, self.live.state_dict())
 
     def fit(self, stored: State, leaves: Leaves) -> tuple[State, State]:
         """Give the stored entries the module's keys."""

@@ -1,0 +1,74 @@
+"""The keys of a torch module's state dict without those parts that wrappers add. Needs no torch."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+CHILD = "module"
+"""What DDP and `DataParallel` call the module that they wrap. Users choose that name too."""
+
+IS_WRAPPED = "is_wrapped"
+"""In a state dict's `_metadata`, the field that tells the two apart for each such submodule."""
+
+# Those of `torch.compile`, of activation checkpointing and of the first FSDP.
+_WRAPPERS_OWN = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+
+
+def is_state_dict(node: object) -> bool:
+    """Tell whether a node looks like a module's state, by torch's `_metadata` or dotted keys."""
+    if not isinstance(node, dict) or not all(isinstance(key, str) for key in node):
+        return False
+    return hasattr(node, "_metadata") or any("." in key for key in node)
+
+
+def with_bare_keys(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a state dict as the model would give it without its wrappers.
+
+    If the state does not say which submodules were wrapped, "module." counts as DDP's only where
+    every key starts with it.
+
+    Raises:
+        ValueError: If two entries would get one key.
+
+    Examples:
+        >>> with_bare_keys({"module._orig_mod.w": 1, "module.head.module.w": 2})
+        {'w': 1, 'head.module.w': 2}
+    """
+    by_module = getattr(state, "_metadata", None)
+    by_module = by_module if isinstance(by_module, Mapping) else {}
+    records = {name: own for name, own in by_module.items() if isinstance(own, Mapping)}
+    marks = {
+        _parts(name): own[IS_WRAPPED]
+        for name, own in records.items()
+        if IS_WRAPPED in own and str(name).rpartition(".")[2] == CHILD
+    }
+    if not marks and all(_parts(key)[:-1][:1] == (CHILD,) for key in state):
+        marks = {(CHILD,): True}
+
+    def bare(name: str) -> str:
+        parts = _parts(name)
+        return ".".join(part for end, part in enumerate(parts, 1) if not marks.get(parts[:end]))
+
+    renamed = OrderedDict[str, Any]()
+    for key, value in state.items():
+        if bare(key) in renamed:
+            raise ValueError(f"without the prefixes of wrappers, two keys are {bare(key)!r}")
+        renamed[bare(key)] = value
+    if list(renamed) == list(state):
+        return state
+    if not records:
+        return dict(renamed)
+    # Of a wrapper and its module, which now have one name, the module comes later and wins.
+    vars(renamed)["_metadata"] = OrderedDict(
+        (bare(name), _as_unwrapped(bare(name), own)) for name, own in records.items()
+    )
+    return renamed
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(part for part in str(name).split(".") if part not in _WRAPPERS_OWN)
+
+
+def _as_unwrapped(name: str, record: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {field: value for field, value in record.items() if field != IS_WRAPPED}
+    return fields | {IS_WRAPPED: False} if name.rpartition(".")[2] == CHILD else fields
