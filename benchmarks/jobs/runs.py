@@ -4,53 +4,19 @@ Elapsed time is that of the slower rank, and CPU time the sum over both. Loads r
 cache. With `--charts FOLDER`, the job also draws checkpoints.svg there.
 """
 
-import json
-import os
-import socket
-import subprocess
-import sys
 from collections.abc import Iterator
 
 from ..chart import bar_chart
 from ..harness import Figure, Options, compare, job
-
-Times = dict[str, float]
-
-
-def _launch(module: str, size: int, options: Options) -> tuple[Times, Times]:
-    """Run the ranks on loopback, and return the best elapsed and CPU time under each name."""
-    folder = options.scratch / f"{module}-{size}"
-    folder.mkdir()
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    env["JAX_PLATFORMS"] = "cpu"
-    command = [sys.executable, "-m", f"benchmarks.sharded.{module}", folder, address]
-    ranks = [
-        subprocess.Popen(
-            [*command, *map(str, (rank, size, options.turns))], env=env, stdout=subprocess.PIPE
-        )
-        for rank in range(size)
-    ]
-    outputs = [rank.communicate()[0] for rank in ranks]
-    if any(rank.returncode for rank in ranks):
-        raise RuntimeError(f"a rank of {module} failed")
-    reports = [json.loads(output.splitlines()[-1]) for output in outputs]
-    elapsed, cpu = {}, {}
-    for name in reports[0]:
-        turns = list(zip(*(report[name] for report in reports), strict=True))
-        elapsed[name] = min(max(sample[0] for sample in turn) for turn in turns)
-        cpu[name] = min(sum(sample[1] for sample in turn) for turn in turns)
-    return elapsed, cpu
+from ..sharded.launch import launch
 
 
 @job
 def runs(options: Options) -> Iterator[Figure]:
     """Save and load 400 MB in 300 tensors on 2 ranks, and 5,000 tiny tensors on one."""
-    torch, torch_cpu = _launch("on_torch", 2, options)
-    _, tiny = _launch("on_torch", 1, options)
-    jax, jax_cpu = _launch("on_jax", 2, options)
+    torch, torch_cpu, _ = launch("on_torch", 2, options)
+    _, tiny, _ = launch("on_torch", 1, options)
+    jax, jax_cpu, _ = launch("on_jax", 2, options)
 
     name = "Loop blocked by a later background save, torch, elapsed"
     yield compare(name, torch["blocked"], "a memcpy of the rank's share", torch["memcpy"])

@@ -1,4 +1,4 @@
-"""The ranks of the job `runs`. Each prints its samples as one line of JSON."""
+"""The ranks of the jobs `runs` and `buckets`. Each prints its samples as one line of JSON."""
 
 import gc
 import json
@@ -11,10 +11,10 @@ TENSORS, SHAPE = 300, (652, 512)  # 400 MB of float32
 
 
 class Samples:
-    """Elapsed and CPU seconds by name, with all ranks starting together."""
+    """Elapsed and CPU seconds, and the rise of a count, by name. All ranks start together."""
 
-    def __init__(self, barrier: Callable[[], object]) -> None:
-        self._barrier = barrier
+    def __init__(self, barrier: Callable[[], object], count: Callable[[], int] = int) -> None:
+        self._barrier, self._count = barrier, count
         self._samples: dict[str, list[list[float]]] = defaultdict(list)
 
     @contextmanager
@@ -28,10 +28,10 @@ class Samples:
     @contextmanager
     def timing_part(self, name: str, per: int = 1) -> Iterator[None]:
         """Time a block inside another."""
-        elapsed, cpu = time.perf_counter(), time.process_time()
+        count, elapsed, cpu = self._count(), time.perf_counter(), time.process_time()
         yield
         elapsed, cpu = time.perf_counter() - elapsed, time.process_time() - cpu
-        self._samples[name].append([elapsed / per, cpu / per])
+        self._samples[name].append([elapsed / per, cpu / per, self._count() - count])
 
     def print(self) -> None:
         """Print all samples."""
