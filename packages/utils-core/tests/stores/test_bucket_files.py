@@ -80,6 +80,16 @@ def test_inspect_and_diff_read_each_byte_once(s3, wire, capsys):
         assert len(wire.requests) <= 10 and wire.bytes_fetched()
 
 
+@pytest.mark.parametrize("target", ["b.npz", "b.safetensors"])
+def test_convert_reads_each_byte_once(s3, wire, target):
+    tree = tree_of()
+    save_tree(f"{s3}/a.safetensors", tree)
+    wire.forget()
+    assert main(["convert", f"{s3}/a.safetensors", f"{s3}/{target}"]) == 0
+    assert len(wire.requests) <= 6 and wire.bytes_fetched()
+    check_equal(load_tree(f"{s3}/{target}"), tree)
+
+
 def test_a_model_folder_in_a_bucket(s3, wire):
     store, weights = store_of(s3), {f"w{i}": np.full(9000, i) for i in range(20)}
     files = {key: f"model-{int(key[1:]) % 2}.safetensors" for key in weights}

@@ -1,16 +1,19 @@
 """Saving a stored tree to another file, or as a model's folder, with progress."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.casting import cast_source, is_float
 from .._arrays.sources import Source, Stream
 from .._checkpoints.plan import Plan, PlannedArray, make_plan
+from .._checkpoints.stored import array_keys
 from .._files.permissions import as_private_as, make_folder
 from .._formats.npz.reading import NpzReader
 from .._formats.reader import Reader
@@ -24,7 +27,7 @@ from .._stores.lookup import is_url, join, store_of
 from .._trees.aliases import Tree
 from .._trees.walk import format_path
 from . import weights
-from .array_files import open_file, selected_tree
+from .array_files import expect_leaves, open_file, selected_tree
 from .progress import Progress
 
 
@@ -51,6 +54,7 @@ def convert(job: Conversion) -> None:
     with open_file(job.source) as reader:
         tree, is_folder = selected_tree(reader, job.select), job.max_shard_bytes is not None
         _check_source_is_kept(job, reader)
+        reader.expect_specs(array_keys(tree))
         # A whole state keeps its keys, since it may be resumed from.
         if is_folder or job.select is not None or is_state_dict(tree):
             tree = weights.without_wrappers(tree)
@@ -140,9 +144,31 @@ def _write(plan: Plan, path: str, sources: dict[str, Source], progress: Progress
             progress.advance(block.nbytes / passes)
             yield block
 
-    plan.write(
-        path, {key: Stream(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
-    )
+    handles = [planned.array for planned in plan.arrays.values()]
+    expect_leaves(handles)
+    with ExitStack() as stack:
+        if passes > 1 and any(handle.reader.is_remote for handle in handles):
+            spool = stack.enter_context(tempfile.TemporaryFile())
+            sources = {key: _fetched_once(source, spool) for key, source in sources.items()}
+        plan.write(
+            path, {key: Stream(s.spec, partial(counted_blocks, s)) for key, s in sources.items()}
+        )
+
+
+def _fetched_once(source: Source, spool: IO[bytes]) -> Source:
+    """Return a source that puts its blocks into a file, and has them from there the next time."""
+    offsets: list[int] = []
+
+    def blocks() -> Iterator[NDArray[Any]]:
+        for offset in offsets:
+            spool.seek(offset)
+            yield np.load(spool)
+        for block in () if offsets else source.blocks():
+            offsets.append(spool.seek(0, os.SEEK_END))
+            np.save(spool, block)
+            yield block
+
+    return Stream(source.spec, blocks)
 
 
 def _sources(plan: Plan, dtype: str | None) -> dict[str, Source]:
