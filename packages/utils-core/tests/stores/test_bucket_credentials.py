@@ -49,6 +49,20 @@ def test_an_aws_profile_gives_keys_region_and_server(s3, profile, last_request):
     assert headers["x-amz-security-token"] == "secret-token"
 
 
+def test_no_key_is_logged(s3, profile, last_request, caplog):
+    profile(**KEYS, aws_session_token="secret-token")
+    with caplog.at_level("DEBUG"):
+        last_request(s3)
+    assert "HeadBucket" in caplog.text
+    assert "secret-token" not in caplog.text and "from-profile" not in caplog.text
+
+
+def test_a_key_with_a_line_break_is_refused(s3, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing\n")
+    with pytest.raises(PermissionError, match="line break"):
+        store_of(s3).list(s3)
+
+
 def test_a_profile_may_ask_for_the_bucket_in_the_host_name(wire, profile):
     profile(**KEYS, s3="\n  addressing_style = virtual", endpoint_url="http://localhost:9")
     assert clouds._aws("tests")["aws_endpoint_url_s3"] == "http://tests.localhost:9"

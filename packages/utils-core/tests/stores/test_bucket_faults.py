@@ -124,6 +124,14 @@ def test_a_server_that_ignores_conditions_is_refused(s3, wire, leases, ignored, 
     assert leases[1].watch() is None
 
 
+def test_a_server_that_refuses_every_condition_is_not_asked_for_ever(s3, wire, leases):
+    leases[0].take()
+    leases[0].put(f"{s3}/index", b"first")
+    wire.fault = lambda r: (412, "No") if r.method == "PUT" and "if-match" in r.headers else None
+    with pytest.raises(OSError, match="refuses a condition that holds"):
+        leases[0].put(f"{s3}/index", b"second")
+
+
 def test_a_put_whose_reply_was_lost_counts(s3, wire, leases):
     wire.spoil("PUT", "drop the reply")
     leases[0].take()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..._python.extras import import_extra
@@ -106,23 +107,20 @@ class Bucket:
         self, url: str, data: bytes, old: Version | None, check: Check | None = None
     ) -> Version | None:
         """Store an object if it has the `old` version, or for None is absent; else return None."""
-        attempts = 0
-
-        def attempt(client: Any) -> Version:
-            nonlocal attempts
-            attempts += 1
-            return self._put(client, url, data, old or "create")
-
+        request = partial(self._put, url=url, data=data, mode=old or "create")
         try:
-            return self._persist(url, attempt, check, upload=len(data))
+            return self._persist(url, request, check, upload=len(data))
         except OSError as error:
             if error.errno not in (errno.ESTALE, errno.ENOENT):
                 raise
-        if attempts > 1:  # what is in the way may be an earlier attempt, whose reply was lost
-            with suppress(FileNotFoundError):
-                found = self.get_start(url, len(data) + 1)
-                return found.version if found.data == data else None
-        return None
+        try:
+            found = self.get_start(url, len(data) + 1)
+        except FileNotFoundError:
+            return None
+        if found.version == old:
+            raise OSError(errno.ENOTSUP, "the server refuses a condition that holds", url)
+        # What is in the way may be an earlier attempt, whose reply was lost.
+        return found.version if found.data == data else None
 
     def put_parts(self, url: str, parts: Iterator[bytes], part_bytes: int, at_once: int) -> None:
         """Store an object by a multipart upload, which is aborted if `parts` raises."""

@@ -41,6 +41,8 @@ def _aws(bucket: str) -> Settings:
     def provide() -> dict[str, object]:
         with _refusing_for_botocore():
             keys = credentials.get_frozen_credentials()
+        if not f"{keys.access_key}{keys.secret_key}{keys.token}".isprintable():  # obstore panics
+            raise Refusal("the AWS credentials have a line break in them", errno.EACCES)
         return {
             "access_key_id": keys.access_key,
             "secret_access_key": keys.secret_key,
@@ -61,9 +63,14 @@ def _aws(bucket: str) -> Settings:
 
 
 def _s3_client(session: Any, region: str | None) -> Any:
-    config = import_extra("botocore.config", "s3://").Config
-    brief = config(connect_timeout=5, read_timeout=5, retries={"total_max_attempts": 1})
-    return session.create_client("s3", region, config=brief)
+    """Return a client that signs nothing, since botocore's debug log quotes what it sends."""
+    config = import_extra("botocore.config", "s3://").Config(
+        signature_version=import_extra("botocore", "s3://").UNSIGNED,
+        connect_timeout=5,
+        read_timeout=5,
+        retries={"total_max_attempts": 1},
+    )
+    return session.create_client("s3", region, config=config)
 
 
 def _region_of(bucket: str, client: Any) -> str:

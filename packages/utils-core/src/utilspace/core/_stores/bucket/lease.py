@@ -23,6 +23,7 @@ _FIRST_LINE = re.compile(rb"utilspace-lease 1 \w+\n")
 _MAX_LEASE_BYTES = 1 << 12
 _NO_SUCH_VERSION = {"e_tag": '"' + "0" * 32 + '"', "version": "1"}
 _KNOWN_VERSIONS = 100
+_RELEASE_SECONDS = 10.0  # an outage is no reason to keep a job from ending
 
 
 class BucketLease(Lease):
@@ -74,9 +75,10 @@ class BucketLease(Lease):
         if record is None or is_forked():
             return
         self._released.set()
-        with suppress(OSError):  # it then lapses
-            while (version := self._version_if(record)) and not self._write(b"", version):
-                pass
+        if task := try_task(partial(self._free, record)):
+            task.wait(_RELEASE_SECONDS)
+        else:
+            self._free(record)
 
     def _look(self) -> Sighting | None:
         record, self._seen = self._read()
@@ -109,6 +111,11 @@ class BucketLease(Lease):
         while version and not released.wait(lease.PATIENCE / lease.BEATS_IN_PATIENCE):
             with suppress(OSError):
                 version = self._write(record, version) or self._version_if(record)
+
+    def _free(self, record: bytes) -> None:
+        with suppress(OSError):  # it then lapses
+            while (version := self._version_if(record)) and not self._write(b"", version):
+                pass
 
     def _version_if(self, record: bytes) -> Version | None:
         found, version = self._read()
