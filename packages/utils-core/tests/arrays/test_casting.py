@@ -33,6 +33,7 @@ def converted(values, name, *to_bits):
     return cast(StoredArray(np.asarray(values)), name, *to_bits).to_numpy(widen=True)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(("name", "largest"), LARGEST.items())
 def test_the_range_of_every_float_is_kept_to(name, largest):
     for value in largest, largest * (1 + 2**-26):  # the second only rounds

@@ -187,6 +187,13 @@ def test_where_no_wrapper_was_recorded_ddps_prefix_is_before_every_key(command, 
     assert list(load_tree("whole.npz")["model"]) == keys
 
 
+def test_an_optimizers_state_keeps_the_names_that_its_groups_have(command):
+    state = {"state": {"module.w": {"step": 1}}, "param_groups": [{"params": ["module.w"]}]}
+    save_tree("a.npz", {"optimizer": state})
+    assert command("convert", "a.npz", "b.npz", "--select=optimizer").code == 0
+    assert load_tree("b.npz") == state
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("layout", ["none", "outside", "inside", "ddp"])
 def test_a_module_is_exported_with_the_keys_of_the_bare_model(command, request, layout):

@@ -24,7 +24,7 @@ from utilspace.core._formats.reader import Read
 torch = pytest.importorskip("torch")
 dcp = pytest.importorskip("torch.distributed.checkpoint")
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
 
 DTYPES = [
     *("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32"),

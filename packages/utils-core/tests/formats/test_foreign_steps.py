@@ -32,6 +32,8 @@ def test_other_names_have_no_number(name):
         (["config.json", "model_and_optim/.metadata"], "DCP"),
         (["_CHECKPOINT_METADATA", "state/_METADATA"], "Orbax"),
         (["default/_METADATA"], "Orbax"),
+        (["default/checkpoint", "default/a.w/.zarray"], "Orbax"),
+        (["checkpoint", "model.index"], None),
         (["trainer_state.json", "pytorch_model_fsdp_0/.metadata"], "transformers' Trainer"),
         (["mp_rank_00_model_states.pt"], "DeepSpeed"),
         (["config.json", "model.safetensors", "logs/events"], None),

@@ -139,6 +139,14 @@ def test_what_is_not_read_is_named_only_if_selected(step):
     np.testing.assert_equal(load_tree(step, select="ocdbt"), ITEM)
 
 
+def test_the_layout_of_early_releases_is_named(tmp_path):
+    (tmp_path / "default/a.w").mkdir(parents=True)
+    for name in "checkpoint", "a.w/.zarray":
+        (tmp_path / "default" / name).touch()
+    for path in tmp_path, tmp_path / "default":
+        assert "found a pytree without _METADATA" in refusal(path)
+
+
 def test_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorstore", None)
     with pytest.raises(ModuleNotFoundError, match="'orbax' extra"):

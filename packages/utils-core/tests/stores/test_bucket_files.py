@@ -11,7 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from utilspace.core import DamagedFileError, assert_trees_close, load_tree, save_tree
+from utilspace.core._arrays.boxes import Box
+from utilspace.core._checkpoints.opening import open_reader
 from utilspace.core._cli.main import main
+from utilspace.core._formats.reader import Read
 from utilspace.core._stores.bucket import ranges, reading, writing
 from utilspace.core._stores.bucket.client import Content
 from utilspace.core._stores.lookup import join, store_of
@@ -265,3 +268,28 @@ def test_a_large_file_survives_dropped_requests(s3, wire, large):
     wire.spoil("PUT", "drop the reply", (503, "SlowDown"))
     save_tree(f"{s3}/a.safetensors", large)
     check_equal(load_tree(f"{s3}/a.safetensors"), large)
+
+
+def test_rows_of_another_programs_safetensors_cost_their_own_bytes(s3, wire):
+    array = np.arange(1 << 20, dtype="<i4").reshape(1024, 1024)
+    entry = {"dtype": "I32", "shape": array.shape, "data_offsets": [0, array.nbytes]}
+    header, url = json.dumps({"w": entry}).encode(), join(s3, "a.safetensors")
+    store_of(s3).put(url, len(header).to_bytes(8, "little") + header + array.tobytes())
+    with open_reader(url) as reader:
+        wire.forget()
+        [[rows]] = reader.read_boxes([Read("w", [Box((256, 0), (256, 1024))])])
+    assert (rows.data == array[256:512]).all()
+    assert (len(wire.requests), wire.bytes_fetched()) == (1, array.nbytes / 4)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
+def test_a_dcp_folder_is_fetched_once_and_in_few_requests(s3, wire, tmp_path):
+    torch, dcp = pytest.importorskip("torch"), pytest.importorskip("torch.distributed.checkpoint")
+    state = {"w": [torch.rand(n * 10_000) for n in range(1, 20)], "lr": dict.fromkeys("abcdefg", 1)}
+    dcp.save(state, checkpoint_id=tmp_path)
+    for path in tmp_path.iterdir():
+        store_of(s3).put(join(s3, path.name), path.read_bytes())
+    wire.forget()
+    check_equal(load_tree(s3), state)
+    assert wire.bytes_fetched() <= sum(path.stat().st_size for path in tmp_path.iterdir())
+    assert len(wire.requests) < 15

@@ -1,6 +1,7 @@
 """Recognising the step folders of other tools, by the names of the folder and of its files."""
 
 import re
+from collections.abc import Iterator
 
 from .._stores.lookup import join, store_of
 
@@ -40,13 +41,12 @@ def tool_of(folder: str, names: list[str]) -> str | None:
     """
     if tool := tool_by_names(names):
         return tool
-    store = store_of(folder)
-    parts = [name for name in sorted(names) if "." not in name and step_number(name) is None]
-    for name in parts[:_FOLDERS_SEARCHED]:
-        part = join(folder, name)
-        if store.is_folder(part) and (tool := tool_by_names(store.list(part))):
+    for part, inside in _parts(folder, names):
+        if tool := tool_by_names(inside):
             return tool
-    return None
+        if _is_early_orbax(part, inside):
+            return "Orbax"
+    return "Orbax" if _is_early_orbax(folder, names) else None
 
 
 def tool_by_names(names: list[str]) -> str | None:
@@ -55,3 +55,18 @@ def tool_by_names(names: list[str]) -> str | None:
         if any(re.fullmatch(sign, name) for name in names):
             return tool
     return None
+
+
+def _parts(folder: str, names: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield some of the folders in a folder, with the names in each."""
+    store = store_of(folder)
+    wanted = [name for name in sorted(names) if step_number(name) is None]
+    wanted.sort(key=lambda name: "." in name)  # those are mostly files
+    for name in wanted[:_FOLDERS_SEARCHED]:
+        if store.is_folder(part := join(folder, name)):
+            yield part, store.list(part)
+
+
+def _is_early_orbax(folder: str, names: list[str]) -> bool:
+    """Tell whether a folder has a file `checkpoint`, as TensorFlow's do too, and zarr arrays."""
+    return "checkpoint" in names and any(".zarray" in inside for _, inside in _parts(folder, names))

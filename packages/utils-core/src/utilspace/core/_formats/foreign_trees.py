@@ -136,7 +136,7 @@ class ForeignReader(Reader):
     def _outline(self, tree: Tree) -> Json:
         def special(path: KeyPath, node: object) -> Json:
             if isinstance(node, ForeignArray):
-                key = ".".join(map(str, path))
+                key = ".".join(map(str, path)) or format_path(())
                 while key in self._arrays:
                     key += "~"
                 self._arrays[key] = node

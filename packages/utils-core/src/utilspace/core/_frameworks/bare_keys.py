@@ -18,7 +18,9 @@ def is_state_dict(node: object) -> bool:
     """Tell whether a node looks like a module's state, by torch's `_metadata` or dotted keys."""
     if not isinstance(node, dict) or not all(isinstance(key, str) for key in node):
         return False
-    return hasattr(node, "_metadata") or any("." in key for key in node)
+    # An optimizer's state by name has a dict under each, and its groups repeat those names.
+    dotted = [value for key, value in node.items() if "." in key]
+    return hasattr(node, "_metadata") or not all(isinstance(value, dict) for value in dotted)
 
 
 def with_bare_keys(state: dict[str, Any]) -> dict[str, Any]:

@@ -129,11 +129,14 @@ def _entries(metadata: Any) -> list[tuple[str, Path, str | None]]:
 def _entry(leaf: object) -> tuple[str, Path, str | None]:
     match leaf:
         case {"key_metadata": list(keys), "value_metadata": {"value_type": str(kind)} as value}:
-            texts = [str(key["key"]) for key in keys]
-            path = tuple(
-                int(text) if key["key_type"] == _SEQUENCE_KEY else text
-                for key, text in zip(keys, texts, strict=True)
-            )
+            path = tuple(map(_key, keys))
             is_elsewhere = value.get("skip_deserialize") and kind not in _EMPTY
-            return ".".join(texts), path, None if is_elsewhere else kind
+            return ".".join(map(str, path)), path, None if is_elsewhere else kind
     raise ValueError("expected keys and a type for each leaf")
+
+
+def _key(key: object) -> str | int:
+    match key:
+        case {"key": str() | int() as text, "key_type": int(kind)}:
+            return int(text) if kind == _SEQUENCE_KEY else str(text)
+    raise ValueError("expected a text and a numbered type for each key")

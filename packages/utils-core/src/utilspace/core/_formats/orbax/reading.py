@@ -10,6 +10,7 @@ from ..reader import naming_file
 from .items import METADATA_NAME, read_json, read_pytree
 
 _STEP_METADATA = "_CHECKPOINT_METADATA"
+_PYTREE_FILES = {METADATA_NAME, "manifest.ocdbt", "checkpoint"}
 _JSON_NAMES = ("metadata", "data.json")  # of `JsonSave`, and of the v1 API
 
 
@@ -33,10 +34,10 @@ class OrbaxReader(ForeignReader):
 
 def _read_step(folder: str, names: list[str]) -> Tree:
     handlers = _handlers(folder, names)
-    if isinstance(handlers, str) or METADATA_NAME in names or "manifest.ocdbt" in names:
-        return _read_item(folder, handlers if isinstance(handlers, str) else "")
     store = store_of(folder)
     found = [name for name in sorted(names) if store.is_folder(join(folder, name))]
+    if isinstance(handlers, str) or not _PYTREE_FILES.isdisjoint(set(names) - set(found)):
+        return _read_item(folder, handlers if isinstance(handlers, str) else "")
     for name in handlers.keys() - found:
         raise DamagedFileError(f"its item {name[:200]!r} is missing")
     # A manager keeps the scores by which it ranks steps in an item of this name.
@@ -71,6 +72,6 @@ def _read_item(folder: str, handler: str) -> Tree:
                 return read_json(folder, name)
     if kind.startswith("Json") and not any(name.endswith(".json") for name in names):
         raise DamagedFileError(f"the JSON file of its item {os.path.basename(folder)!r} is missing")
-    if not kind and ("checkpoint" in names or "manifest.ocdbt" in names):
+    if not kind and not _PYTREE_FILES.isdisjoint(names):
         return Refused("a pytree without _METADATA, as early releases of Orbax wrote")
     return Refused(f"an item of Orbax's {kind[:200] or 'other handlers'}")
