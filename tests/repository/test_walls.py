@@ -143,7 +143,7 @@ def test_checkpoints_reach_storage_only_through_a_store():
     calls = "listdir|scandir|stat|unlink|remove|replace|rename|makedirs|rmdir|open"
     direct = rf"\bos\.({calls}|path\.(is|exists|lexists|getsize))|(?<![.\w])open\(|atomic_write\("
     assert offenders(["_stores"], direct)
-    assert not offenders(["_checkpoints"], direct)
+    assert not offenders(["_checkpoints", "_runs"], direct)
     assert {name for name, _ in offenders(["_formats"], direct)} <= {"hdf5.py", "vectors.py"}
 
 

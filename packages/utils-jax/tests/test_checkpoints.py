@@ -10,6 +10,7 @@ import pytest
 
 import utilspace.core
 from utilspace.core._arrays.extra_dtypes import StoredArray
+from utilspace.core._arrays.traits import ORDINARY
 from utilspace.core.backend import adapter
 from utilspace.jax import load_tree, save_tree
 
@@ -63,7 +64,9 @@ def test_prng_keys_go_on_where_they_were(path, impl):
 
 def test_key_data_of_the_wrong_shape_is_a_value_error():
     with pytest.raises(ValueError, match="PRNG key is damaged"):
-        adapter("jax").build([StoredArray(np.zeros(3, np.uint32), "key:threefry2x32")], None, None)
+        adapter("jax").build(
+            [StoredArray(np.zeros(3, np.uint32), "key:threefry2x32")], ORDINARY, None
+        )
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 
 from utilspace import core
 from utilspace.core import DamagedFileError, NumbersDict
+from utilspace.core._runs import pending_save
 from utilspace.torch import Checkpoints, PerRank, Preemption, seed_all, step_loader
 
 DEVICE = os.environ.get("DEVICE", "cpu")
@@ -106,7 +107,7 @@ def train(rank, folder, trouble=None):
 
 
 def exact_resume(folder):
-    core._runs.saving.PATIENCE = 1.0
+    pending_save.PATIENCE_AFTER_AN_ERROR = 1.0
     launch(2, train, folder / "unbroken")
     launch(2, train, folder / "broken", "signal")
     assert Checkpoints(folder / "broken").steps() == [3]
@@ -170,9 +171,9 @@ def reshard(rank, folder):
             check_loads(run, *layouts[step - 3])
 
         own = DTensor.from_local(torch.full((2,), rank), square["tensor"], [Shard(0)])
-        with pytest.warns(RuntimeWarning, match="differ at experts"):
-            run.save(98, {"experts": own})
-        assert run.load()["experts"].tolist() == [0, 0, 1, 1]
+        run.save(98, {"experts": own})
+        assert run.load()["experts"].tolist() == [[0, 0, 1, 1], [2, 2, 3, 3]][rank // 2]
+        assert core.load_tree(folder)["experts"][3].tolist() == [2, 2, 3, 3]
         partial = DTensor.from_local(torch.ones(2), line, [Partial()])
         with pytest.raises(ValueError, match=r"cannot save sum: .*redistribute"):
             run.save(99, {"sum": partial})
@@ -301,29 +302,27 @@ def damage_in_place(folder):
 
 
 def data_parallel(folder):
-    """DDP takes rank 0's buffers at each step, so those are the ones to save."""
+    """Each rank gets its own buffers back. From outside they are rank 0's, as DDP has it."""
 
     def work(rank):
         model = nn.parallel.DistributedDataParallel(nn.BatchNorm1d(3))
         model(torch.randn(8, 3) * (rank + 1)).sum().backward()
         with Checkpoints(folder) as run:
-            with pytest.warns(RuntimeWarning, match="running_mean.*running_var"):
-                run.save(1, model)
-            saved = run.load()
+            run.save(1, model)
+            same(run.load(), model.state_dict())
         if rank == 0:
-            same(saved, model.state_dict())
+            same(core.load_tree(folder), core.to_numpy(model.state_dict()))
 
     launch(2, work)
 
 
-def check_exact(rank, folder, build, resumed=lambda state: None):
+def check_exact(rank, folder, build):
     """`build` returns the tree, the model in it, and what is to make a step."""
 
     def run_to(name, last):
         tree, model, steppers = build()
         with Checkpoints(folder / name) as run:
             done, tree = run.resume(tree)
-            resumed(tree)
             for step in range(done, last):
                 seed_all(10 * step + rank)
                 model.zero_grad()
@@ -428,15 +427,9 @@ def own_buffers(folder):
         model = make_model().append(nn.BatchNorm1d(1))
         fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
         optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-        return [model, optimizer, PerRank(dict(model.named_buffers()))], model, [optimizer]
+        return [model, optimizer], model, [optimizer]
 
-    def work(rank):
-        with pytest.warns(RuntimeWarning, match="running_mean"):
-            check_exact(
-                rank, folder, build, lambda tree: tree[0].load_state_dict(tree[2].value, False)
-            )
-
-    launch(2, work)
+    launch(2, check_exact, folder, build)
 
 
 def unordered_shards(folder):

@@ -60,10 +60,10 @@ def train(model, optimizer, steps):
         optimizer.step()
 
 
-def resume(folder, tree, like):
+def resume(folder, tree, like, **options):
     with Checkpoints(folder) as run:
         run.save(1, tree)
-        return run.resume(like)[1]
+        return run.resume(like, **options)[1]
 
 
 def reload(folder, tree, like, load=load_tree):
@@ -113,7 +113,9 @@ def test_moments_still_follow_a_change_of_precision(tmp_path):
 
     saved = make(torch.float32)
     train(*saved, [0])
-    _, optimizer = resume(tmp_path, saved, make(torch.bfloat16))
+    with pytest.raises(ValueError, match="is float32 in the file, but bfloat16 in `like`; cast="):
+        resume(tmp_path, saved, make(torch.bfloat16))
+    _, optimizer = resume(tmp_path, saved, make(torch.bfloat16), cast=True)
     assert {state["exp_avg"].dtype for state in optimizer.state.values()} == {torch.bfloat16}
 
 
@@ -172,9 +174,9 @@ def test_a_fused_optimizer_may_change_its_memory_format(tmp_path, owner):
     runs = make(first), make(last), make(first)
     train(*runs[0], range(3))
     restore(runs[0], runs[1])
-    with pytest.warns(RuntimeWarning, match="convert the model before loading"):
+    with pytest.raises(ValueError, match="convert the model before loading"):
         restore(runs[1], runs[2])
-    for run in runs:
+    for run in runs[:2]:
         train(*run, range(3, 6))
         assert_trees_close(run, runs[0])
 

@@ -137,7 +137,7 @@ def test_only_equal_views_of_one_storage_are_tied(tmp_path):
         run.save(1, tree)
         *found, own = run.load()
     assert_trees_close([*found, own], tree, rtol=0, atol=0)
-    assert [x is found[0] for x in (*found, own.value)] == [True, False, True, False, False, False]
+    assert [x is found[0] for x in (*found, own.value)] == [True, False, True, False, False, True]
 
 
 CHANGES = {

@@ -93,7 +93,7 @@ def test_values_of_the_standard_library_come_back_also_as_keys(tmp_path_factory,
     for found in round_trip(path, tree), load_tree(path, like=tree):
         assert found == tree
         assert list(map(type, found)) == list(map(type, tree))
-    assert version(path) == 2
+    assert version(path) == 3
 
 
 @pytest.mark.parametrize(
@@ -301,6 +301,6 @@ def test_version_2_of_the_tree_file_still_loads():
     )
 
 
-def test_no_version_2_outline_is_mistaken_for_version_1(path):
+def test_no_later_outline_is_mistaken_for_version_1(path):
     save_tree(path, {"a": [({"b": {range(1): 0}},)]})
-    assert version(path) == 2
+    assert version(path) == 3

@@ -78,7 +78,7 @@ def test_a_run_is_saved_as_its_state_dicts(tmp_path):
     run = make_run()[:4]
     save_tree(tmp_path / "live", run)
     save_tree(tmp_path / "states", [part.state_dict() for part in run])
-    assert (tmp_path / "live").read_bytes() == (tmp_path / "states").read_bytes()
+    assert_trees_close(load_tree(tmp_path / "live"), load_tree(tmp_path / "states"), **EXACT)
     with np.load(tmp_path / "live") as file:
         assert {"0/0.weight", "0/2.weight"} < set(file.files)
 
@@ -110,10 +110,9 @@ def test_a_module_keeps_its_dtypes_and_strides(path, way):
         (lambda run: run[0].append(nn.Linear(1, 1)), r"\[0\]\['3\.weight'\] is missing from"),
         (lambda run: run[0].pop(2), r"\[0\]\['2\.weight'\] is in the file but not"),
         (lambda run: run[0][1].register_buffer("running_var", torch.ones(3)), r"has shape \(4,\)"),
-        (lambda run: run[1].param_groups[0]["params"].pop(), r"groups of \[4\] parameters .*\[3\]"),
-        (lambda run: run[1].param_groups[0]["params"].reverse(), r"exp_avg of parameter 0 with"),
+        (lambda run: run[1].param_groups[0]["params"].pop(), r"moments for 0/2\.bias .* not among"),
         (lambda run: run.insert(1, run.pop(2)), r"\[2\] is of type dict in the file, but .*AdamW"),
-        (lambda run: run.insert(4, run.pop(0)), r"\[4\] is an array in the file, but .*Sequential"),
+        (lambda run: run.insert(4, run.pop(0)), r"\[4\] is an array .* the file, but .*Sequential"),
     ],
 )
 def test_a_misfit_leaves_the_model_as_it_was(path, way, change, message):
@@ -221,12 +220,17 @@ def test_a_bare_parameter_stays_the_one_that_its_optimizer_holds(path, way, devi
 
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="optimizers take no names")
-def test_an_optimizer_with_its_named_parameters_in_another_order_is_refused(path):
+def test_moments_follow_the_names_that_an_optimizer_was_given(path):
     named = [(name, nn.Parameter(torch.ones(1))) for name in "ab"]
-    save_tree(path, torch.optim.Adam(named))
-    load_tree(path, like=torch.optim.Adam(named))
-    with pytest.raises(ValueError, match="has a as parameter 0 in the file, but b in"):
-        load_tree(path, like=torch.optim.Adam(named[::-1]))
+    saved, fresh = torch.optim.Adam(named), torch.optim.Adam(named[::-1])
+    (named[0][1] + 2 * named[1][1]).backward()
+    saved.step()
+    save_tree(path, saved)
+    load_tree(path, like=fresh)
+    for _, parameter in named:
+        assert_trees_close(fresh.state[parameter], saved.state[parameter], **EXACT)
+    with pytest.raises(ValueError, match="has no moments for c in the file"):
+        load_tree(path, like=torch.optim.Adam([named[0], ("c", named[1][1])]))
 
 
 def wrap(model, *names):

@@ -141,7 +141,7 @@ def test_the_metadata_of_a_state_dict_comes_from_the_file(path):
         ([{"b": None}], r"m\[0\].w is in the file but not in `like`"),
         ([{"w": np.ones((1, 2)), "b": None}], r"m\[0\].w has shape \(2,\) .* but \(1, 2\) in"),
         ([{"w": None, "b": None}], r"m\[0\].w has shape \(2,\) .* but is None in"),
-        ([{"w": [0, 0], "b": None}], r"m\[0\].w is an array in the file, but of type list"),
+        ([{"w": [0, 0], "b": None}], r"m\[0\].w is an array .* in the file, but of type list"),
         ([{"w": np.ones(2), "b": np.ones(())}], r"m\[0\].b is None in the file, but an array"),
         (np.ones(3), r"m is of type list in the file, but an array of shape \(3,\)"),
         (

@@ -125,7 +125,7 @@ def test_any_box_of_any_sharding(tmp_path_factory, shape, data):
         patch.setattr(files, "_END_BYTES", data.draw(st.sampled_from([1, 300, 1 << 17])))
         with open_reader(folder) as reader:
             [parts] = reader.read_boxes([Read("w", boxes)])
-            assert reader.was_sharded("w") == (len(chunks) > 1)
+            assert bool(reader.was_sharded("w")) == (len(chunks) > 1)
     assert [part.data.tolist() for part in parts] == [tensor[box.region].tolist() for box in boxes]
 
 

@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from utilspace.core._arrays import crc, sources
 from utilspace.core._arrays import extra_dtypes as dtypes
-from utilspace.core._arrays import sources
 from utilspace.core._arrays.extra_dtypes import StoredArray
 from utilspace.core._checkpoints.opening import open_reader
-from utilspace.core._formats import checksums, parallel
+from utilspace.core._formats import parallel
 from utilspace.core._formats.npz import zip_writing
 from utilspace.core.backend import read_npz, write_npz
 
@@ -32,7 +32,7 @@ def path(tmp_path):
 
 @pytest.fixture(params=["zlib", "isal.isal_zlib"])
 def library(request, monkeypatch):
-    monkeypatch.setattr(checksums, "library", pytest.importorskip(request.param))
+    monkeypatch.setattr(crc, "library", pytest.importorskip(request.param))
 
 
 def load(path):
@@ -280,4 +280,4 @@ def test_version_1_of_the_dtype_record_still_loads():
 
 def test_zlib_stands_in_for_isal(monkeypatch):
     monkeypatch.setitem(sys.modules, "isal", None)
-    assert checksums._fastest_library() is zlib
+    assert crc._fastest_library() is zlib

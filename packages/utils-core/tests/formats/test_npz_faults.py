@@ -445,7 +445,7 @@ def test_a_zip_file_of_another_kind_is_not_taken_for_arrays(path, name, found):
 
 @pytest.mark.parametrize(
     ("fields", "cause"),
-    [({"version": 3}, "format version 3"), ({"dtypes": {"x": "float3"}}, "'float3' is unknown")],
+    [({"version": 4}, "format version 4"), ({"dtypes": {"x": "float3"}}, "'float3' is unknown")],
 )
 def test_a_newer_file_is_not_called_damaged(path, fields, cause):
     message = refusal(make_zip(path, {"__utilspace__": record(**fields)}), damaged=False)

@@ -16,7 +16,8 @@ from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, lo
 from utilspace.core._arrays.boxes import Box
 from utilspace.core._checkpoints.opening import open_reader
 from utilspace.core._formats.reader import Read
-from utilspace.core._formats.shards import data_file, reading, tiles
+from utilspace.core._formats.shards import data_file, saved_ranks, tiles, writing
+from utilspace.core._formats.shards.ledger import Ledger
 from utilspace.core._stores import folder as folder_store
 
 FIXTURE = Path(__file__).parent / "fixtures" / "run-v1"
@@ -69,12 +70,17 @@ def test_all_kinds_of_arrays(tmp_path):
         assert np.array_equal(loaded[key], value)
 
 
-def as_documented(array, name, tile):
-    """Return the bytes of a piece at the start of its file, a tile at a time."""
+def end_of_manifest(path):
+    return int.from_bytes(path.read_bytes()[16:24], "little")
+
+
+def as_documented(array, path, tile):
+    """Return the bytes of the first box in a file, a tile at a time."""
+    name, start = path.name, end_of_manifest(path)
     data = b""
     for corner in itertools.product(*map(range, itertools.repeat(0), array.shape, tile)):
         values = array[(*map(slice, corner, np.add(corner, tile)), ...)].tobytes()
-        checksum = zlib.crc32(f"{name}@{len(data)}".encode() + values)
+        checksum = zlib.crc32(f"{name}@{start + len(data)}".encode() + values)
         data += values + checksum.to_bytes(4, "little")
     return data
 
@@ -91,13 +97,18 @@ def test_any_region_of_any_shape(tmp_path_factory, data):
     region = tuple(slice(*pair) for pair in bounds)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "TILE_BYTES", data.draw(st.sampled_from([1, 24, 200])))
-        patch.setattr(data_file, "tile_shape", tiles.tile_shape.__wrapped__)
+        for module in data_file, writing, saved_ranks:
+            patch.setattr(module, "tile_shape", tiles.tile_shape.__wrapped__)
         patch.setattr(data_file, "_WRITE_BYTES", 64)
-        folder = save(tmp_path_factory.mktemp("run"), array)
-        tile = data_file.tile_shape(shape, array.itemsize)
+        check_region(save(tmp_path_factory.mktemp("run"), array), array, region)
+
+
+def check_region(folder, array, region):
+    shape = array.shape
+    tile = data_file.tile_shape(shape, array.itemsize)
     if array.size:
         (path,) = folder.glob("*.data")
-        assert path.read_bytes().startswith(as_documented(array, path.name, tile))
+        assert path.read_bytes()[end_of_manifest(path) :] == as_documented(array, path, tile)
     expected = array[(*region, ...)]
     with open_reader(folder) as reader:
         (key,) = reader.specs
@@ -134,7 +145,7 @@ def test_damage_is_found_in_each_tile_of_a_strip(tmp_path):
     folder = save(tmp_path, np.ones(1 << 20, np.uint8))
     (path,) = folder.glob("*.data")
     sound = path.read_bytes()
-    for start in range(0, 1 << 20, tiles.TILE_BYTES + 4):
+    for start in range(end_of_manifest(path), 1 << 20, tiles.TILE_BYTES + 4):
         for at in start, start + tiles.TILE_BYTES + 3:
             path.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
             with pytest.raises(DamagedFileError, match=f"wrong from byte {start:,}$"):
@@ -180,11 +191,11 @@ def test_the_sound_file_of_another_save_is_refused(tmp_path):
 
 
 def set_piece(position, value):
-    return lambda head, contents: contents["arrays"]["w"][3][0].__setitem__(position, value)
+    return lambda head, contents: contents["arrays"]["rows"][3][0].__setitem__(position, value)
 
 
 def set_array(position, value):
-    return lambda head, contents: contents["arrays"]["w"].__setitem__(position, value)
+    return lambda head, contents: contents["arrays"]["rows"].__setitem__(position, value)
 
 
 LIES = {
@@ -201,7 +212,9 @@ LIES = {
     "huge": set_array(2, [10**15, 3]),
     "axes": set_array(2, [6]),
     "no pieces": set_array(3, []),
-    "twice": lambda _, contents: contents["arrays"]["w"][3].extend(contents["arrays"]["w"][3]),
+    "twice": lambda _, contents: contents["arrays"]["rows"][3].extend(
+        contents["arrays"]["rows"][3]
+    ),
     "rank": set_piece(0, 5),
     "offset": set_piece(1, 10**9),
     "gap": set_piece(2, [1, 0]),
@@ -210,19 +223,20 @@ LIES = {
 
 
 @pytest.mark.parametrize("lie", LIES.values(), ids=LIES)
-def test_an_index_that_contradicts_itself_is_refused(tmp_path, lie):
-    rewrite_index(save(tmp_path, {"w": np.ones((2, 3))}), lie)
-    with pytest.raises(DamagedFileError, match="step-000000001"):
-        load_tree(tmp_path)
+def test_an_index_of_version_1_that_contradicts_itself_is_refused(tmp_path, lie):
+    shutil.copytree(FIXTURE, tmp_path / "run")
+    rewrite_index(tmp_path / "run/step-000000007", lie)
+    with pytest.raises(DamagedFileError, match="step-000000007"):
+        load_tree(tmp_path / "run")
 
 
 def test_a_newer_format_is_neither_skipped_nor_deleted(tmp_path):
     save(tmp_path, 1, step=1)
     newer = save(tmp_path, 2, step=2)
-    rewrite_index(newer, lambda head, _: head.update(version=2))
+    rewrite_index(newer, lambda head, _: head.update(version=3))
     with Checkpoints(tmp_path, keep=1) as run:
         for call in run.load, lambda: run.save(1, 0), lambda: run.save(2, 0):
-            with pytest.raises(ValueError, match="format version 2") as caught:
+            with pytest.raises(ValueError, match="format version 3") as caught:
                 call()
             assert not isinstance(caught.value, DamagedFileError)
         run.save(3, 3)
@@ -230,7 +244,7 @@ def test_a_newer_format_is_neither_skipped_nor_deleted(tmp_path):
 
 
 def test_files_beyond_those_kept_open(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_FILES_KEPT_OPEN", 0)
+    monkeypatch.setattr(data_file, "_FILES_KEPT_OPEN", 0)
     folder = save(tmp_path, {"w": np.ones(2)})
     with open_reader(folder) as reader:
         assert_trees_close(reader.read("w").data, np.ones(2))
@@ -241,8 +255,8 @@ def test_files_beyond_those_kept_open(tmp_path, monkeypatch):
 
 def test_a_folder_with_only_a_killed_save(tmp_path):
     folder = save(tmp_path, 1)
-    (data,) = folder.glob("*.data")
-    (folder / INDEX).rename(data.with_suffix(".pending"))
+    (folder / INDEX).unlink()
+    (tmp_path / "utilspace-run.json").write_bytes(Ledger().encode())  # as before the commit
     for path in tmp_path, folder:
         with pytest.raises(FileNotFoundError, match="no committed step"):
             load_tree(path)

@@ -9,9 +9,8 @@ import warnings
 
 import pytest
 
-from utilspace.core import Preemption, wait_for
+from utilspace.core import Checkpoints, Preemption, wait_for
 from utilspace.core._ranks import preemption as module
-from utilspace.core._system.threads import ProtectedThread
 from utilspace.core.backend import Group
 
 pytestmark = [
@@ -69,16 +68,17 @@ def test_a_backend_is_asked_until_the_ranks_agree():
     assert (answers, flags) == ([False, True, True], [False, False])
 
 
-def test_the_last_save_is_safe_from_a_repeated_signal():
-    def save():
-        time.sleep(0.05)
-        handlers.append(signal.getsignal(signal.SIGTERM))
+def test_the_last_save_is_safe_from_a_repeated_signal(tmp_path, monkeypatch):
+    def slow_fsync(descriptor):
+        time.sleep(0.02)
+        handlers.add(signal.getsignal(signal.SIGTERM))
 
-    handlers = []
-    with Preemption():
-        handlers.append(signal.getsignal(signal.SIGTERM))
-        ProtectedThread(target=save).start()
-    assert handlers[0] is handlers[1]
+    handlers = set()
+    monkeypatch.setattr(os, "fsync", slow_fsync)
+    with Checkpoints(tmp_path) as run, Preemption():
+        inside = signal.getsignal(signal.SIGTERM)
+        run.save(1, 1)
+    assert handlers == {inside}
 
 
 def test_misuse():

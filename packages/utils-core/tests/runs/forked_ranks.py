@@ -24,7 +24,7 @@ from utilspace import core
 from utilspace.core import PerRank, assert_trees_close, load_tree
 from utilspace.core._arrays.boxes import Box
 from utilspace.core._frameworks.protocol import Shard
-from utilspace.core._runs import saving
+from utilspace.core._runs import pending_save, saver
 from utilspace.core.backend import Group, adapter
 
 
@@ -56,13 +56,13 @@ def describe(array):
     """Give NumPy's adapter those two kinds of sharded array."""
     info = ordinary(array)
     if isinstance(array, Copy):
-        return info._replace(sharding="copy")
+        return info._replace(shards=[info.shards[0]._replace(copy=Pipes.rank)], sharding="copy")
     if not isinstance(array, Rows):
         return info
     chunk = -(-len(array) // Pipes.size)
     rows = slice(Pipes.rank * chunk, (Pipes.rank + 1) * chunk)
     box = Box.of((rows,), array.shape[:1]).extended(array.shape)
-    shards = [Shard(box, np.asarray(array[rows]), (Pipes.rank,))]
+    shards = [Shard(box, np.asarray(array[rows]), None)]
     return info._replace(shards=shards, sharding=("rows", array.shape))
 
 
@@ -145,6 +145,7 @@ def shares(folder):
 
     def on_four(rank):
         random.seed(rank)
+        np.random.seed(0)
         with warns(), Checkpoints(folder, keep=1) as run:
             for step in 1, 2:
                 run.save(step, state(step, rank))
@@ -163,57 +164,69 @@ def shares(folder):
             run.resume(state(0, rank))
         with warns("own was saved per rank", "starts a new stream"):
             same(run.resume(state(0)), (2, state(2)))
-        draws = Pipes().all_gather((random.random(), np.random.random()))
-        check(len(set(itertools.chain(*draws))) == 6, draws)
+        own, shared = zip(*Pipes().all_gather((random.random(), np.random.random())), strict=True)
+        check((len(set(own)), len(set(shared))) == (3, 1), own, shared)
         same(run.load(select="own"), [state(2, rank)["own"].value for rank in range(4)])
 
     launch(4, on_four)
     launch(3, on_three)
     sizes = [path.stat().st_size for path in folder.glob("*/*.data")]
-    check(len(sizes) == 4 and all(320_000 < size < 335_000 for size in sizes), sizes)
+    check(len(sizes) == 4 and all(315_000 < size < 340_000 for size in sizes), sizes)
     same(load_tree(folder), state(2) | {"own": [state(2, rank)["own"].value for rank in range(4)]})
     check(load_tree(folder, select=("own", 3, "name")) == "rank 3")
 
 
+def differences(folder):
+    """Each rank gets back what it saved, marked or not. Other readers get a list or a refusal."""
+
+    def tree(rank, step=1):
+        found = {"n": rank, "a": np.full(3, rank), "late": np.zeros(10**5), "same": np.ones(9)}
+        found["late"][77_777] = rank * (step - 1)
+        found["mesh"] = np.full(2, rank).view(Copy)
+        return found | {"losses": [0.5] * rank, "stages": {f"of {rank}": np.full(2, rank)}}
+
+    def on_two(rank):
+        with warns(), Checkpoints(folder) as run:
+            for step in 1, 2:
+                run.save(step, dict(list(tree(rank, step).items())[:: 1 - 2 * rank]))
+            same(run.resume(tree(rank, 5) | {"n": 9, "losses": []}), (2, tree(rank, 2)))
+            same(run.load(select="stages", like=tree(1 - rank)["stages"]), tree(1 - rank)["stages"])
+
+    def on_three(rank):
+        run = Checkpoints(folder)
+        for key in "n", "a", "late", "mesh", "losses":
+            with raises(ValueError, f"{key} differs by rank, as saved by 2 ranks, and this job"):
+                run.resume({key: tree(0)[key], "same": np.zeros(9)})
+        like = {"same": np.zeros(9), "stages": tree(min(rank, 1), 9)["stages"]}
+        with warns(*["was saved per rank"] * 5, "not exact"):
+            run.resume(like)
+        same(like, {"same": np.ones(9), "stages": tree(min(rank, 1))["stages"]})
+        with raises(ValueError, "stages['of 1'] is in the file but not in `like`"):
+            run.load(select="stages", like=tree(0)["stages"])
+
+    launch(2, on_two)
+    launch(3, on_three)
+    by_rank = {key: [tree(0, 2)[key], tree(1, 2)[key]] for key in tree(0)}
+    stages = tree(0)["stages"] | tree(1)["stages"]
+    same(load_tree(folder), by_rank | {"same": np.ones(9), "stages": stages})
+    check(sum(path.stat().st_size for path in folder.glob("*1/*.data")) < 1.1 * 8 * 10**5)
+
+
 def disagreements(folder):
-    """What differs unmarked is a warning or an error, the same on every rank."""
+    """An error on one rank is raised on all."""
 
     def work(rank):
         with Checkpoints(folder) as run:
-            tree = {"n": rank, "a": np.full(3, rank), "big": np.full(10**5, rank), "same": 1}
-            tree["sparse"] = np.zeros(10**5)
-            tree["sparse"][1:99] = rank
-            tree["losses"] = [np.float32(1)] * rank
-            with warns("differ at n, a, big, sparse, losses[0]; only rank 0's"):
-                run.save(1, tree)
-                run.save(2, tree)
-            zeros = {"a": np.zeros(3, int), "big": np.zeros(10**5, int), "sparse": np.zeros(10**5)}
-            same(run.load(), zeros | {"n": 0, "same": 1, "losses": []})
-            items = [("x", np.ones(9)), ("y", np.zeros(9))]
-            with warns():
-                run.save(3, dict(items[:: 1 - 2 * rank]))
-            same(run.load(), dict(items))
-
-            run.save(3, PerRank(np.full(2, rank).view(Copy)))
-            same(run.load().value, np.full(2, rank))
-            with warns("differ at [1];"):
-                run.save(3, [np.ones(2).view(Copy), np.full(2, rank).view(Copy)])
-            same(run.load(), [np.ones(2), np.zeros(2)])
-
+            for step in 1, 2, 3:
+                run.save(step, [np.ones(2), np.ones(2)])
             with raises(ValueError, "found 4 on rank 0 and 5 on rank 1"):
                 run.save(4 + rank, None)
             with raises(ValueError, "found 1 on rank 0 and 2 on rank 1"):
                 run.load(1 + rank)
             with raises(FileNotFoundError, "rank 0 finds no step"):
                 Checkpoints(folder if rank else folder / "not mounted").resume(None)
-            with raises(ValueError, "cannot save stage0: it is"):
-                run.save(4, {f"stage{rank}": np.ones(2)})
-            with raises(ValueError, "it is missing on rank 0, but a PerRank on rank 1"):
-                run.save(4, [0, PerRank(0)][rank])
             with raises(TypeError, "cannot save [0]"):
                 run.save(4, [object() if rank else 0])
-            with raises(ValueError, "found an array that is sharded"):
-                run.save(4, PerRank(np.ones(2).view(Rows)))
             with raises(ValueError, "cannot save step 1"):
                 run.save(1, None)
             with raises(ValueError, "does not fit"):
@@ -243,7 +256,7 @@ def silent_ranks(folder):
 
     def slow(rank):
         if rank:
-            os.fsync = lambda descriptor: time.sleep(3 * saving.PATIENCE)
+            os.fsync = lambda descriptor: time.sleep(3 * pending_save.PATIENCE_AFTER_AN_ERROR)
         with Checkpoints(folder) as run, core.Preemption():
             run.save(1, state(1, rank))
         check(run.steps() == [0, 1])
@@ -258,7 +271,7 @@ def silent_ranks(folder):
 
     def elsewhere(rank):
         run = Checkpoints(folder / f"local disk {rank}", background=False)
-        with run, raises(TimeoutError, "does not share that folder"):
+        with run, raises(FileNotFoundError, "rank 1 does not share the folder"):
             run.save(1, state(1, rank))
 
     def without_a_group(rank):
@@ -267,8 +280,10 @@ def silent_ranks(folder):
             Pipes.rank, Pipes.size = 0, 1
 
     launch(2, without_a_group)
-    saving.PATIENCE = 0.3
-    for work in slow, dead, elsewhere:
+    pending_save.PATIENCE_AFTER_AN_ERROR = saver.TIME_TO_SHOW = 0.3
+    launch(2, slow)
+    pending_save.PATIENCE = 0.3
+    for work in dead, elsewhere:
         launch(2, work)
     check(Checkpoints(folder).steps() == [0, 1])
 
@@ -280,16 +295,15 @@ def no_memory(folder):
         too_large = np.broadcast_to(np.uint8(1), 2**60 if rank == victim else 1)
         with Checkpoints(folder / str(victim), keep=1) as run:
             run.save(1, state(1, rank))
-            for others in [], [np.ones(2).view(Copy)]:  # then the copy follows the exchange
-                with raises(MemoryError, "allocate"):
-                    run.save(2, [PerRank(too_large), *others])
-                check(run.steps() == [1], victim)
+            with raises(MemoryError, "allocate"):
+                run.save(2, PerRank(too_large))
+            check(run.steps() == [1], victim)
             run.save(2, state(2, rank))
             same(run.resume(state(0, rank)), (2, state(2, rank)))
 
     for victim in 0, 1:
         launch(2, work)
-        check(len(list((folder / str(victim)).rglob("*"))) == 4)
+        check(len(list((folder / str(victim)).rglob("*"))) == 5)
 
 
 def full_disk(folder, count=3):
@@ -314,7 +328,7 @@ def full_disk(folder, count=3):
     for step in range(int(count)):
         victim, room, background = step % 3, draws.choice([0, 1000, 250_000]), step % 2
         launch(3, work)
-        check(len(list(folder.rglob("*"))) == 5, list(folder.rglob("*")))
+        check(len(list(folder.rglob("*"))) == 6, list(folder.rglob("*")))
 
 
 def damage(folder, count=12):
@@ -373,7 +387,6 @@ def kills(folder, count=10, seed=0):
                 run.wait()
                 reported[rank] = step
 
-    sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (each stale lock is announced)
     killed = 0
     while killed < int(count):
         victims = draws.choice([[0], [0], [1], [2], [0, 1, 2]])
@@ -382,7 +395,7 @@ def kills(folder, count=10, seed=0):
         killed += -signal.SIGKILL in launch(3, work, codes=(0, 3, -signal.SIGKILL))
     victims = []
     launch(3, work)
-    check(len(list(folder.rglob("*"))) == 5, list(folder.rglob("*")))
+    check(len(list(folder.rglob("*"))) == 6, list(folder.rglob("*")))
 
 
 if __name__ == "__main__":

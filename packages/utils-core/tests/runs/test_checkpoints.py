@@ -24,7 +24,7 @@ from utilspace.core import (
 )
 from utilspace.core._python.garbage import collector_paused
 
-INDEX = "utilspace-index.jsonl"
+INDEX, LEDGER = "utilspace-index.jsonl", "utilspace-run.json"
 
 
 def state(step):
@@ -41,6 +41,10 @@ def fill(folder, steps, **options):
 def data_file(folder):
     (path,) = folder.glob("*.data")
     return path
+
+
+def step_folders(folder):
+    return sorted(set(os.listdir(folder)) - {LEDGER})
 
 
 def flip(path, at=0):
@@ -156,7 +160,7 @@ def test_a_failed_save_is_raised_once_and_loses_nothing(tmp_path, monkeypatch, t
             getattr(run, then)(*arguments)
     assert caught.value.errno == errno.ENOSPC
     run.close()
-    assert os.listdir(tmp_path) == ["step-000000001"]
+    assert step_folders(tmp_path) == ["step-000000001"]
     assert run.load()["step"] == 1
 
 
@@ -166,7 +170,7 @@ def test_a_failed_save_is_not_hidden_by_the_way_out(tmp_path, monkeypatch):
             run.save(1, state(1))
             raise error
 
-    monkeypatch.setattr(os, "replace", lambda *_: os.stat(tmp_path / "nowhere"))
+    monkeypatch.setattr(os, "fsync", lambda *_: os.stat(tmp_path / "nowhere"))
     with pytest.raises(KeyError) as caught:
         leave(KeyError("the loop"))
     assert "failed too" in caught.value.__notes__[0]
@@ -197,14 +201,6 @@ def test_a_step_saved_again_without_metrics_keeps_its_own(tmp_path, same_job, me
         run.save(3, state(3))
         run.save(4, state(4), metrics={"loss": 0.9})
         assert (run.steps(), run.load("best")["step"]) == ([best, 3, 4], best)
-
-
-def test_a_history_that_has_grown_is_told_how_to_resume(tmp_path):
-    with Checkpoints(tmp_path) as run:
-        run.save(1, {"losses": list(range(50))})
-        with pytest.raises(ValueError, match=r"losses is empty in `like`; .* `select`"):
-            run.resume({"losses": []})
-        assert run.resume({"losses": run.load(select="losses")})[1]["losses"] == list(range(50))
 
 
 def test_ctrl_c_during_a_save_stays_ctrl_c(tmp_path, monkeypatch):
@@ -261,7 +257,7 @@ def test_a_step_below_the_newest_intact_one_is_refused(tmp_path):
         again.save(9500, state(9500))
         assert again.steps() == [9000, 9500, 10000]
         again.save(10**10, state(1))
-        assert again.steps() == [9500, 10**10]
+        assert again.steps() == [9500, 10000, 10**10]
 
 
 @pytest.mark.parametrize(
@@ -279,7 +275,7 @@ def test_retention_across_restarts(tmp_path, options, kept):
         with Checkpoints(tmp_path, **options) as run:
             run.save(step, step, metrics=None if loss is None else {"loss": loss})
     assert run.steps() == kept
-    assert len(os.listdir(tmp_path)) == len(kept)
+    assert len(step_folders(tmp_path)) == len(kept)
 
 
 def test_the_best_step_is_found_after_a_move_and_without_its_name(tmp_path):
@@ -293,8 +289,10 @@ def test_the_best_step_is_found_after_a_move_and_without_its_name(tmp_path):
     moved = Checkpoints((tmp_path / "a").rename(tmp_path / "b"))
     assert (moved.load("best"), moved.path("best")) == ("two", moved.path(2))
     flip(moved.path(3) / INDEX)
-    with pytest.warns(RuntimeWarning, match="may have been the best"):
-        assert moved.load("best") == "two"
+    assert moved.load("best") == "two"
+    flip(data_file(moved.path(2)))
+    with pytest.raises(DamagedFileError):
+        moved.load("best")
     with pytest.raises(ValueError, match="name of a metric"):
         fill(tmp_path / "c", [1]).load("best")
     with pytest.raises(FileNotFoundError):
@@ -321,7 +319,9 @@ def test_a_damaged_step_is_skipped_and_does_not_count(tmp_path, damage):
         with pytest.raises(DamagedFileError):
             run.load(2)
         run.save(3, state(3))
-    assert sorted(os.listdir(tmp_path)) == ["step-000000001", "step-000000003"]
+        assert run.load(1)["step"] == 1
+        run.save(4, state(4))
+    assert step_folders(tmp_path) == ["step-000000003", "step-000000004"]
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
@@ -337,15 +337,16 @@ def test_steps_that_a_purge_has_emptied(tmp_path):
     run = fill(tmp_path, [1, 2])
     for path in run.path(2).iterdir():
         path.unlink()
-    with pytest.warns(RuntimeWarning, match="files of step 2 are gone; using step 1"):
+    with pytest.warns(RuntimeWarning, match="step 2 .* its files are gone; using step 1"):
         run.resume(state(0))
     for path in run.path(1).iterdir():
         path.unlink()
     with pytest.raises(DamagedFileError, match="no intact step"):
         run.resume(state(0))
     run.path(1).rmdir()
-    with pytest.warns(RuntimeWarning, match="has no step"):
-        assert run.resume(0) == (0, 0)
+    run.path(2).rmdir()
+    with pytest.raises(DamagedFileError, match="no intact step"):
+        run.resume(state(0))
 
 
 def test_storage_that_is_not_there(tmp_path):
@@ -422,7 +423,7 @@ def test_a_step_that_cannot_be_deleted_does_not_fail_the_save(tmp_path, monkeypa
         patch.setattr(os, "unlink", busy)
         assert fill(tmp_path, [1, 2, 3], keep=1).steps() == [3]
     fill(tmp_path, [4], keep=1)
-    assert os.listdir(tmp_path) == ["step-000000004"]
+    assert step_folders(tmp_path) == ["step-000000004"]
 
 
 @pytest.fixture

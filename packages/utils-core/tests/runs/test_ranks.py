@@ -7,7 +7,16 @@ from pathlib import Path
 
 import pytest
 
-SCENARIOS = ["shares", "disagreements", "silent_ranks", "no_memory", "full_disk", "damage", "kills"]
+SCENARIOS = [
+    "shares",
+    "differences",
+    "disagreements",
+    "silent_ranks",
+    "no_memory",
+    "full_disk",
+    "damage",
+    "kills",
+]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the ranks are forked")

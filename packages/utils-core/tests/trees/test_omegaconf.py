@@ -75,10 +75,11 @@ def test_other_interpolations_are_stored_as_their_values(tmp_path):
 def test_a_run_resumes_where_the_variable_is_unset_or_new(tmp_path, monkeypatch):
     with Checkpoints(tmp_path) as run:
         run.save(1, {"config": config_with(1)})
-    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    assert b"oc.env:A" in stored and SECRET.encode() not in stored
+    stored = repr(load_tree(tmp_path))
+    assert "oc.env:A" in stored and SECRET not in stored
     monkeypatch.delenv("A")
-    config = load_tree(tmp_path, like={"config": config_with(0)})["config"]
+    config = config_with(0)
+    Checkpoints(tmp_path).resume({"config": config})
     monkeypatch.setenv("A", "new")
     assert (config.token, config.part.value) == ("new", 1)
 

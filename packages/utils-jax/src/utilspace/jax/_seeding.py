@@ -1,10 +1,10 @@
 """Seeding."""
 
 import operator
+import random
 
 import jax
-
-from utilspace.core.backend import adapter
+import numpy as np
 
 
 def seed_all(seed: int) -> jax.Array:
@@ -26,5 +26,6 @@ def seed_all(seed: int) -> jax.Array:
     seed = operator.index(seed)
     if not 0 <= seed < 2**32:
         raise ValueError(f"expected a seed between 0 and 2**32 - 1, found {seed}")
-    adapter("numpy").seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
     return jax.random.key(seed)

@@ -1,7 +1,7 @@
 """Loading checkpoints as tensors."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, overload
 
 from utilspace.core.backend import read_tree
@@ -17,6 +17,8 @@ def load_tree(
     select: Hashable = None,
     cast: bool = False,
     mmap: bool = False,
+    strict: bool = True,
+    rename: Callable[[str], str | None] | None = None,
 ) -> Any: ...
 @overload
 def load_tree(
@@ -26,6 +28,8 @@ def load_tree(
     select: Hashable = None,
     cast: bool = False,
     mmap: bool = False,
+    strict: bool = True,
+    rename: Callable[[str], str | None] | None = None,
 ) -> T: ...
 def load_tree(
     path: str | os.PathLike[str],
@@ -34,6 +38,8 @@ def load_tree(
     select: Hashable = None,
     cast: bool = False,
     mmap: bool = False,
+    strict: bool = True,
+    rename: Callable[[str], str | None] | None = None,
 ) -> Any:
     """Load a file from any backend's `save_tree`, with its arrays as tensors.
 
@@ -54,6 +60,10 @@ def load_tree(
         cast: Whether arrays get the dtypes that they have in `like`.
         mmap: Whether to map uncompressed arrays copy-on-write. Checksums are still verified.
             The file must not be changed in place while the arrays are in use.
+        strict: Whether all must fit. Otherwise what the file lacks, or has in another shape, keeps
+            its value in `like`, what `like` lacks is not read, and one warning names both kinds.
+        rename: Takes each dotted path of the file, after `select`, and returns that in `like`, or
+            None to drop it. A dotted key fits the nested path of the same name.
 
     Raises:
         ValueError: If a leaf is missing, extra or misshapen; the message gives its path. Also if
@@ -70,4 +80,6 @@ def load_tree(
         >>> load_tree("state.npz", select="model", like=model) is model
         True
     """
-    return read_tree(path, "torch", like=like, select=select, cast=cast, mmap=mmap)
+    return read_tree(
+        path, "torch", like=like, select=select, cast=cast, mmap=mmap, strict=strict, rename=rename
+    )

@@ -24,16 +24,20 @@ def in_group() -> bool:
 class TorchGroup(Group):
     """The ranks of the default process group, or a lone process."""
 
+    has_watchdog = True
+
     def __init__(self) -> None:
         if in_group():
             self.rank, self.size = dist.get_rank(), dist.get_world_size()
+            # With its index, since another thread has another current device.
+            self._device = torch.empty(0, device=_message_device()).device
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Return every rank's bytes, which are of one length."""
         if not in_group():
             return [data]
         mine = _as_tensor(data)
-        sent = mine.to(_message_device(), non_blocking=True)
+        sent = mine.to(self._device, non_blocking=True)
         rows = sent.new_empty((self.size, len(data)))  # one tensor, so the host waits once
         _wait(dist.all_gather(list(rows), sent, async_op=True), sent)
         return [row.tobytes() for row in rows.cpu().numpy()]
@@ -43,7 +47,7 @@ class TorchGroup(Group):
         if not in_group():
             return data
         mine = _as_tensor(data)
-        sent = mine.to(_message_device(), non_blocking=True)
+        sent = mine.to(self._device, non_blocking=True)
         _wait(dist.broadcast(sent, 0, async_op=True), sent)
         return sent.cpu().numpy().tobytes()
 
@@ -51,7 +55,7 @@ class TorchGroup(Group):
         """Tell whether the flag of any rank is true."""
         if not in_group():
             return flag
-        count = torch.full((1,), flag, dtype=torch.int32, device=_message_device())
+        count = torch.full((1,), flag, dtype=torch.int32, device=self._device)
         _wait(dist.all_reduce(count, async_op=True), count)
         return bool(count.item())
 

@@ -206,7 +206,7 @@ def _seeded(python_seed: int, numpy_seed: int, torch_seed: int) -> Iterator[None
     generators = [torch.default_generator]
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call, unused-ignore]
         generators += torch.cuda.default_generators
-    others = adapter("numpy").get_random_state()
+    others = [(each, each.get()) for each in adapter("numpy").generators().values()]
     torch_states = [generator.get_state() for generator in generators]
     try:
         random.seed(python_seed)
@@ -215,7 +215,8 @@ def _seeded(python_seed: int, numpy_seed: int, torch_seed: int) -> Iterator[None
             generator.manual_seed(torch_seed)
         yield
     finally:
-        adapter("numpy").set_random_state(others)
+        for other, its_state in others:
+            other.set(its_state)
         for generator, state in zip(generators, torch_states, strict=True):
             generator.set_state(state)
 

@@ -2,15 +2,20 @@
 
 import contextlib
 import operator
+import random
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from utilspace import core
 from utilspace.core.backend import adapter
 
 _VERSION = 1  # of the tree that `get_rng_state` returns
+_ACCELERATORS = ("cuda", "xpu", "mps")
+_ON_EACH_DEVICE = [f"{kind}:" for kind in _ACCELERATORS]
 
 
 def seed_all(seed: int) -> None:
@@ -33,7 +38,8 @@ def seed_all(seed: int) -> None:
     seed = operator.index(seed)
     if not 0 <= seed < 2**32:
         raise ValueError(f"expected a seed between 0 and 2**32 - 1, found {seed}")
-    adapter("numpy").seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
     torch.manual_seed(seed)
 
 
@@ -51,8 +57,13 @@ def get_rng_state() -> dict[str, Any]:
         >>> torch.equal(first, torch.rand(3))
         True
     """
-    tensors = core.tree_map(torch.from_numpy, adapter("torch").get_random_state())
-    return {"version": _VERSION, **adapter("numpy").get_random_state(), **tensors}
+    generators = adapter("torch").generators(wanted=_ON_EACH_DEVICE)
+    states = {"cpu": generators["torch"].get()} | {
+        kind: [each.get() for name, each in generators.items() if name.startswith(kind)]
+        for kind in _ACCELERATORS
+    }
+    others = {name: each.get() for name, each in adapter("numpy").generators().items()}
+    return {"version": _VERSION, **others, "torch": core.tree_map(torch.from_numpy, states)}
 
 
 def set_rng_state(state: Mapping[str, Any]) -> None:
@@ -101,5 +112,14 @@ def isolate_rng() -> Iterator[None]:
 
 def _restore(state: Mapping[str, Any]) -> None:
     arrays = core.to_numpy({name: state[name] for name in ("python", "numpy", "torch")})
-    for framework in "numpy", "torch":
-        adapter(framework).set_random_state(arrays)
+    for name, generator in adapter("numpy").generators().items():
+        generator.set(arrays[name])
+    generators = adapter("torch").generators(wanted=_ON_EACH_DEVICE)
+    generators["torch"].set(arrays["torch"]["cpu"])
+    for kind in _ACCELERATORS:
+        saved, here = arrays["torch"][kind], [name for name in generators if name.startswith(kind)]
+        for name, of_one in zip(here, saved, strict=False):
+            generators[name].set(of_one)
+        if len(saved) != len(here):
+            found = f"{len(saved)} {kind} devices, but there are {len(here)} here"
+            warnings.warn(f"the RNG state is of {found}", RuntimeWarning, stacklevel=3)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .extra_dtypes import StoredArray, bits_dtype, ml_dtype, small_float_values
+from .extra_dtypes import PACKED_FLOAT4, StoredArray, bits_dtype, ml_dtype, small_float_values
 from .sources import Source, Stream
 from .specs import ArraySpec
 
@@ -30,7 +30,8 @@ def cast_spec(spec: ArraySpec, name: str | None) -> ArraySpec:
     """Return the spec that `cast` gives. Only numbers are converted, and PRNG keys are none."""
     if name is None or name == spec.dtype_name or spec.dtype.kind not in "biufc":
         return spec
-    return spec if spec.is_prng_key else ArraySpec.named(spec.shape, name)
+    is_packed = PACKED_FLOAT4 in (name, spec.extra_dtype)
+    return spec if spec.is_prng_key or is_packed else ArraySpec.named(spec.shape, name)
 
 
 def cast(stored: StoredArray, name: str | None, to_bits: ToBits = bits_by_ml_dtypes) -> StoredArray:

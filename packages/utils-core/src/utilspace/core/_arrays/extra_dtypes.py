@@ -34,7 +34,12 @@ _FLOATS = {
     "float4_e2m1fn": _Float(2, 1, 1, ()),
 }
 _INTEGERS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (1, 2, 4)}
-_BITS = dict.fromkeys(_FLOATS | _INTEGERS, "<u1") | {"bfloat16": "<u2", "complex32": "<u4"}
+PACKED_FLOAT4 = "float4_e2m1fn_x2"  # torch's; each element is a byte with two values
+_BITS = dict.fromkeys([*_FLOATS, *_INTEGERS, PACKED_FLOAT4], "<u1")
+_BITS |= {"bfloat16": "<u2", "complex32": "<u4"}
+_PRECISIONS = {name: layout[:2] for name, layout in _FLOATS.items()}  # exponent and mantissa bits
+_PRECISIONS |= {"bfloat16": (8, 7), "float16": (5, 10), "float32": (8, 23), "float64": (11, 52)}
+_PRECISIONS |= {"complex32": (5, 10), "complex64": (8, 23), "complex128": (11, 52)}
 
 
 def bits_dtype(name: str) -> np.dtype[Any] | None:
@@ -42,6 +47,18 @@ def bits_dtype(name: str) -> np.dtype[Any] | None:
     if name.startswith(KEY_PREFIX):
         return np.dtype("<u4")
     return np.dtype(_BITS[name]) if name in _BITS else None
+
+
+def holds_all_of(name: str, other: str) -> bool:
+    """Tell whether the dtype of one name has every value of that of another."""
+    if name == other:
+        return True
+    if name in _PRECISIONS and other in _PRECISIONS:
+        (exponent, mantissa), (its_exponent, its_mantissa) = _PRECISIONS[name], _PRECISIONS[other]
+        keeps_kind = name.startswith("complex") or not other.startswith("complex")
+        is_wider = exponent >= its_exponent and mantissa >= its_mantissa
+        return keeps_kind and is_wider and (name not in _FLOATS or other not in _FLOATS)
+    return name not in _BITS and bits_dtype(other) is None and bool(np.can_cast(other, name))
 
 
 def ml_dtype(name: str) -> Any:
@@ -83,12 +100,12 @@ class StoredArray:
     dtype: str | None = None
 
     def to_numpy(self, *, widen: bool = False) -> NDArray[Any]:
-        """Return the values as a NumPy array; keys give their uint32 data.
+        """Return the values as a NumPy array; keys and packed floats give their bits.
 
         Extra dtypes use `ml_dtypes`. With `widen`, or where that is missing, they become
         float32, complex64, int8 or uint8, which hold every value exactly.
         """
-        if self.dtype is None or self.dtype.startswith(KEY_PREFIX):
+        if self.dtype is None or self.dtype.startswith((KEY_PREFIX, PACKED_FLOAT4)):
             return self.data
         if not widen:
             dtype = ml_dtype(self.dtype)

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from .crc import crc32
 from .specs import ArraySpec, as_bytes
 
 _BLOCK_BYTES = 1 << 20
@@ -34,6 +35,20 @@ class Source(ABC):
     def view(self) -> NDArray[Any] | None:
         """Return the whole array in the stored dtype without a copy, if it is in host memory."""
         return None
+
+    def checksum(self) -> int:
+        """Return the CRC-32 of the data."""
+        view, crc = self.view(), 0
+        for block in [view] if view is not None and view.flags.c_contiguous else self.blocks():
+            crc = crc32(as_bytes(block).data, crc)
+        return crc
+
+    def values(self) -> NDArray[Any]:
+        """Return the whole array in host memory: the view if there is one, or else a copy."""
+        values = self.view()
+        if values is None:
+            self.copy_into(values := self.spec.allocate())
+        return values
 
     def copy_into(self, target: NDArray[Any]) -> None:
         """Copy the data into a contiguous array of its spec."""
@@ -79,16 +94,16 @@ class HostArray(Source):
         target[...] = self._array
 
 
-def split_into_blocks(array: Any) -> Iterator[Any]:
-    """Cut a NumPy array or a tensor into views of about a megabyte each, in C order."""
-    size = math.prod(array.shape) * array.itemsize
-    if size <= _BLOCK_BYTES or not array.ndim:
+def split_into_blocks(array: Any, nbytes: int | None = None) -> Iterator[Any]:
+    """Cut a NumPy array or a tensor into views of about a megabyte, or `nbytes`, in C order."""
+    size, nbytes = math.prod(array.shape) * array.itemsize, nbytes or _BLOCK_BYTES
+    if size <= nbytes or not array.ndim:
         yield array
         return
-    rows = _BLOCK_BYTES * len(array) // size
+    rows = nbytes * len(array) // size
     if rows:
         for start in range(0, len(array), rows):
             yield array[start : start + rows]
     else:
         for row in range(len(array)):
-            yield from split_into_blocks(array[row, ...])
+            yield from split_into_blocks(array[row, ...], nbytes)

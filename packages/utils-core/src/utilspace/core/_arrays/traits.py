@@ -10,13 +10,16 @@ class Traits(NamedTuple):
     Attributes:
         weak: Whether it is a JAX array that, like a Python number, promotes no other.
         order: Its axes from the outermost in memory to the innermost, unless that is C order.
+        place: "accelerator" if it was on one, or JAX's name for another kind of memory.
     """
 
     weak: bool = False
     order: tuple[int, ...] = ()
+    place: str = ""
 
 
 ORDINARY = Traits()
+ACCELERATOR = "accelerator"
 
 
 def order_of(strides: tuple[int, ...]) -> tuple[int, ...]:
@@ -37,7 +40,7 @@ def decode_traits(data: Any) -> dict[str, Traits]:
     for key, fields in data.items():
         match fields:
             case {"weak": bool(weak), "order": list(order)} if _is_permutation(order):
-                traits[key] = Traits(weak, tuple(order))
+                traits[key] = Traits(weak, tuple(order), str(fields.get("place", "")))
             case _:
                 raise ValueError(f"the traits of {key!r} are damaged")
     return traits

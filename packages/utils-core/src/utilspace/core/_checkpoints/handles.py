@@ -10,9 +10,12 @@ from .._arrays.sources import Source, Stream, split_into_blocks
 from .._arrays.specs import ArraySpec
 from .._arrays.traits import ORDINARY, Traits
 from .._formats.reader import Reader
-from .._frameworks.protocol import Unread
+from .._frameworks.restorer import Unread
 
-MemberKind = Literal["array", "ndarray", "scalar", "blob"]
+MemberKind = Literal["array", "ndarray", "tensor", "jax_array", "scalar", "blob"]
+
+KINDS: dict[str, MemberKind] = {"numpy": "ndarray", "torch": "tensor", "jax": "jax_array"}
+"""The kind of each framework's arrays."""
 
 
 class ArrayHandle(Unread):
@@ -21,8 +24,8 @@ class ArrayHandle(Unread):
     Attributes:
         reader: The file.
         key: The array's key there.
-        kind: What it stands for: an "array", an "ndarray" that a live object needs back as
-            NumPy's, a NumPy "scalar", or a "blob" of bytes.
+        kind: What it stands for: a framework's array, an "array" of which the file does not tell
+            that, a NumPy "scalar", or a "blob" of bytes.
     """
 
     def __init__(self, reader: Reader, key: str, kind: MemberKind) -> None:
@@ -30,20 +33,39 @@ class ArrayHandle(Unread):
         self.key = key
         self.kind = kind
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ArrayHandle) and (other.reader, other.key) == (
+            self.reader,
+            self.key,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    @property
+    def is_array(self) -> bool:
+        """Whether it stands for an array, and not for a scalar or bytes."""
+        return self.kind not in ("scalar", "blob")
+
     @property
     def spec(self) -> ArraySpec:
         """The shape and dtype, for which no data is read."""
         return self.reader.specs[self.key]
 
     @property
-    def was_sharded(self) -> bool:
-        """Whether it was saved in several boxes."""
+    def was_sharded(self) -> bool | None:
+        """Whether it was spread over devices; None if the file does not tell."""
         return self.reader.was_sharded(self.key)
 
     @property
     def tie(self) -> str:
         """The key of the first tensor that this one was tied to when saved, or else its own."""
         return self.reader.ties.get(self.key, self.key)
+
+    @property
+    def alias(self) -> str:
+        """The same for an array of any framework."""
+        return self.reader.aliases.get(self.key) or self.tie
 
     @property
     def traits(self) -> Traits:

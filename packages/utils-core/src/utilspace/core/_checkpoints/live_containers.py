@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from .._frameworks.protocol import Restorer
+from .._frameworks.restorer import MisfitError, Restorer
 from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import split_branch, split_container
 from .._trees.live import is_live, restorer_for
@@ -30,7 +30,7 @@ class _Fields(Restorer):
 
 
 def container_restorer(
-    stored: Tree, container: Any, path: KeyPath, beside_live: bool
+    stored: Tree, container: Any, path: KeyPath, beside_live: bool, is_resume: bool
 ) -> Restorer | None:
     """Return the restorer that takes what is stored, or None to make a new container.
 
@@ -40,6 +40,7 @@ def container_restorer(
         path: For the warning.
         beside_live: Whether `like` has live objects. Since those are restored in place, nobody
             would expect this one to stay behind.
+        is_resume: Whether it must get all of its state.
     """
     fields = _Fields(container)
     has_fields = _same_keys(stored, fields.state())
@@ -48,6 +49,8 @@ def container_restorer(
     if _same_keys(stored, container.state_dict()):
         return restorer_for(container)
     if has_fields:  # an earlier release saved it
+        if is_resume:
+            raise MisfitError("has only its fields in the file, and not its `state_dict()`")
         message = f"the file has only the fields of {format_path(path)}, not its `state_dict()`"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return fields

@@ -1,15 +1,16 @@
 """Loading a tree from any reader: check `like`, read the arrays, restore the live objects."""
 
-from collections.abc import Hashable
-
 from .._formats.reader import Reader
-from .._frameworks.protocol import Framework
-from .._trees.aliases import KeyPath, Tree
+from .._frameworks.lookup import array_kind
+from .._frameworks.protocol import Array, Framework
+from .._trees.aliases import Tree
 from .._trees.walk import format_path
+from .keys import renamed
 from .landing import Landing
-from .matching import Matcher, build
-from .misfits import misfit_error
-from .per_rank import resolve_per_rank
+from .live_matching import Restoration
+from .matching import Matcher
+from .recipes import Change, build
+from .rules import LoadOptions
 from .selection import select_path, select_subtree
 from .stored import array_keys, stored_tree
 
@@ -17,68 +18,103 @@ from .stored import array_keys, stored_tree
 class Load:
     """One load, in steps between which ranks can agree. Making it checks `like`.
 
-    Only `finish` changes `like`, and by then every byte is verified.
+    `like` is changed only after `read`, and by then every byte is verified.
+
+    Args:
+        reader: The file.
+        framework: Whose arrays are made.
+        options: What is wanted.
+        ranks: This rank, and the number of those that load.
 
     Raises:
         ValueError: If `like` does not fit, or there is nothing to select.
     """
 
     def __init__(
-        self,
-        reader: Reader,
-        framework: Framework,
-        *,
-        like: Tree = None,
-        select: Hashable = None,
-        cast: bool = False,
-        is_resume: bool = False,
+        self, reader: Reader, framework: Framework, options: LoadOptions, ranks: tuple[int, int]
     ) -> None:
-        if cast and like is None:
+        if options.cast and options.like is None:
             raise ValueError("expected `like` to give the dtypes for cast=True, found None")
-        stored = select_subtree(stored_tree(reader), select, reader.name)
-        stored = resolve_per_rank(stored, like, reader)
-        if like is not None and reader.is_remote:
+        stored = select_subtree(stored_tree(reader), options.select, reader.name)
+        if options.rename is not None:
+            stored = renamed(stored, options.rename)
+        if reader.is_remote and not reader.has_members_apart and options.like is not None:
             reader.expect_specs(array_keys(stored))
-        matcher = Matcher(framework, cast, is_resume)
-        self._name = reader.name
-        self._recipe = matcher.match(stored, like, select_path(select))
-        self._check(matcher.faults)
-        self._restorations = matcher.restorations
-        self._landing = Landing(reader, matcher.requests)
+        self._matcher = matcher = Matcher(reader, options, *ranks)
+        self._recipe = matcher.match(stored, select_path(options.select), framework)
+        self._findings = matcher.findings
+        self._findings.check()
+        self._landing = Landing(reader, matcher.arrays.requests)
         self._tree: Tree = None
-        self._states: list[Tree] = []
+        self._changes: list[Change] = []
+        self._states: dict[Restoration, Tree] = {}
+        self._done: list[str] = []
+
+    @property
+    def left_to_others(self) -> int:
+        """One bit for each entry that only some ranks had, which is set if `like` lacks it."""
+        return self._matcher.ranks.left
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the caller is to be told."""
+        return self._findings.all_warnings()
+
+    @property
+    def arrays(self) -> list[Array]:
+        """Those that were made or filled."""
+        return [each.value for each in self._matcher.arrays.requests if array_kind(each.value)]
+
+    @property
+    def bytes_read(self) -> int:
+        """The size of this rank's part of them."""
+        return self._landing.bytes_read
+
+    def check_left(self, left_by_all: int) -> None:
+        """Take the entries that every rank has left to others as ones that `like` lacks."""
+        for where in self._matcher.ranks.paths_of(left_by_all):
+            self._findings.extra(where)
+        self._findings.check()
 
     def read(self) -> None:
         """Verify all that is to be loaded, and build the tree and the states of live objects."""
-        self._check(self._landing.read())
-        self._tree = build(self._recipe)
-        self._states = [build(each.recipe) for each in self._restorations]
+        for fault in self._landing.read():
+            self._findings.refuse(fault)
+        self._findings.check()
+        self._tree = build(self._recipe, self._changes)
+        for each in self._matcher.live.restorations:
+            self._states[each] = build(each.recipe[0], self._changes)
 
-    def finish(self) -> Tree:
-        """Fill the existing arrays, give each live object its state, and return the tree."""
+    def offer(self) -> None:
+        """Restore the objects that need no filled array, since each may yet refuse its state."""
+        for each in list(self._states):
+            if each.restorer.stands_alone() and all(r.target is None for r in each.requests):
+                self._restore(each)
+
+    def fill(self) -> None:
+        """Fill the existing arrays."""
         try:
             self._landing.fill()
         except BaseException as error:
-            error.add_note("The weights of the torch modules are now partly overwritten.")
+            error.add_note("The arrays that are filled in place are now partly overwritten.")
             raise
-        restored: list[KeyPath] = []
-        for (path, restorer, _), state in zip(self._restorations, self._states, strict=True):
-            try:
-                restorer.restore(state)
-            except BaseException as error:
-                error.add_note(self._half_restored(path, restored))
-                raise
-            restored.append(path)
+        if any(each.target is not None for each in self._matcher.arrays.requests):
+            self._done.append("the arrays that are filled in place")
+
+    def restore(self) -> Tree:
+        """Fill the containers, give each other live object its state, and return the tree."""
+        for change in self._changes:
+            change()
+        for each in list(self._states):
+            self._restore(each)
         return self._tree
 
-    def _check(self, faults: list[str]) -> None:
-        if faults:
-            raise misfit_error(self._name, faults)
-
-    def _half_restored(self, path: KeyPath, restored: list[KeyPath]) -> str:
-        note = f"{format_path(path)} failed to take its state from {self._name}."
-        if restored:
-            note += f" Already restored: {', '.join(map(format_path, restored))}."
-        if self._landing.fills_anything:
-            note += " The weights of the torch modules have been read in."
-        return note
+    def _restore(self, each: Restoration) -> None:
+        where = format_path(each.path)
+        try:
+            each.restorer.restore(self._states.pop(each))
+        except BaseException as error:
+            done = f" Already restored: {', '.join(self._done)}." if self._done else ""
+            error.add_note(f"{where} failed to take its state from {self._findings.name}.{done}")
+            raise
+        self._done.append(where)

@@ -1,285 +1,322 @@
-"""Holding a stored tree against `like`, before any array is read.
+"""Holding a stored tree against `like`, before any array is read. The result is a recipe."""
 
-The result is a recipe for the loaded tree: a `Branch` for each container to build, a `Request`
-for each array to read, and any other value as itself.
-"""
-
-from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
 from enum import Enum
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from .._frameworks.lookup import adapter, adapter_of, array_kind
-from .._frameworks.protocol import Composite, Framework, MisfitError, Restorer
+from .._formats.reader import Reader
+from .._frameworks.lookup import array_kind
+from .._frameworks.protocol import Composite, Framework
+from .._frameworks.pytrees import is_registered
+from .._frameworks.restorer import MisfitError
 from .._trees.aliases import KeyPath, Tree
-from .._trees.branches import Branch, split_container, split_resizable
-from .._trees.live import is_live, is_stateful_container, restorer_for
+from .._trees.attributes import other_attributes
+from .._trees.branches import Branch, split_container
 from .._trees.omegaconf import Interpolation
 from .._trees.pairs import ABSENT, pair_children, pair_leaves
-from .._trees.plain import Window
-from .._trees.walk import format_path, leaves_with_paths
-from . import misfits
+from .._trees.refilling import is_mutable
+from .._trees.walk import format_path
+from . import containers, misfits
+from .array_matching import ArrayMatcher
+from .findings import Findings
 from .handles import ArrayHandle
-from .landing import Request
-from .live_containers import container_restorer, live_objects_in
-from .names import Name, enum_of, value_of, with_stored_keys
-
-Recipe = Any
+from .keys import Rekeyed, aligned
+from .live_containers import live_objects_in
+from .live_matching import LiveMatcher
+from .names import Name, enum_of, name_of, value_of, with_stored_keys
+from .notes import STANDARD_TYPES, Notes
+from .per_rank import ByRank, PerRank, Ranks
+from .recipes import InPlace, Recipe, Step, applied
+from .rules import LoadOptions, Rules, fate_of_lost_entry, holds_state, takes_new_entries
 
 _SIMPLE = frozenset({type(None), bool, int, float, str})
-
-
-class Restoration(NamedTuple):
-    """A live object, and the recipe for the state that it gets."""
-
-    path: KeyPath
-    restorer: Restorer
-    recipe: Recipe
-
-
-@dataclass(frozen=True)
-class _Rules:
-    """How a part of the tree is matched.
-
-    Attributes:
-        framework: Makes its arrays.
-        cast: Whether they get the dtypes of `like`.
-        strict: Whether paths and shapes must agree. Otherwise `like` is used where it fits.
-        exact: Whether arrays keep their order in memory, and deques their bound.
-        restorer: That of the live object whose state this is, if any.
-    """
-
-    framework: Framework
-    cast: bool
-    strict: bool
-    exact: bool = False
-    restorer: Restorer | None = None
+_NO_ENTRIES = Branch((), (), list)
 
 
 class Matcher:
-    """Makes a recipe, and notes on the way what has to be read and restored.
+    """Walks a stored tree and `like` together.
 
     Attributes:
-        faults: What does not fit, each with its path.
-        requests: The arrays to read.
-        restorations: The live objects, in the order in which they are restored.
+        findings: What does not fit.
+        ranks: Decides about what differs by rank.
+        arrays: Has the arrays to read.
+        live: Has the live objects to restore.
     """
 
-    def __init__(self, framework: Framework, cast: bool, is_resume: bool) -> None:
-        self.faults: list[str] = []
-        self.requests: list[Request] = []
-        self.restorations: list[Restoration] = []
-        self._rules = _Rules(framework, cast, strict=True, exact=is_resume)
-        self._like: Tree = None
-        self._restored_last: list[Restoration] = []
+    def __init__(self, reader: Reader, options: LoadOptions, rank: int, size: int) -> None:
+        self._options = options
+        self._notes = Notes(reader.notes)
+        self._has_text_keys = reader.has_text_keys
+        self._is_exact = options.is_resume and options.like is not None
+        self._root: KeyPath = ()
+        self._filled: dict[int, tuple[KeyPath, Recipe]] = {}
+        self._lost: list[tuple[Tree, KeyPath]] = []
+        self.findings = Findings(reader.name, options.strict)
+        self.ranks = Ranks(rank, size, reader.ranks, self._notes)
+        self.arrays = ArrayMatcher(options, self.findings, size)
+        self.live = LiveMatcher(reader, options, self._notes, self.ranks, self.arrays, self._node)
 
-    def match(self, stored: Tree, like: Tree, path: KeyPath) -> Recipe:
-        """Return the recipe for the stored tree at `path`. `like` may be None."""
-        self._like = like
+    def match(self, stored: Tree, path: KeyPath, framework: Framework) -> Recipe:
+        """Return the recipe for the stored tree at `path`."""
+        like, _, cast, _, _, is_resume = self._options
+        self._root = path
         if like is None:
-            return self._node(stored, ABSENT, path, _Rules(self._rules.framework, False, False))
-        recipe = self._node(stored, like, path, self._rules)
-        self.restorations += self._restored_last
+            return self._node(stored, ABSENT, path, Rules(framework))
+        recipe = self._node(stored, like, path, Rules(framework, cast, "all", is_resume, is_resume))
+        self._report_lost()
+        self.live.match_the_rest(self._keep)
+        self._report_lost()
+        self.arrays.place_the_rest()
         return recipe
 
-    def _node(self, stored: Tree, like: Tree, path: KeyPath, rules: _Rules) -> Recipe:
-        if rules.strict and (stored is ABSENT or like is ABSENT):
-            self._one_sided(stored, like, path)
-            return None
-        if isinstance(like, Interpolation):
-            like, rules = ABSENT, replace(rules, strict=False)
-        # The two commonest pairs come first, since a tree can hold many thousands of them.
-        if type(stored) in _SIMPLE and type(like) in _SIMPLE:
+    def _node(self, stored: Tree, like: Tree, path: KeyPath, rules: Rules) -> Recipe:
+        # The commonest pair comes first, since a tree can hold many thousands of them.
+        if type(stored) in _SIMPLE and type(like) in _SIMPLE and like is not None:
+            self.findings.matches += 1
             return stored
-        if isinstance(stored, ArrayHandle) and stored.kind == "array" and array_kind(like):
-            return self._array(stored, like, path, rules)
-        if restorer := self._restorer(stored, like, path):
-            self.restorations.append(self._state(stored, restorer, path))
-            return like
-        if rules.restorer and isinstance(like, dict):
-            try:
-                inner = rules.restorer.inner(stored, like)
-            except MisfitError as error:
-                self._note(path, str(error))
-                return None
-            if inner:
-                self._restored_last.append(self._state(stored, inner, path))
-                return self._restored_last[-1].recipe
-        if rules.restorer and rules.restorer.target(like) is not None:
-            rules = replace(rules, strict=True)
-        enum = enum_of(like)
-        if enum is not None and isinstance(stored, set | frozenset):
-            return _apply(lambda values: type(values)(map(enum, values)), stored, path)
-        if isinstance(like, bytearray) and misfits.holds_bytes(stored):
-            return _apply(bytearray, self._node(stored, b"", path, rules), path)
-        if isinstance(like, Enum):
-            value = self._node(stored, like.value, path, replace(rules, strict=False))
-            return _apply(partial(_enum_member, like), value, path)
+        try:
+            if isinstance(stored, ArrayHandle) and stored.is_array and array_kind(like):
+                return self.arrays.array(stored, like, path, rules)
+            return self._other(stored, like, path, rules)
+        except MisfitError as error:
+            return self._keep(like, path, str(error) or misfits.kind_fault(stored, like))
+
+    def _other(self, stored: Tree, like: Tree, path: KeyPath, rules: Rules) -> Recipe:
+        earlier = self._filled.get(id(like)) if rules.fills else None
+        if earlier and self._notes.are_one(earlier[0], path):
+            return earlier[1]
+        if isinstance(like, PerRank) and (value := self.ranks.marked_value(stored, like, path)):
+            recipe = self._node(*value, like.value, path, rules)
+            return self._of_like(like, split_container(like), {"value": recipe}, None, path, rules)
+        if isinstance(stored, ByRank):
+            return self._by_rank(stored, like, path, rules)
+        if restoration := self.live.match(stored, like, path, rules):
+            return restoration[0]
+        is_placeholder = like is None or (type(like) in (int, float) and holds_state(stored))
+        if isinstance(like, Interpolation) or (is_placeholder and self._options.is_resume):
+            like, rules = ABSENT, rules.loosened()
         if isinstance(stored, Composite):
-            if array_kind(like) == "torch" or (like is ABSENT and rules.framework.name == "torch"):
-                return self._composite(stored, like, path, rules)
-            if isinstance(like, dict) or not rules.strict:
+            if misfits.takes_composite(stored, like, rules.framework.name, rules.is_exact):
+                return self.arrays.composite(stored, like, path, rules)
+            if self._is_exact and not stored.is_sparse and not isinstance(like, dict):
+                raise MisfitError("is made of parts, but `like` has no such tensor; give it one")
+            if isinstance(like, dict) or rules.strictness != "all":
                 stored = dict(stored)
+        if isinstance(like, Enum):
+            value = self._node(stored, like.value, path, rules.loosened())
+            return applied(partial(_enum_member, like), value, path)
+        branch, like_branch = split_container(stored), split_container(like)
+        has_leaf = branch is None or like_branch is None
+        if rules.strictness == "all" and has_leaf and (fault := misfits.leaf_fault(stored, like)):
+            raise MisfitError(fault)
+        remake = self._noted_type(path) if like is ABSENT or like is None else None
+        if branch is None:
+            recipe = self._leaf(stored, like, path, rules)
+        else:
+            recipe = self._container(stored, branch, like, like_branch, path, rules)
+        return recipe if remake is None else applied(remake, recipe, path)
 
-        stored_branch, like_branch = split_container(stored), split_container(like)
-        if rules.strict and (stored_branch is None or like_branch is None):
-            fault = misfits.leaf_fault(stored, like)
-            if fault is not None:
-                self._note(path, fault)
-                return None
-        if stored_branch is not None:
-            return self._container(stored, stored_branch, like, like_branch, path, rules)
+    def _by_rank(self, stored: ByRank, like: Tree, path: KeyPath, rules: Rules) -> Recipe:
+        if restoration := self.live.match_pooled(stored, like, path, rules):
+            return restoration[0]
+        is_open = rules.restorer is None and (like is ABSENT or like is None)
+        is_list = isinstance(like, list) and len(like) == len(stored) and rules.restorer is None
+        if (is_list and stored.is_marked) or (
+            (is_open or is_list) and not self._is_exact and not self.ranks.are_the_same
+        ):
+            return self._node(
+                list(stored),
+                like if is_list else ABSENT,
+                path,
+                rules if is_list else rules.loosened(),
+            )
+        own = self.ranks.own_value(stored, path)
+        if is_open and stored.is_marked:
+            return applied(PerRank, self._node(own, ABSENT, path, rules.loosened()), path)
+        return self._node(own, like, path, rules)
+
+    def _leaf(self, stored: Tree, like: Tree, path: KeyPath, rules: Rules) -> Recipe:
         if isinstance(stored, ArrayHandle):
-            return self._array(stored, like, path, rules)
-        return value_of(stored, like, rules.framework.name) if isinstance(stored, Name) else stored
-
-    def _restorer(self, stored: Tree, like: Tree, path: KeyPath) -> Restorer | None:
-        """Return what takes the stored state if `like` is to be restored in place, else None."""
-        if is_stateful_container(like):
-            return container_restorer(stored, like, path, bool(self._live_in_like))
-        return restorer_for(like) if is_live(like) else None
-
-    @cached_property
-    def _live_in_like(self) -> list[Any]:
-        return list(live_objects_in(self._like))
-
-    @cached_property
-    def _held_ids(self) -> set[int]:
-        """The arrays that live objects go on using, as an optimizer does its parameters."""
-        return {id(array) for live in self._live_in_like for array in restorer_for(live).held()}
+            recipe: Recipe = self.arrays.array(stored, like, path, rules)
+        elif isinstance(stored, Name):
+            if self._is_exact and stored.kind == "function" and name_of(like) != stored:
+                raise MisfitError
+            recipe = value_of(stored, like, rules.framework.name)
+        elif isinstance(stored, set | frozenset) and (enum := self._enum(like, stored, path)):
+            recipe = applied(lambda values: type(values)(map(enum, values)), stored, path)
+        else:
+            recipe = stored
+        self.findings.matches += 1
+        is_bytes = isinstance(like, bytearray) and misfits.holds_bytes(stored)
+        is_set = isinstance(like, set) and isinstance(stored, set)
+        if (is_bytes or is_set) and rules.fills and id(like) not in self._filled:
+            return self._fill(
+                like, path, InPlace([recipe], partial(containers.refill_flat, like), like)
+            )
+        return applied(bytearray, recipe, path) if is_bytes else recipe
 
     def _container(
         self,
         stored: Tree,
-        stored_branch: Branch,
+        branch: Branch,
         like: Tree,
         like_branch: Branch | None,
         path: KeyPath,
-        rules: _Rules,
+        rules: Rules,
     ) -> Recipe:
-        if isinstance(stored, dict) and {"state", "param_groups"} <= stored.keys():
-            rules = replace(rules, exact=True)  # an optimizer's, which the caller will pass on
-        if like_branch is None:
-            like_branch = Branch((), (), list)
-        if rules.strict:
-            like_branch = with_stored_keys(like_branch)
-            self._note(path, misfits.growth_fault(stored_branch, like_branch))
-        result = like_branch
-        if not rules.strict:
-            result = _loose_container(stored, stored_branch, like, like_branch, rules.exact)
-        recipes = {}
-        for key, child, like_child in pair_children(stored_branch, like_branch):
-            if rules.strict or child is not ABSENT:
-                recipes[key] = self._node(child, like_child, (*path, key), rules)
-        children = [recipes[key] for key in result.keys]
-        return Branch(result.keys, children, partial(_rebuild, result, stored))
+        branch, attributes = containers.split_attributes(branch)
+        own = like_branch or _NO_ENTRIES
+        own = own if rules.restorer else with_stored_keys(own)
+        has_other_keys = isinstance(stored, Mapping) and own.keys and branch.keys != own.keys
+        if has_other_keys and (entries := aligned(branch, own.keys, self._has_text_keys)):
+            stored, branch = entries, Branch(list(entries), list(entries.values()), dict)
+        if isinstance(stored, Rekeyed) and stored.is_flat:
+            rules = rules._replace(is_flat=True)
+        if isinstance(stored, dict) and "param_groups" in stored and "state" in stored:
+            rules = rules._replace(is_exact=True)  # an optimizer's, which the caller will pass on
+        is_strict = rules.strictness == "all"
+        inner = rules._replace(strictness="nothing") if rules.strictness == "keys" else rules
+        if (
+            rules.fills
+            and isinstance(like, Mapping)
+            and is_registered(like)
+            and not is_mutable(like, own)
+        ):
+            inner = inner._replace(fills=False)  # Flax's frozen dicts share their inner ones
+        recipes = self._children(branch, like, own, path, rules, inner)
+        if is_strict and like_branch is not None:
+            if own is not like_branch:
+                recipes = self._with_own_keys(recipes, like_branch, own, path)
+            recipe = self._of_like(like, like_branch, recipes, stored, path, rules)
+        else:
+            recipe = containers.as_stored(stored, like, recipes, rules.is_exact)
+        if attributes and like_branch is not None and type(like) not in (dict, list, tuple):
+            present = other_attributes(like)
+            values = {
+                key.name: self._node(
+                    value,
+                    present.get(key.name),
+                    (*path, key),
+                    inner if key.name in present else inner.loosened(),
+                )
+                for key, value in attributes.items()
+            }
+            return containers.with_attributes(recipe, values)
+        is_immutable = rules.fills and like_branch and id(like) not in self._filled
+        return containers.unless_unchanged(recipe, like, own) if is_immutable else recipe
 
-    def _array(self, handle: ArrayHandle, like: Any, path: KeyPath, rules: _Rules) -> Request:
-        target = rules.restorer.target(like) if rules.restorer else None
-        if array_kind(like) and id(like) in self._held_ids:
-            target = like
-        framework, shape = rules.framework, misfits.shape_as_like(handle, like)
-        if target is not None or (rules.restorer and array_kind(like) in ("numpy", "torch")):
-            framework = adapter_of(like)  # an object needs the kind of array that it has
-        elif rules.restorer and handle.kind == "ndarray" and not array_kind(like):
-            framework = adapter("numpy")
-        if handle.kind == "blob":
-            like = None
-        elif rules.strict or target is not None:
-            self._note(path, misfits.shape_fault(shape, like))
-        elif not misfits.has_shape(like):
-            like = None
-        elif shape != like.shape and array_kind(like) != "torch":
-            like = None  # its sharding is for another shape
-        elif shape != like.shape and framework.boxes(handle.spec, like):
-            self._note(path, misfits.shape_fault(shape, like))
-        cast = rules.cast and target is None
-        self.requests.append(Request(handle, path, like, framework, cast, rules.exact, target))
-        return self.requests[-1]
+    def _children(
+        self, branch: Branch, like: Tree, own: Branch, path: KeyPath, rules: Rules, inner: Rules
+    ) -> containers.Entries:
+        recipes, takes = {}, None
+        for key, child, like_child in pair_children(branch, own):
+            below = (*path, key)
+            if child is ABSENT:
+                fate = fate_of_lost_entry(
+                    like, like_child, rules, self._options, self._has_text_keys
+                )
+                if fate == "missing":
+                    self._lost.append((like_child, below))
+                if fate != "dropped":
+                    recipes[key] = like_child
+            elif like_child is not ABSENT:
+                recipes[key] = self._node(child, like_child, below, inner)
+            elif self._options.like is None or not self.ranks.leave_to_others(below):
+                takes = takes or takes_new_entries(like, path == self._root, rules, self._options)
+                if takes == "all" or (takes == "plain" and not holds_state(child)):
+                    model = self._model_for(own, below) if rules.strictness == "all" else ABSENT
+                    recipes[key] = self._node(child, model, below, inner.loosened())
+                    if recipes[key] is ABSENT:  # it did not fit
+                        del recipes[key]
+                else:
+                    self._extra(child, below, is_first=not own.keys and key == branch.keys[0])
+        return recipes
 
-    def _composite(self, parts: Composite, like: Any, path: KeyPath, rules: _Rules) -> Recipe:
-        if rules.strict:
-            self._note(path, misfits.shape_fault(parts["shape"], like))
-        framework = adapter("torch")
-        recipe = self._node(dict(parts), ABSENT, path, _Rules(framework, cast=False, strict=False))
-        return _apply(partial(framework.join, like=like, cast=rules.cast), recipe, path)
+    def _of_like(
+        self,
+        like: Tree,
+        branch: Any,
+        entries: containers.Entries,
+        stored: Tree,
+        path: KeyPath,
+        rules: Rules,
+    ) -> Step:
+        """Return the recipe for a container that is that of `like`, or else of its type."""
+        bound = getattr(like, "maxlen", None) if isinstance(branch.keys, range) else None
+        if bound is not None and len(entries) > bound:
+            raise MisfitError(
+                f"has {len(entries)} items in the file, but room for {bound} in `like`"
+            )
+        if not (rules.fills and id(like) not in self._filled and is_mutable(like, branch)):
+            return containers.of_its_type(like, branch, entries, stored)
+        # A dict's order is part of its state, but a program may unpack the root in its own.
+        has_own_order = path == self._root or self._has_text_keys or isinstance(stored, Rekeyed)
+        if has_own_order or not isinstance(like, dict):
+            entries = {key: entries[key] for key in branch.keys if key in entries} | entries
+        return self._fill(like, path, containers.in_place(like, branch, entries))
 
-    def _state(self, stored: Tree, restorer: Restorer, path: KeyPath) -> Restoration:
-        """Match a stored state with the template of a live object."""
-        try:
-            stored, template = restorer.fit(stored, _leaves)
-        except MisfitError as error:
-            self._note(path, str(error) or misfits.kind_fault(stored, restorer.live))
-            return Restoration(path, restorer, None)
-        if restorer.strictness == "keys" and isinstance(template, Mapping):
-            for key in {**template, **stored}:
-                if key not in stored or key not in template:
-                    sides = stored.get(key, ABSENT), template.get(key, ABSENT)
-                    self._one_sided(*sides, (*path, key))
-        framework = adapter(restorer.framework) if restorer.framework else self._rules.framework
-        cast = self._rules.cast and restorer.takes_cast
-        rules = _Rules(framework, cast, restorer.strictness == "all", True, restorer)
-        return Restoration(path, restorer, self._node(stored, template, path, rules))
+    def _fill(self, like: Tree, path: KeyPath, recipe: Step) -> Step:
+        self._filled[id(like)] = path, recipe
+        return recipe
 
-    def _one_sided(self, stored: Tree, like: Tree, path: KeyPath) -> None:
-        for inner_path, leaf, _ in pair_leaves(stored, like):
-            if leaf is ABSENT:
-                self._note((*path, *inner_path), "is missing from the file")
-            else:
-                self._note((*path, *inner_path), "is in the file but not in `like`")
+    def _with_own_keys(
+        self, recipes: containers.Entries, like_branch: Branch, own: Branch, path: KeyPath
+    ) -> containers.Entries:
+        """Put enums back in place of their values."""
+        keys: dict[Hashable, Hashable] = dict(zip(own.keys, like_branch.keys, strict=True))
+        if new := recipes.keys() - keys.keys():
+            enum = self._enum(set(like_branch.keys), new, path)
+            keys |= {key: key if enum is None else enum(key) for key in new}
+        return {keys[key]: recipe for key, recipe in recipes.items()}
 
-    def _note(self, path: KeyPath, fault: str | None) -> None:
-        """Record a fault, if there is one."""
-        if fault is not None:
-            self.faults.append(f"{format_path(path)} {fault}")
+    def _enum(self, like: Tree, values: object, path: KeyPath) -> type[Enum] | None:
+        """Return the enum whose members some stored values are, if any."""
+        enum = enum_of(like)
+        if enum is None and values and self._is_exact and (name := self._notes.at(path, "enum")):
+            raise MisfitError(f"has members of {name}, but `like` has none to show it; give it one")
+        return enum
 
+    def _model_for(self, siblings: Branch, path: KeyPath) -> Tree:
+        """Return an entry of `like` that can lend its types to a new one."""
+        last = siblings.children[-1] if siblings.children else ABSENT
+        if type(last) in _SIMPLE or last is ABSENT or next(live_objects_in(last), None):
+            return ABSENT
+        return last if self._notes.at(path, "type") in (None, type(last).__name__) else ABSENT
 
-def build(recipe: Recipe) -> Tree:
-    """Follow a recipe whose requests have their values."""
-    if isinstance(recipe, Branch):
-        return recipe.rebuild([build(child) for child in recipe.children])
-    return recipe.value if isinstance(recipe, Request) else recipe
+    def _noted_type(self, path: KeyPath) -> Any:
+        """Return what gives a value that `like` lacks the type that it had, if any is needed."""
+        if not self._is_exact:
+            return None
+        name = self._notes.at(path, "type") or self._notes.at(path, "enum")
+        if name is not None and name not in STANDARD_TYPES:
+            raise MisfitError(
+                f"needs the type {name}, but `like` has no such value to show it; give it one"
+            )
+        return STANDARD_TYPES.get(name)
 
+    def _keep(self, like: Tree, path: KeyPath, fault: str) -> Recipe:
+        self.findings.misfit(path, fault)
+        self.arrays.keep(like)
+        return like
 
-def _loose_container(
-    stored: Tree, branch: Branch, like: Tree, like_branch: Branch, exact: bool
-) -> Branch:
-    """Return the container for the stored children: of the type of `like`, if that can be."""
-    if isinstance(stored, Window):
-        if exact and split_container(like) is None:
-            return Branch(branch.keys, branch.children, partial(deque, maxlen=stored.maxlen))
-        stored, branch = list(stored), Branch(branch.keys, branch.children, list)
-    if like is ABSENT or type(like) in (dict, list, tuple) or split_container(like) is None:
-        return branch
-    resized = split_resizable(like, stored)
-    if resized is not None:
-        return resized
-    return like_branch if set(branch.keys) == set(like_branch.keys) else branch
+    def _report_lost(self) -> None:
+        for like, path in self._lost:
+            if not self.live.is_restored(like):  # a tied variable is stored once
+                self.arrays.keep(like)
+                for inner, _, _ in pair_leaves(ABSENT, like):
+                    self.findings.missing((*path, *inner))
+        self._lost = []
 
-
-def _rebuild(branch: Branch, stored: Tree, children: list[Tree]) -> Tree:
-    new = branch.rebuild(children)
-    if isinstance(stored, dict) and hasattr(stored, "_metadata") and hasattr(new, "_metadata"):
-        new._metadata = stored._metadata  # the versions of the modules that were saved
-    return new
-
-
-def _leaves(tree: Tree) -> list[Any]:
-    return [leaf for _, leaf in leaves_with_paths(tree)]
-
-
-def _apply(function: Callable[[Any], Any], recipe: Recipe, path: KeyPath) -> Recipe:
-    """Return the recipe for a function's result on that of another recipe."""
-
-    def call(children: list[Any]) -> Any:
-        try:
-            return function(children[0])
-        except ValueError as error:
-            raise ValueError(f"cannot load {format_path(path)}: {error}") from None
-
-    return Branch([None], [recipe], call)
+    def _extra(self, stored: Tree, path: KeyPath, is_first: bool) -> None:
+        if self.ranks.is_orphan(stored, path):
+            message = f"{format_path(path)} was saved per rank, and is not restored"
+            self.findings.warnings.append(message)
+            return
+        if is_first and self._options.strict and not self._options.is_resume:
+            self.findings.misfit(path[:-1], misfits.HAS_GROWN)
+        for inner, _, _ in pair_leaves(stored, ABSENT):
+            self.findings.extra(format_path((*path, *inner)))
 
 
 def _enum_member(like: Enum, value: object) -> Enum | None:

@@ -5,24 +5,19 @@ from typing import Any
 import numpy as np
 
 from .._frameworks.conversion import is_prng_key
-from .._frameworks.lookup import array_kind
+from .._frameworks.lookup import array_kind, is_in_use
 from .._frameworks.protocol import Composite
-from .._trees.branches import Branch, split_container
+from .._frameworks.restorer import Placement
+from .._trees.branches import split_container
 from .._trees.live import is_live
 from .._trees.pairs import ABSENT
 from .._trees.plain import Window
 from .handles import ArrayHandle
-from .names import Name
+from .names import name_of
 
-_FAULTS_SHOWN = 10
-
-
-def misfit_error(name: str, faults: list[str]) -> ValueError:
-    """Return the error for a file whose tree does not fit."""
-    shown = faults[:_FAULTS_SHOWN]
-    if len(faults) > _FAULTS_SHOWN:
-        shown.append(f"and {len(faults) - _FAULTS_SHOWN:,} more")
-    return ValueError(f"{name} does not fit: {'; '.join(shown)}")
+HAS_GROWN = (
+    "is empty in `like`; if it grows during a run, load it first with `select`, to put there"
+)
 
 
 def leaf_fault(stored: Any, like: Any) -> str | None:
@@ -56,11 +51,12 @@ def shape_fault(found: tuple[int, ...], like: Any) -> str | None:
     return None
 
 
-def growth_fault(stored: Branch, like: Branch) -> str | None:
-    """Say how to go on if a container that starts empty has been filled, as a history is."""
-    if like.keys or not stored.keys:
-        return None
-    return "is empty in `like`; if it grows during a run, load it first with `select`, to put there"
+def takes_composite(stored: Composite, like: Any, framework: str, is_exact: bool) -> bool:
+    """Tell whether stored parts are made into a tensor again, and do not stay a dict."""
+    if array_kind(like.array if isinstance(like, Placement) else like) == "torch":
+        return True
+    has_torch = framework == "torch" or (is_exact and is_in_use("torch"))
+    return stored.is_sparse and has_torch and (like is ABSENT or isinstance(like, Placement))
 
 
 def shape_as_like(stored: ArrayHandle, like: object) -> tuple[int, ...]:
@@ -86,16 +82,16 @@ def has_shape(node: Any) -> bool:
 
 
 def _describe(node: Any) -> str:
-    if node is None:
-        return "None"
+    if node is None or node is ABSENT:
+        return "None" if node is None else "absent"
     if isinstance(node, ArrayHandle):
-        return "an array"
+        return f"an array of shape {node.spec.shape}"  # `spec` raises if it is no array
     if isinstance(node, Composite):
-        return "a sparse tensor"
+        return "a sparse tensor" if node.is_sparse else "a tensor that is made of parts"
     if isinstance(node, Window):
         return "of type list"
-    if isinstance(node, Name):
-        return f"the {node.noun} {node}"
+    if name := name_of(node) if split_container(node) is None else None:
+        return f"the {name.noun} {name}"
     if not is_live(node) and has_shape(node):
         return f"an array of shape {tuple(node.shape)}"
     return f"of type {type(node).__name__}"

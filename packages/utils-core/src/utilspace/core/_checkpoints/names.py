@@ -40,6 +40,15 @@ class Name(str):
         return self.kind.rpartition("_")[0] or "numpy"
 
 
+class Attribute(str):
+    """In a stored container, the key of an attribute beside its fields: "@" and the name."""
+
+    @property
+    def name(self) -> str:
+        """The name alone."""
+        return self[1:]
+
+
 def name_of(value: Any) -> Name | None:
     """Return the name to store for a value, or None if it is of no such kind."""
     if isinstance(value, Name):

@@ -20,12 +20,12 @@ from .._formats.other_kinds import unknown_file, unknown_folder
 from .._formats.reader import Read, Reader, WholeArrayReader, naming_file, target_array
 from .._formats.safetensors import reading as safetensors
 from .._formats.safetensors.folders import IndexReader, find_weights, is_index_name
-from .._formats.shards.folders import open_checkpoint_folder
+from .._formats.shards.folders import Ranks, again_if_replaced, find_step, open_step
 from .._formats.writer import key_namer
 from .._stores.lookup import store_of
 from .._stores.protocol import Blob
 from .._trees.aliases import Tree
-from .plan import make_plan
+from .plan import Plan
 
 
 class Options(NamedTuple):
@@ -34,10 +34,12 @@ class Options(NamedTuple):
     Attributes:
         mmap: Whether to map arrays, where the file allows it, instead of reading them.
         unpickle: Whether a file from `torch.save` is opened, with torch, or refused.
+        ranks: Those of the reader, who gets its own tree of a step if as many have saved that.
     """
 
     mmap: bool = False
     unpickle: bool = False
+    ranks: Ranks | None = None
 
 
 class FileFormat(NamedTuple):
@@ -79,6 +81,14 @@ def _open_file(name: str, options: Options) -> Reader:
                 on_error.pop_all()
                 return reader
         raise unknown_file(start)
+
+
+def _open_step(folder: str, names: list[str], options: Options) -> Reader | None:
+    def attempt() -> Reader | None:
+        step = find_step(folder, names)
+        return None if step is None else open_step(step, options.ranks)
+
+    return again_if_replaced(attempt)
 
 
 def _open_model_folder(folder: str, names: list[str], options: Options) -> Reader | None:
@@ -128,7 +138,7 @@ def _open_safetensors(blob: Blob, options: Options) -> Reader:
 
 
 FOLDER_FORMATS: list[FolderFormat] = [
-    lambda folder, names, options: open_checkpoint_folder(folder),
+    _open_step,
     _open_foreign_step,
     _open_model_folder,
     _open_orbax_items,
@@ -151,7 +161,7 @@ class _TreeReader(WholeArrayReader):
 
     def __init__(self, name: str, tree: Tree) -> None:
         # With dots, the keys of a flat state dict are those that an index of shards names.
-        plan = make_plan(tree, key_namer(".safetensors"))
+        plan = Plan(tree, key_namer(".safetensors"))
         self._sources = plan.sources()
         specs = {key: source.spec for key, source in self._sources.items()}
         super().__init__(name, specs, plan.outline, plan.ties, plan.traits)

@@ -1,15 +1,20 @@
 """Checkpoints: a whole tree in one file."""
 
-from collections.abc import Hashable
+import warnings
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from typing import Any, TypeVar, overload
 
 from .._files.paths import StrPath
+from .._formats.shards.folders import again_if_replaced
 from .._formats.writer import key_namer
 from .._frameworks.lookup import adapter
+from .._ranks.lookup import get_rank, get_world_size
 from .._trees.aliases import Tree
 from .loading import Load
 from .opening import Options, open_reader
-from .plan import make_plan
+from .plan import Plan
+from .rules import LoadOptions
 
 T = TypeVar("T")
 
@@ -47,7 +52,7 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
         ...     file["layers/0/w"]
         array([1., 1.])
     """
-    plan = make_plan(tree, key_namer(path))
+    plan = Plan(tree, key_namer(path))
     plan.write(path, plan.sources(), compress)
 
 
@@ -59,10 +64,19 @@ def load_tree(
     select: Hashable = None,
     cast: bool = False,
     mmap: bool = False,
+    strict: bool = True,
+    rename: Callable[[str], str | None] | None = None,
 ) -> Any: ...
 @overload
 def load_tree(
-    path: StrPath, *, like: T, select: Hashable = None, cast: bool = False, mmap: bool = False
+    path: StrPath,
+    *,
+    like: T,
+    select: Hashable = None,
+    cast: bool = False,
+    mmap: bool = False,
+    strict: bool = True,
+    rename: Callable[[str], str | None] | None = None,
 ) -> T: ...
 def load_tree(
     path: StrPath,
@@ -71,6 +85,8 @@ def load_tree(
     select: Hashable = None,
     cast: bool = False,
     mmap: bool = False,
+    strict: bool = True,
+    rename: Callable[[str], str | None] | None = None,
 ) -> Tree:
     """Load a file from any backend's `save_tree`, with its arrays as writable NumPy arrays.
 
@@ -91,6 +107,10 @@ def load_tree(
         cast: Whether arrays get the dtypes that they have in `like`.
         mmap: Whether to map uncompressed arrays copy-on-write. Checksums are still verified.
             The file must not be changed in place while the arrays are in use.
+        strict: Whether all must fit. Otherwise what the file lacks, or has in another shape, keeps
+            its value in `like`, what `like` lacks is not read, and one warning names both kinds.
+        rename: Takes each dotted path of the file, after `select`, and returns that in `like`, or
+            None to drop it. A dotted key fits the nested path of the same name.
 
     Raises:
         ValueError: If a leaf is missing, extra or misshapen; the message gives its path. Also if
@@ -105,16 +125,34 @@ def load_tree(
         Layer(w=array([1., 1.]), b=0.5)
         >>> load_tree("layer.npz", select="w", like=np.zeros(2, np.float16), cast=True)
         array([1., 1.], dtype=float16)
-        >>> load_tree("layer.npz", like=Layer(np.zeros(3), 0.0))
-        Traceback (most recent call last):
-        ValueError: layer.npz does not fit: w has shape (2,) in the file, but (3,) in `like`
+        >>> load_tree("layer.npz", rename={"w": "weight"}.get)
+        {'weight': array([1., 1.])}
     """
-    return read_tree(path, "numpy", like=like, select=select, cast=cast, mmap=mmap)
+    return read_tree(
+        path, "numpy", like=like, select=select, cast=cast, mmap=mmap, strict=strict, rename=rename
+    )
 
 
 def read_tree(path: StrPath, framework: str, *, mmap: bool = False, **options: Any) -> Tree:
     """Do what `load_tree` does with its options, making arrays of "numpy", "torch" or "jax"."""
-    with open_reader(path, Options(mmap, unpickle=framework == "torch")) as reader:
-        load = Load(reader, adapter(framework), **options)
-        load.read()
-        return load.finish()
+    wanted = LoadOptions(**options)
+    ranks = (0, 1) if wanted.like is None else (get_rank(), get_world_size())
+    with ExitStack() as stack:
+
+        def read() -> Load:
+            stack.close()
+            reader = stack.enter_context(
+                open_reader(path, Options(mmap, framework == "torch", ranks))
+            )
+            load = Load(reader, adapter(framework), wanted, ranks)
+            load.check_left(load.left_to_others if ranks[1] == 1 else 0)
+            load.read()
+            return load
+
+        load = again_if_replaced(read)
+        load.offer()
+        load.fill()
+        tree = load.restore()
+    for message in load.warnings:
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return tree

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._arrays.casting import cast_source, is_float
 from .._arrays.sources import Source, Stream
-from .._checkpoints.plan import Plan, PlannedArray, make_plan
+from .._checkpoints.plan import Plan, PlannedArray
 from .._checkpoints.stored import array_keys
 from .._files.permissions import as_private_as, make_folder
 from .._formats.npz.reading import NpzReader
@@ -109,7 +109,7 @@ def _identity(path: str) -> object:
 
 
 def _write_file(path: str, tree: Tree, dtype: str | None) -> None:
-    plan = make_plan(tree, key_namer(path))
+    plan = Plan(tree, key_namer(path))
     sources = _sources(plan, dtype)
     with Progress("converting", sum(s.spec.nbytes for s in sources.values())) as progress:
         _write(plan, path, sources, progress)
@@ -119,7 +119,7 @@ def _write_folder(folder: str, tree: Tree, dtype: str | None, max_shard_bytes: i
     arrays = weights.by_dotted_name(tree)
 
     def plan_of(keys: list[str]) -> Plan:
-        return make_plan({key: arrays[key] for key in keys}, key_namer(".safetensors"))
+        return Plan({key: arrays[key] for key in keys}, key_namer(".safetensors"))
 
     sources = _sources(plan_of(list(arrays)), dtype).values()
     sizes = {key: source.spec.nbytes for key, source in zip(arrays, sources, strict=True)}

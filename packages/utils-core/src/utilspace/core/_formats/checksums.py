@@ -1,27 +1,13 @@
-"""CRC-32 and deflate: by isal where it is installed, else by zlib."""
+"""Writing a file together with its checksums."""
 
-import zlib
 from collections.abc import Iterable
-from types import ModuleType
 from typing import IO
 
+from .._arrays.crc import crc32, library
+
+__all__ = ["STEP", "ChecksumWriter", "crc32", "library"]
+
 STEP = 1 << 19  # bytes read or written in one go: they stay in the CPU's cache for the checksum
-
-
-def _fastest_library() -> ModuleType:
-    try:
-        from isal import isal_zlib
-    except ImportError:
-        return zlib
-    return isal_zlib
-
-
-library = _fastest_library()
-
-
-def crc32(data: bytes | memoryview, start: int = 0) -> int:
-    """Return the CRC-32 of `data`, continuing from `start`, that of the bytes before it."""
-    return int(library.crc32(data, start))
 
 
 class ChecksumWriter:

@@ -121,9 +121,9 @@ class ForeignReader(Reader):
         except UnreadValueError:
             return 0
 
-    def was_sharded(self, key: str) -> bool:
-        """Tell whether an array was saved in several boxes."""
-        return self.stored_size(key) > 0 and self._arrays[key].was_sharded()
+    def was_sharded(self, key: str) -> bool | None:
+        """Tell whether an array was saved in several boxes. One box may be a replica's."""
+        return (self.stored_size(key) > 0 and self._arrays[key].was_sharded()) or None
 
     def _boxes(self, read: Read) -> list[Box]:
         whole = Box.whole(self.specs[read.key].shape)

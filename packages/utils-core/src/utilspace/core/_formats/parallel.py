@@ -16,23 +16,26 @@ _MIN_TOTAL_BYTES = 1 << 21
 _BATCH_BYTES = 1 << 25
 
 
-def in_order(jobs: Iterable[tuple[int, Callable[[], T]]], total: int) -> Generator[T, None, None]:
+def in_order(
+    jobs: Iterable[tuple[int, Callable[[], T]]], total: int, threads: int | None = None
+) -> Generator[T, None, None]:
     """Yield the result of each job. Close the generator to wait for those still running.
 
     Args:
         jobs: How many bytes each job handles, and the job. Only a few are taken ahead.
         total: The bytes of all jobs; it decides whether threads pay.
+        threads: For jobs that wait for a server, how many run at once, whatever their size.
     """
     pool = _Pool()
     ahead: deque[Callable[[], T]] = deque()
     try:
-        if total >= _MIN_TOTAL_BYTES:
-            pool.start(_thread_count())
+        if threads or total >= _MIN_TOTAL_BYTES:
+            pool.start(threads or _thread_count())
         for size, job in jobs:
-            if pool.threads and size >= _MIN_JOB_BYTES:
+            if pool.threads and (threads or size >= _MIN_JOB_BYTES):
                 job = pool.submit(job)
             ahead.append(job)
-            if len(ahead) > 2 * pool.threads:
+            if len(ahead) > (1 if threads else 2) * pool.threads:
                 yield ahead.popleft()()
         while ahead:
             yield ahead.popleft()()

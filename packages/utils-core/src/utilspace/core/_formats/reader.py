@@ -13,7 +13,7 @@ from .._arrays.extra_dtypes import StoredArray
 from .._arrays.specs import ArraySpec
 from .._arrays.traits import Traits
 from .._stores.lookup import is_url
-from .errors import UnreadableFileError
+from .errors import UnreadableFileError, parse_or_refuse
 from .parallel import in_batches, in_order
 
 T = TypeVar("T")
@@ -46,13 +46,19 @@ class Reader(ABC):
         specs: The shape and dtype under each key, in the file's order. No data is read for it.
         outline: The tree that the arrays belong in; a flat dict if the file does not say.
         ties: For an array that shared its memory with an earlier one, the key of that one.
+        aliases: The same for arrays of every framework, where the file tells.
         traits: Those of each array that was not ordinary.
         is_remote: Whether to read an array again is to download it again.
+        notes: By path, what the outline leaves out about a node.
+        ranks: How many saved it, if it is a step of a run.
+        has_members_apart: Whether `specs` has other keys than just those that the outline names.
         is_mapped: Whether its arrays are mapped, apart from any that are misaligned.
         has_text_keys: Whether the format turned keys into strings and dropped empty containers.
     """
 
+    ranks: int | None = None
     is_mapped = False
+    has_members_apart = False
     has_text_keys = False
 
     def __init__(
@@ -62,6 +68,7 @@ class Reader(ABC):
         outline: Outline = NO_OUTLINE,
         ties: Mapping[str, str] | None = None,
         traits: Mapping[str, Traits] | None = None,
+        notes: Mapping[str, Outline] | None = None,
     ) -> None:
         if outline is NO_OUTLINE:
             outline = {"dict": [{"array": key} for key in specs], "keys": list(specs)}
@@ -70,7 +77,9 @@ class Reader(ABC):
         self.specs = specs
         self.outline = outline
         self.ties = ties or {}
+        self.aliases: Mapping[str, str] = {}
         self.traits = traits or {}
+        self.notes = notes or {}
 
     @abstractmethod
     def start_reading(self, read: Read) -> ReadJob:
@@ -102,7 +111,7 @@ class Reader(ABC):
     def read_boxes(self, reads: Sequence[Read]) -> Generator[list[StoredArray], None, None]:
         """Yield the boxes of each read, reading a few ahead on threads. Close the generator."""
         self.expect(reads)
-        sizes = [self._size(read) for read in reads]
+        sizes = [self.size_of_read(read) for read in reads]
         jobs = zip(sizes, (self.named(self.start_reading, read) for read in reads), strict=True)
         if self.is_mapped or all(read.into is not None for read in reads):
             yield from in_batches(jobs, sum(sizes))  # with no memory to spare, do all at once
@@ -117,16 +126,21 @@ class Reader(ABC):
             self.named(self.start_verifying, read)()
 
         self.expect(reads)
-        jobs = [(self._size(read), partial(discard, read)) for read in reads]
+        jobs = [(self.size_of_read(read), partial(discard, read)) for read in reads]
         in_batches(jobs, sum(size for size, _ in jobs))
 
-    def was_sharded(self, key: str) -> bool:
-        """Tell whether an array was saved in several boxes."""
-        return False
+    def was_sharded(self, key: str) -> bool | None:
+        """Tell whether an array was spread over devices when it was saved; None if unknown."""
+        return None
 
     def stored_size(self, key: str) -> int:
         """Return about how many bytes an array takes, for planning threads and showing progress."""
         return self.specs[key].nbytes
+
+    def guarded(self, parse: Callable[[], T]) -> T:
+        """Run what makes sense of the file's description, which may be damaged."""
+        with self.naming():
+            return parse_or_refuse(parse, "{}")
 
     def naming(self, key: str | None = None) -> AbstractContextManager[None]:
         """Put this file's name, and the key at fault if any, into a refusal."""
@@ -148,7 +162,8 @@ class Reader(ABC):
         except UnreadableFileError as error:
             raise _named(error, self.name, key) from None
 
-    def _size(self, read: Read) -> int:
+    def size_of_read(self, read: Read) -> int:
+        """Return about how many bytes a read brings."""
         if read.boxes is None:
             return self.stored_size(read.key)
         return sum(box.size for box in read.boxes) * self.specs[read.key].dtype.itemsize

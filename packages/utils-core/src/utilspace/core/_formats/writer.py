@@ -23,7 +23,7 @@ def is_safetensors_name(path: StrPath) -> bool:
     return os.fsdecode(path).lower().endswith(".safetensors")
 
 
-def key_namer(path: StrPath) -> Callable[[KeyPath, bool], str]:
+def key_namer(path: StrPath) -> Callable[[KeyPath], str]:
     """Return a function that makes a new key, for the file `path`, from the path of each array.
 
     The outline says what goes where; keys are for other programs that open the file.
@@ -31,7 +31,7 @@ def key_namer(path: StrPath) -> Callable[[KeyPath, bool], str]:
     join = _safetensors_key if is_safetensors_name(path) else _npz_key
     taken: set[str] = set()
 
-    def name(keys: KeyPath, is_own: bool) -> str:
+    def name(keys: KeyPath) -> str:
         key = join(keys) or "_"
         while key in taken:
             key += f"~{len(taken)}"

@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from .protocol import Framework, Restorer
+from .protocol import Framework
+from .restorer import Restorer
 
 _OPTIONAL = ("torch", "jax")
 
@@ -57,7 +58,12 @@ def adapter_of(x: object) -> Framework:
 
 def adapters() -> list[Framework]:
     """Return the adapter of each framework that the program has imported, NumPy's last."""
-    return [*(adapter(name) for name in _OPTIONAL if sys.modules.get(name)), adapter("numpy")]
+    return [*(adapter(name) for name in _OPTIONAL if is_in_use(name)), adapter("numpy")]
+
+
+def is_in_use(name: str) -> bool:
+    """Tell whether the program has imported a framework."""
+    return bool(sys.modules.get(name))
 
 
 def restorer_of(node: object) -> Restorer | None:

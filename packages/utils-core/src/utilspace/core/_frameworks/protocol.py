@@ -1,8 +1,8 @@
-"""What an adapter tells the rest of core about a framework's arrays and live objects."""
+"""What an adapter tells the rest of core about a framework's arrays and other values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -12,12 +12,13 @@ from .._arrays.extra_dtypes import StoredArray
 from .._arrays.sources import Source
 from .._arrays.specs import ArraySpec
 from .._arrays.traits import Traits
+from .restorer import Restorer, State
 
 Array: TypeAlias = Any
 """An array of NumPy, torch, JAX or a syna-style library."""
 
-State: TypeAlias = Any
-"""What describes a live object: any nesting of containers."""
+HostValues = Callable[[], Iterable[NDArray[Any]]]
+"""Yields the values of some arrays, each valid until the next. Any thread may call it, twice."""
 
 
 class ShardedArrayError(TypeError, ValueError):
@@ -43,13 +44,13 @@ class Shard(NamedTuple):
     Attributes:
         box: Where it lies in the whole array.
         data: Its values, as an array that is not sharded.
-        holders: The ranks that have the same box. None if the array's mesh leaves out some
-            ranks, or it has no mesh.
+        copy: Equal on the ranks whose boxes make up one copy of the array, of which there may be
+            several. None if no other rank can have this box.
     """
 
     box: Box
     data: Array
-    holders: tuple[int, ...] | None = None
+    copy: int | None = 0
 
 
 class ArrayInfo(NamedTuple):
@@ -75,8 +76,23 @@ class Location(NamedTuple):
     sharding: str | None = None
 
 
+class Extent(NamedTuple):
+    """The memory of this rank's part of an array that can be filled in place, in bytes."""
+
+    device: str
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+
 class Composite(dict[str, Any]):
     """An array that is stored as the plain arrays and values that it is made of."""
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it is a sparse tensor, which these alone can make again."""
+        return bool(self["layout"] != "subclass")
 
     def is_complete(self) -> bool:
         """Tell whether the entries from a file include the layout and the shape."""
@@ -86,98 +102,31 @@ class Composite(dict[str, Any]):
         return False
 
 
-class Unread(ABC):
-    """An array in a stored state, which has not been read yet."""
+class Generator(NamedTuple):
+    """A global random generator. Its state is plain values and NumPy vectors."""
 
-    @property
+    get: Callable[[], State]
+    set: Callable[[State], object]
+    seed: Callable[[int], object] | None
+
+
+class Stager(ABC):
+    """Brings the shards of one save after another into host memory."""
+
     @abstractmethod
-    def spec(self) -> ArraySpec:
-        """The shape and dtype."""
+    def copy_out(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> HostValues:
+        """Take the values now. The arrays may then change, and are not kept alive."""
 
-    @property
     @abstractmethod
-    def was_sharded(self) -> bool:
-        """Whether it was saved in several boxes."""
+    def stream(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> HostValues:
+        """Take the values only as they are written, with little memory."""
 
-
-class MisfitError(ValueError):
-    """A stored state does not fit a live object. Each argument ends a sentence about it.
-
-    Without arguments, the state is another kind of thing altogether.
-    """
-
-
-Leaves = Callable[[State], Iterable[Any]]
-"""Walks a tree."""
-
-
-class Restorer:
-    """Takes the state of one live object, and puts a stored one back.
-
-    This class serves any object with `state_dict` and `load_state_dict`.
-
-    Attributes:
-        live: The object.
-        strictness: What a stored state must share with the template. An object's state may grow
-            as it runs, so by default only the object can judge what fits.
-        framework: Whose arrays the state gets where the template has none; None for those of
-            the backend that is loading.
-        takes_cast: Whether `cast=True` applies to the state.
-    """
-
-    strictness: Literal["nothing", "keys", "all"] = "nothing"
-    framework: str | None = None
-    takes_cast = True
-
-    def __init__(self, live: Any) -> None:
-        self.live = live
-
-    def state(self) -> State:
-        """Return the object's state."""
-        return self.live.state_dict()
-
-    def own_state(self) -> State:
-        """Return what this rank must save if every other saves its own too."""
-        return self.state()
-
-    def fit(self, stored: State, leaves: Leaves) -> tuple[State, State]:
-        """Return a stored state as the object needs it, and a template that places its arrays.
-
-        Raises:
-            MisfitError: If the object cannot take it.
-        """
-        template = self.state()
-        if isinstance(template, Mapping) and not isinstance(stored, Mapping):
-            raise MisfitError
-        return stored, template
-
-    def target(self, leaf: Array) -> Array | None:
-        """Return the array that must be filled in place for a leaf of the template, if any."""
-        return None
-
-    def inner(self, stored: State, template: State) -> "Restorer | None":
-        """Return the restorer of an object that made this part of the state, if there is one."""
-        return None
-
-    def held(self) -> Iterable[Array]:
-        """Return the arrays outside its state that the object goes on using."""
-        return ()
-
-    def restore(self, state: State) -> None:
-        """Put a state back."""
-        self.live.load_state_dict(state)
-
-
-class Stager:
-    """Copies arrays out for one background save after another."""
-
-    def copy_out(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
-        """Return the values in host memory that stays as it is until the next call."""
-        raise NotImplementedError
+    def reserve(self, arrays: Sequence[Array], nbytes: int) -> None:  # noqa: B027
+        """Start to allocate, on a thread, what `copy_out` will need for arrays like these."""
 
 
 class Framework(ABC):
-    """The adapter of one framework. The defaults suit one whose arrays are never sharded."""
+    """The adapter of one framework. The defaults suit arrays that are immutable and not sharded."""
 
     name: str
 
@@ -217,6 +166,10 @@ class Framework(ABC):
     def source(self, data: Array, spec: ArraySpec) -> Source:
         """Return the values of a shard, to be written while they do not change."""
 
+    def checksums(self, shards: Sequence[Array], specs: Sequence[ArraySpec]) -> list[int]:
+        """Return a number below 2**62 for each shard, which any change of its values changes."""
+        return [source.checksum() for source in map(self.source, shards, specs)]
+
     @abstractmethod
     def stager(self) -> Stager:
         """Return a new stager for this framework's shards."""
@@ -225,7 +178,7 @@ class Framework(ABC):
         """Take apart an array that is made of others, as a sparse one is."""
         return None
 
-    # Loading an array.
+    # Making a new array.
 
     def boxes(self, spec: ArraySpec, like: Array) -> list[Box] | None:
         """Return the boxes that this rank needs to be sharded as `like` is; None for all."""
@@ -233,14 +186,28 @@ class Framework(ABC):
 
     @abstractmethod
     def build(self, pieces: Sequence[StoredArray], traits: Traits, like: Array) -> Array:
-        """Make an array from those boxes, placed as `like` is unless that is None."""
+        """Make an array from those boxes, placed as `like` is, or if that is None by the traits."""
 
-    def join(self, parts: Mapping[str, Any], like: Array, cast: bool) -> Array:
-        """Undo `split`, or raise ValueError."""
-        raise NotImplementedError
+    def accelerator(self, arrays: Iterable[Array]) -> object:
+        """Return a `like` for this rank's accelerator, if any. The tree's arrays may tell it."""
+        return None
 
     def placement(self, like: Array) -> Hashable | None:
         """Return what is equal where tied arrays can be built as one; None if they never are."""
+        return None
+
+    def to_bits(self, values: NDArray[Any], dtype: str) -> NDArray[Any]:
+        """Round numbers to a dtype that NumPy lacks, and return the bits."""
+        return bits_by_ml_dtypes(values, dtype)
+
+    def join(self, parts: Composite, like: Array, cast: bool) -> Array:
+        """Undo `split`, or raise ValueError."""
+        raise NotImplementedError
+
+    # Filling an existing array.
+
+    def extent(self, array: Array) -> Extent | None:
+        """Return the memory of an array if it can be filled in place."""
         return None
 
     def memory(self, target: Array, spec: ArraySpec) -> NDArray[Any] | None:
@@ -251,9 +218,17 @@ class Framework(ABC):
         """Write the boxes that this rank needs into an existing array."""
         raise NotImplementedError
 
-    def to_bits(self, values: NDArray[Any], dtype: str) -> NDArray[Any]:
-        """Round numbers to a dtype that NumPy lacks, and return the bits."""
-        return bits_by_ml_dtypes(values, dtype)
+    def can_adopt(self, target: Array, stored: ArraySpec | Composite, traits: Traits) -> bool:
+        """Tell whether an array must, and can, take on another form than it has to be as it was.
+
+        Raises:
+            MisfitError: If it is made of parts, and other ones were stored.
+        """
+        return False
+
+    def adopt(self, target: Array, new: Array | Composite) -> None:
+        """Make an existing array that which was built, or give it stored parts."""
+        raise NotImplementedError
 
     # Other values.
 
@@ -273,12 +248,11 @@ class Framework(ABC):
     def named(self, noun: str, name: str) -> object:
         """Undo `name_of`; return None if there is no such thing here."""
 
-    def get_random_state(self) -> dict[str, State]:
-        """Return the state of each global generator by name, as plain values and NumPy arrays."""
+    def generators(
+        self, arrays: Sequence[Array] = (), wanted: Collection[str] = ()
+    ) -> Mapping[str, Generator]:
+        """Return the global generators by name: those in use, and those that are wanted.
+
+        The arrays of a tree tell which accelerator is this rank's.
+        """
         return {}
-
-    def set_random_state(self, states: Mapping[str, State]) -> None:  # noqa: B027
-        """Restore those of this framework's generators that have a state there."""
-
-    def seed(self, seed: int) -> None:  # noqa: B027
-        """Seed the global generators with a number below 2**32."""

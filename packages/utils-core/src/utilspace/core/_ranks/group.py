@@ -8,10 +8,15 @@ class Group:
 
     A backend overrides the collectives, and names its subclass as `_group` in its `Checkpoints`
     and its `Preemption`.
+
+    Attributes:
+        has_watchdog: Whether a collective that waits for long ends the job. Another thread than
+            the one that made the object must then be able to call `all_gather`.
     """
 
     rank = 0
     size = 1
+    has_watchdog = False
 
     def all_gather(self, data: bytes) -> Sequence[bytes]:
         """Return every rank's bytes, which are of one length, in the order of the ranks."""

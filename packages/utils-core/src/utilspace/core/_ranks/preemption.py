@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import ClassVar, Self
 
-from .._system.threads import ProtectedThread
+from .._system.threads import unfinished_work
 from .group import Group
 from .lookup import get_world_size, group_size
 from .signals import SignalCatcher
@@ -86,10 +86,11 @@ class Preemption:
             raise
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         try:
             # Schedulers repeat their signal, which must not kill the last save.
-            ProtectedThread.join_all()
+            for work in list(unfinished_work):
+                work.settle(after_an_error=kind not in (None, SystemExit))
         finally:
             if self._catcher is not None:
                 self._catcher.uninstall()

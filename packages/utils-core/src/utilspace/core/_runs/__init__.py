@@ -1,1 +1,1 @@
-"""The checkpoints of a run: sharded, written in the background, rotated and resumed."""
+"""`Checkpoints`: the steps of a run, saved and resumed by all ranks together."""

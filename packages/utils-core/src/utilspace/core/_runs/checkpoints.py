@@ -10,18 +10,21 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, ClassVar, Literal, Self, SupportsFloat, SupportsIndex, TypeVar, overload
 
+from .._checkpoints.keys import Rename
+from .._checkpoints.rules import LoadOptions
 from .._files.paths import StrPath
-from .._formats.shards.names import list_files, step_folder
-from .._frameworks.lookup import adapter_of
+from .._formats.shards.names import step_folder
+from .._frameworks.lookup import adapter, adapter_of
 from .._frameworks.protocol import ShardedArrayError
-from .._ranks.group import Group as Ranks
-from .._stores.lookup import store_of
+from .._ranks.group import Group
+from .._stores.lookup import is_url
 from .._trees.aliases import Tree
-from .folder import RunFolder, steps_of
-from .group import Group
-from .restoring import Restore, best_step
-from .retention import Retention
-from .writer import Writer
+from . import steps
+from .agreement import Agreement
+from .restoring import Restoring
+from .retention import Retention, mode_for
+from .run_folder import RunFolder
+from .saver import Saver
 
 T = TypeVar("T")
 Step = SupportsIndex | Literal["best"]
@@ -39,16 +42,20 @@ class Checkpoints:
     `close`; anyone may read at any time.
 
     Args:
-        folder: The run's folder, which all ranks share. It is made when needed.
+        folder: The run's folder, which all ranks share, or the URL of one in a bucket. It is made
+            when needed.
         keep: How many of the newest steps stay; by default, all.
         keep_every: The steps that are multiples of this stay too.
-        best: The name of a metric. The step with its best value stays too; NaN is never best.
-        mode: Whether the best value is the "min" or the "max".
+        best: The name of a metric. The step with its best value stays too: the earliest among
+            equals, and never NaN. If some steps have only metrics of other names, the best by
+            each of those stays as well, in case one is misspelt.
+        mode: Whether the best value is the "min" or the "max". It may be left out for a loss, an
+            error, a perplexity or a WER.
         background: Whether `save` returns before the files are written.
 
     Raises:
-        ValueError: If `keep` or `keep_every` is below 1, `mode` is neither of the two, or
-            `folder` is a URL.
+        ValueError: If `keep` or `keep_every` is below 1, or `mode` is needed and is neither of
+            the two.
 
     Examples:
         >>> import numpy as np
@@ -66,7 +73,7 @@ class Checkpoints:
     __module__ = "utilspace.core"
 
     _framework: ClassVar[str] = "numpy"
-    _group: ClassVar[type[Ranks]] = Ranks
+    _group: ClassVar[type[Group]] = Group
 
     def __init__(
         self,
@@ -75,7 +82,7 @@ class Checkpoints:
         keep: int | None = None,
         keep_every: int | None = None,
         best: str | None = None,
-        mode: Literal["min", "max"] | str = "min",
+        mode: Literal["min", "max"] | None = None,
         background: bool = True,
     ) -> None:
         if keep is not None:
@@ -84,16 +91,12 @@ class Checkpoints:
             keep_every = _integer("keep_every", keep_every, least=1)
         if best is not None and not isinstance(best, str):
             raise TypeError(f"expected the name of a metric as best, found {best!r}")
-        if mode not in ("min", "max"):
-            raise ValueError(f"expected 'min' or 'max' as mode, found {mode!r}")
-        path = os.fsdecode(folder)
-        if not store_of(path).is_remote:
-            path = os.path.join(os.getcwd(), path)  # in case the directory changes
-        self._run = RunFolder(path, Retention(keep, keep_every, best, mode))
+        retention = Retention(keep, keep_every, best, mode_for(best, mode))
+        self._run = RunFolder(_absolute(folder), retention)
         self._background = background
         self._busy = False
-        self._writer = Writer(self._run, self._framework, self._group)
-        weakref.finalize(self, self._writer.abandon)
+        self._saver = Saver(self._run, self._group)
+        weakref.finalize(self, self._saver.abandon)
 
     def save(
         self,
@@ -109,38 +112,68 @@ class Checkpoints:
 
         Args:
             step: Its number. Saving a step again replaces it, whole or not at all.
-            tree: All that `save_tree` takes, with `PerRank` around what differs by rank.
-            metrics: Numbers by name, for `best`. Those of rank 0 count. Without them, a step that
-                is saved again keeps those that it has.
+            tree: All that `save_tree` takes, and sharded arrays. What differs between ranks is
+                saved for each.
+            metrics: Numbers by name, for `best` and `metrics`. Each counts by its mean over the
+                ranks that give it. Without them, a step that is saved again keeps its own.
 
         Raises:
-            ValueError: If an intact step is newer, or the ranks' steps or arrays do not agree.
+            ValueError: If a newer step is not known to be damaged, or the ranks name other steps.
             TypeError: If the tree holds what cannot be saved; the message gives its path.
-            RuntimeError: If another job is writing to the folder.
+            RuntimeError: If another job is writing to the folder, or has taken it from this one.
             OSError: If the files cannot be written. The earlier steps are still there.
         """
 
-        def request() -> tuple[int, dict[str, float] | None]:
-            return _integer("step", step, least=0), self._check_metrics(metrics)
+        def arguments() -> tuple[int, dict[str, float] | None]:
+            return _integer("step", step, least=0), None if metrics is None else _numbers(metrics)
 
         with self._alone():
-            self._writer.save(request, tree, self._background)
+            self._saver.save(arguments, tree, self._background)
 
-    def resume(self, like: T) -> tuple[int, T]:
-        """Return the newest intact step and its tree, or `(0, like)` if there never was one.
+    def resume(
+        self,
+        like: T,
+        *,
+        start_from: StrPath | None = None,
+        strict: bool = True,
+        rename: Rename | None = None,
+        cast: bool = False,
+    ) -> tuple[int, T]:
+        """Put the newest intact step back into `like`, and return its number and the tree.
 
-        Live objects in `like` are restored in place, and so is the global random state. Each
-        damaged step is skipped with a `RuntimeWarning`.
+        Each rank gets what it saved, where it was and as it was. Live objects, mutable containers
+        and mutable arrays are filled in place, and the global random state is restored. Other
+        values are replaced inside their container, so take an immutable root from the result.
+        What does not fit is refused before anything has changed.
+
+        Each damaged step is skipped with a `RuntimeWarning`. A run that never had a step gives
+        `(0, like)`, unless it has something to start from.
+
+        Args:
+            like: The state of a freshly started program.
+            start_from: A step, a run or a file to start from while this run has no step. It may
+                be another tool's, whose folder's name gives the number; bare weights give 0.
+            strict: As for `load_tree`.
+            rename: As for `load_tree`.
+            cast: Whether arrays get the dtypes of `like`, which may round a module's weights.
+                With `start_from`, these three options apply only to that.
 
         Raises:
-            DamagedFileError: If every step is damaged.
-            ValueError: If `like` does not fit, or a later release wrote the step.
+            DamagedFileError: If every step is damaged or gone.
+            ValueError: If `like` does not fit, a later release wrote the step, or the folder
+                holds only another tool's steps.
             OSError: If a file cannot be read just now.
         """
-        with self._alone():
-            self._writer.wait()
-            found = self._restore({"like": like}, is_resume=True).newest()
-        return found or (0, like)
+        given = LoadOptions(like, None, cast, strict, rename, is_resume=True)
+        with self._restoring() as restoring:
+            if start_from is None:
+                found = restoring.newest(given)
+            else:
+                found = restoring.newest(LoadOptions(like, is_resume=True), has_start=True)
+                found = found or restoring.start(_absolute(start_from), given)
+            if found is not None and self._background:
+                self._saver.reserve(found.arrays, found.share)
+        return (0, like) if found is None else (found.step, found.tree)
 
     @overload
     def load(
@@ -150,10 +183,19 @@ class Checkpoints:
         like: None = None,
         select: Select = None,
         cast: bool = False,
+        strict: bool = True,
+        rename: Rename | None = None,
     ) -> Any: ...
     @overload
     def load(
-        self, step: Step | None = None, *, like: T, select: Select = None, cast: bool = False
+        self,
+        step: Step | None = None,
+        *,
+        like: T,
+        select: Select = None,
+        cast: bool = False,
+        strict: bool = True,
+        rename: Rename | None = None,
     ) -> T: ...
     def load(
         self,
@@ -162,6 +204,8 @@ class Checkpoints:
         like: Tree = None,
         select: Select = None,
         cast: bool = False,
+        strict: bool = True,
+        rename: Rename | None = None,
     ) -> Tree:
         """Return the tree of a step, and leave the random state alone.
 
@@ -170,53 +214,61 @@ class Checkpoints:
             like: As for `load_tree`. A sharded array in it reads only this rank's part.
             select: As for `load_tree`.
             cast: As for `load_tree`.
+            strict: As for `load_tree`.
+            rename: As for `load_tree`.
 
         Raises:
             FileNotFoundError: If there is no such step.
-            DamagedFileError: If it is damaged.
+            DamagedFileError: If it is damaged. No other step is ever given for the "best".
             ValueError: If `like` does not fit, or a later release wrote the step.
         """
-        with self._alone():
-            self._writer.wait()
-            restore = self._restore({"like": like, "select": select, "cast": cast})
+        options = LoadOptions(like, select, cast, strict, rename)
+        with self._restoring() as restoring:
             if isinstance(step, str) and step == "best":
-                return restore.best()
+                return restoring.best(options).tree
             if step is not None:
-                return restore.numbered(_integer("step", step, least=0))
-            found = restore.newest()
+                return restoring.numbered(_integer("step", step, least=0), options).tree
+            found = restoring.newest(options)
         if found is None:
             raise FileNotFoundError(f"{self._run.path} holds no committed step")
-        return found[1]
+        return found.tree
 
     def steps(self) -> list[int]:
         """Return the committed steps in order, once a save in flight has ended.
 
         Their data is not verified. One rank may ask alone.
         """
-        self._writer.settle()
-        run = self._run.path
-        return [step for step in steps_of(run) if list_files(step_folder(run, step)).has_index]
+        self._saver.settle()
+        return steps.present_steps(self._run.path)
+
+    def metrics(self, step: Step) -> dict[str, float]:
+        """Return the metrics of a step, or of the "best", once a save in flight has ended.
+
+        One rank may ask alone.
+
+        Raises:
+            FileNotFoundError: If there is no such step.
+        """
+        return steps.metrics_of(self._run.path, self._number(step))
 
     def path(self, step: Step) -> Any:
         """Return the folder of a step, or of the "best", once a save in flight has ended.
 
-        `load_tree` and the command open it. One rank may ask alone.
+        It is a `pathlib.Path`, or in a bucket the URL as text. `load_tree` and the command open
+        it. One rank may ask alone.
         """
-        self._writer.settle()
-        if isinstance(step, str) and step == "best":
-            step = best_step(self._run)
-        folder = step_folder(self._run.path, _integer("step", step, least=0))
-        return folder if store_of(folder).is_remote else Path(folder)
+        folder = step_folder(self._run.path, self._number(step))
+        return folder if is_url(folder) else Path(folder)
 
     def wait(self) -> None:
         """Wait until the save in flight is committed, and raise its error if it failed."""
         with self._alone():
-            self._writer.wait()
+            self._saver.wait()
 
     def close(self) -> None:
         """Do as `wait` does, and then free the folder for other writers, and the memory."""
         with self._alone():
-            self._writer.close()
+            self._saver.close()
 
     def __enter__(self) -> Self:
         return self
@@ -232,7 +284,7 @@ class Checkpoints:
             return
         # The other ranks may be inside another collective, or dead.
         try:
-            self._writer.close_alone()
+            self._saver.close_alone(after_an_error=not isinstance(error, SystemExit))
         except Exception as failure:
             if not isinstance(error, Exception):  # `sys.exit(0)` would hide it
                 raise
@@ -254,22 +306,33 @@ class Checkpoints:
         finally:
             self._busy = False
 
-    def _restore(self, options: dict[str, Any], is_resume: bool = False) -> Restore:
-        return Restore(self._run, self._framework, Group(self._group()), options, is_resume)
+    @contextmanager
+    def _restoring(self) -> Iterator[Restoring]:
+        with self._alone():
+            self._saver.wait()
+            restoring = Restoring(self._run, adapter(self._framework), Agreement(self._group()))
+            yield restoring
+        for message in restoring.warnings:
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
-    def _check_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, float] | None:
-        if metrics is None:
-            return None
-        numbers = {}
-        for name, value in dict(metrics or {}).items():
-            if not isinstance(name, str):
-                raise TypeError(f"expected strings as the names of metrics, found {name!r}")
-            numbers[name] = _number(name, value)
-        best = self._run.retention.best
-        if numbers and best is not None and best not in numbers:
-            message = f"this step cannot be the best: its metrics are {list(numbers)}, not {best!r}"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
-        return numbers
+    def _number(self, step: Step) -> int:
+        self._saver.settle()
+        if isinstance(step, str) and step == "best":
+            return steps.best_step(self._run.path, self._run.retention)
+        return _integer("step", step, least=0)
+
+
+def _absolute(path: StrPath) -> str:
+    """Return a path that stays right if the working directory changes."""
+    name = os.fsdecode(path)
+    return name if is_url(name) else os.path.join(os.getcwd(), name)
+
+
+def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    for name in dict(metrics):
+        if not isinstance(name, str):
+            raise TypeError(f"expected strings as the names of metrics, found {name!r}")
+    return {name: _number(name, value) for name, value in dict(metrics).items()}
 
 
 def _integer(name: str, value: Any, least: int) -> int:

@@ -1,111 +1,143 @@
-"""What each rank tells rank 0 about its data file, and the index that follows from that."""
+"""The small files by which ranks tell rank 0 that their data is stored."""
 
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
 
-from .._arrays.traits import Traits, decode_traits, encode_traits
 from .._formats.errors import DamagedFileError
-from .._formats.shards.index import (
-    Contents,
-    Entry,
-    decode_entries,
-    encode_entries,
-    parse_line,
-    seal,
-    unseal,
-)
-from .._formats.shards.names import marker_name
-from .._formats.shards.tiles import Piece
-from .._formats.shards.writing import write_marker
+from .._formats.parallel import in_order
+from .._formats.shards.encoding import MAX_BYTES, from_json, seal, to_json, unseal
+from .._formats.shards.index import Head
+from .._formats.shards.names import data_name, list_files, report_name, token_of
 from .._stores.lookup import join, store_of
 from .._trees.plain import Json
-from .shares import Share
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 1.0  # seconds
+_TRUST_IN_LISTINGS = 0.5  # seconds, after which a report that is not listed is tried by its name
 
 
-class Report(NamedTuple):
-    """A rank's part of the index."""
+class Reports:
+    """The reports of one save.
 
-    size: int
-    entries: dict[str, Entry]
-    ties: dict[str, str]
-    traits: dict[str, Traits]
-    marked: dict[str, Json]
-    """The outline in each `PerRank`, by path."""
-    random_key: str
+    Attributes:
+        sent: Each that this rank has sent or, if it is rank 0, received.
+    """
+
+    def __init__(self, folder: str, head: Head) -> None:
+        self.sent: dict[int, Json] = {}
+        self._folder = folder
+        self._store = store_of(folder)
+        self._head = head
+        self._started = time.monotonic()
+
+    @property
+    def are_all_in(self) -> bool:
+        """Whether every rank's is here."""
+        return len(self.sent) == self._head.ranks
+
+    def missing(self) -> list[int]:
+        """Return the ranks that have not reported."""
+        return [rank for rank in range(self._head.ranks) if rank not in self.sent]
+
+    def in_order(self) -> list[Json]:
+        """Return the report of each rank."""
+        return [self.sent[rank] for rank in range(self._head.ranks)]
+
+    def send(self, rank: int, report: Json) -> None:
+        """Store a rank's report, unless that rank is the one to read it."""
+        if rank:
+            self._store.put(self._path(rank), seal(to_json(report)))
+        self.sent[rank] = report
+
+    def send_failure(self, rank: int) -> None:
+        """Spare rank 0 the wait. What was written goes first, since it may fill the disk."""
+        with suppress(OSError):
+            self._store.delete(self._folder, [data_name(self._head.token, rank)])
+            if rank:
+                self._store.put(self._path(rank), seal(to_json(None)))
+
+    def receive(self) -> bool:
+        """Read the reports that have come, and tell whether that is all; raise if a rank failed."""
+        if self.are_all_in:
+            return True
+        names = set(self._store.list(self._folder))
+        listed = [rank for rank in self.missing() if report_name(self._head.token, rank) in names]
+        jobs = ((0, partial(self._read, rank)) for rank in listed)
+        list(in_order(jobs, 0, self._store.requests_at_once if len(listed) > 1 else None))
+        if not self._store.is_remote and time.monotonic() - self._started > _TRUST_IN_LISTINGS:
+            all(map(self._read, self.missing()))  # up to the first that is really missing
+        return self.are_all_in
+
+    def is_waiting(self, rank: int) -> bool:
+        """Tell whether a rank's report is still there. Rank 0 deletes it once the save ends."""
+        try:
+            self._store.get(self._path(rank), 1)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return True
+
+    def check_data_is_there(self) -> None:
+        """Raise FileNotFoundError if data that was reported has been deleted since."""
+        names, length = set(self._store.list(self._folder)), self._store.segment_bytes
+        for rank, report in self.sent.items():
+            for segment in range(-(-report["size"] // length) if length else 1):
+                name = data_name(self._head.token, rank, segment)
+                if name not in names:  # the listing may only be stale
+                    self._store.open(join(self._folder, name)).close()
+
+    def watch(self) -> "Watch":
+        """Start to watch the save's progress."""
+        return Watch(self._progress)
+
+    def _progress(self) -> object:
+        """Return what changes while any rank writes: the names, and the size of one open file."""
+        files, token = list_files(self._folder), self._head.token
+        names = {name for name in (*files.data, *files.transient) if token_of(name) == token}
+        for rank in range(self._head.ranks - 1, -1, -1):
+            if data_name(token, rank) in names and report_name(token, rank) not in names:
+                with self._store.open(join(self._folder, data_name(token, rank))) as file:
+                    return names, file.size
+        return names
+
+    def _read(self, rank: int) -> bool:
+        try:
+            data = self._store.get(self._path(rank), MAX_BYTES)
+            report = from_json(unseal(data, "report")[0])
+        except (FileNotFoundError, DamagedFileError):  # on a disk it may be half written
+            return False
+        if report is None:
+            raise RuntimeError(f"rank {rank} could not write its file in {self._folder}")
+        self.sent[rank] = report
+        return True
+
+    def _path(self, rank: int) -> str:
+        return join(self._folder, report_name(self._head.token, rank))
 
 
-class Draft:
-    """What a share says about the index. It keeps no array, so those may be freed or donated."""
+class Watch:
+    """Paces the polling of a folder, and tells for how long nothing in it has changed."""
 
-    def __init__(self, share: Share) -> None:
-        self._outline = share.plan.outline
-        self._specs = share.specs
-        self._ties = share.plan.ties
-        self._traits = share.plan.traits
-        self._marked = share.plan.own
-        self._common = share.common
-        self._random_key = share.random_key
+    def __init__(self, progress: Callable[[], object]) -> None:
+        self._progress = progress
+        self._seen: object = None
+        self._started = self._changed = self._looked = self._woken = time.monotonic()
 
-    def report(self, pieces: list[tuple[str, Piece]], size: int) -> Report:
-        """Return this rank's report. Of the common arrays, it has only those that it wrote."""
-        common = set(self._common)
-        entries = {key: Entry(spec, []) for key, spec in self._specs.items() if key not in common}
-        for key, piece in pieces:
-            entries.setdefault(key, Entry(self._specs[key], [])).pieces.append(piece)
-        ties = {key: first for key, first in self._ties.items() if key not in common}
-        traits = {key: own for key, own in self._traits.items() if key not in common}
-        return Report(size, entries, ties, traits, self._marked, self._random_key)
+    def pause(self) -> None:
+        """Sleep for a small part of the wait so far, and at least as long as the last look took."""
+        now = time.monotonic()
+        time.sleep(
+            min(max(_FIRST_PAUSE + (now - self._started) / 20, now - self._woken), _LONGEST_PAUSE)
+        )
+        self._woken = time.monotonic()
 
-    def contents(self, reports: list[Report]) -> Contents:
-        """Complete rank 0's draft with the reports of all ranks."""
-        entries = {key: Entry(spec, []) for key, spec in self._specs.items()}
-        ties, traits = dict(self._ties), dict(self._traits)
-        for report in reports:
-            ties |= report.ties
-            traits |= report.traits
-            for key, (spec, pieces) in report.entries.items():
-                entries.setdefault(key, Entry(spec, [])).pieces.extend(pieces)
-        outline = _with_each_rank(self._outline, reports) if self._marked else self._outline
-        random_keys = [report.random_key for report in reports]
-        return Contents(outline, entries, ties, random_keys, bool(self._marked), traits)
-
-
-def _with_each_rank(outline: Json, reports: list[Report]) -> Json:
-    match outline:
-        case {"per_rank": path}:
-            return {"by_rank": [report.marked[path] for report in reports]}
-        case dict():
-            return {tag: _with_each_rank(child, reports) for tag, child in outline.items()}
-        case list():
-            return [_with_each_rank(child, reports) for child in outline]
-    return outline
-
-
-def send_report(folder: str, token: str, rank: int, report: Report | None) -> None:
-    """Write a report into the rank's marker. None says that the rank has failed."""
-    data = None
-    if report is not None:
-        data = report._asdict()
-        data.update(entries=encode_entries(report.entries), traits=encode_traits(report.traits))
-    write_marker(folder, token, rank, seal(data))
-
-
-def receive_reports(folder: str, token: str, ranks: list[int]) -> dict[int, Report]:
-    """Return the reports that have come in from some ranks, or raise if one has failed."""
-    store = store_of(folder)
-    names = set(store.list(folder))  # NFS would cache the failed lookup of a name
-    reports = {}
-    for rank in ranks:
-        name = marker_name(token, rank)
-        if name not in names:
-            continue
-        # It may be empty or half written, and an object store may refuse to open it then.
-        with suppress(OSError, DamagedFileError), store.open(join(folder, name)) as file:
-            data = parse_line(unseal(file.stream.read())[0])
-            if data is None:
-                raise RuntimeError(f"rank {rank} could not write its file in {folder}")
-            data.update(
-                entries=decode_entries(data["entries"]), traits=decode_traits(data["traits"])
-            )
-            reports[rank] = Report(**data)
-    return reports
+    def is_quiet_for(self, seconds: float) -> bool:
+        """Tell whether no file has appeared, grown or gone for that long."""
+        now = time.monotonic()
+        if now - self._looked < seconds / 20:
+            return False
+        with suppress(OSError):
+            if (seen := self._progress()) != self._seen:
+                self._seen, self._changed = seen, time.monotonic()
+        self._looked = time.monotonic()
+        return now - self._changed > seconds

@@ -1,190 +1,239 @@
 """Loading one step on every rank, and choosing that step."""
 
-import hashlib
-import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .._checkpoints.loading import Load
-from .._formats.errors import DamagedFileError
-from .._formats.reader import naming_file
-from .._formats.shards.folders import RETRIES
+from .._checkpoints.opening import Options, open_reader
+from .._checkpoints.rules import LoadOptions
+from .._formats.errors import DamagedFileError, UnreadableFileError
+from .._formats.reader import Reader
+from .._formats.shards.folders import again_if_replaced, find_step, open_step
 from .._formats.shards.index import Index, StepGoneError
-from .._formats.shards.names import step_folder
-from .._formats.shards.reading import StepReader
-from .._frameworks.lookup import adapter
+from .._formats.shards.ledger import survey
+from .._formats.shards.names import INDEX, LEDGER, list_files, step_folder
+from .._formats.shards.step_reader import StepReader
+from .._frameworks.protocol import Array, Framework
 from .._python.garbage import collector_paused
+from .._stores.lookup import join, store_of
 from .._trees.aliases import Tree
-from .folder import RunFolder, open_step, steps_of
-from .group import Group, check_same_step
-from .random_state import in_use, unpack
-
-T = TypeVar("T")
+from . import random_state, steps
+from .agreement import Agreement, check_same_step
+from .run_folder import RunFolder
 
 
-@dataclass(frozen=True)
-class Restore:
+class Restored(NamedTuple):
+    """The outcome of a load.
+
+    Attributes:
+        step: The number of the step.
+        tree: What it gave.
+        arrays: Those that were filled or made.
+        share: About how many bytes this rank writes when it saves such a tree.
+    """
+
+    step: int
+    tree: Tree
+    arrays: Sequence[Array] = ()
+    share: int = 0
+
+
+@dataclass
+class Restoring:
     """One call of `resume` or `load`. Each method is a collective.
 
     Attributes:
         run: The folder.
-        framework: Its name.
-        group: The ranks.
-        options: Those of `load_tree`.
-        is_resume: Whether the run goes on from here, so that the random state is restored too.
+        framework: Whose arrays are made.
+        ranks: Those that load together.
+        warnings: What the caller is to be told.
     """
 
     run: RunFolder
-    framework: str
-    group: Group
-    options: dict[str, Any]
-    is_resume: bool = False
+    framework: Framework
+    ranks: Agreement
+    warnings: list[str] = field(default_factory=list)
 
-    def newest(self) -> tuple[int, Tree] | None:
+    def newest(self, options: LoadOptions, has_start: bool = False) -> Restored | None:
         """Load the newest intact step; return None if none was ever committed."""
-        return _again_if_replaced(self._newest)
+        return again_if_replaced(lambda: self._newest(options, has_start))
 
-    def best(self) -> Tree:
+    def best(self, options: LoadOptions) -> Restored:
         """Load the step with the best metric."""
-        return _again_if_replaced(
-            lambda: self._load(self.group.from_first(lambda: best_step(self.run)))
-        )
 
-    def numbered(self, step: int) -> Tree:
+        def attempt() -> Restored:
+            step = self.ranks.from_first(lambda: steps.best_step(self.run.path, self.run.retention))
+            return self._step(step, options)
+
+        return again_if_replaced(attempt)
+
+    def numbered(self, step: int, options: LoadOptions) -> Restored:
         """Load one step."""
 
         def check() -> None:
-            steps = steps_of(self.run.path)
-            if step not in steps:
-                raise FileNotFoundError(f"{self.run.path} has no step {step}; it has {steps}")
+            is_known = step in survey(self.run.path).ledger.steps
+            if not is_known or not self.run.store.is_folder(step_folder(self.run.path, step)):
+                raise steps.no_such_step(self.run.path, step)
 
-        def attempt() -> Tree:
-            self.group.from_first(check)
-            return self._load(step)
+        def attempt() -> Restored:
+            check_same_step(self.ranks.gather(step))
+            self.ranks.from_first(check)
+            return self._step(step, options)
 
-        return _again_if_replaced(attempt)
+        return again_if_replaced(attempt)
 
-    def _newest(self) -> tuple[int, Tree] | None:
-        steps, emptied = self.group.from_first(self._list_steps)
-        if not steps:
-            self._check_nobody_sees_a_step()
+    def start(self, path: str, options: LoadOptions) -> Restored:
+        """Load a step of another run or tool, the newest in a folder of such, or a file."""
+
+        def locate() -> tuple[str, int | None]:
+            store = store_of(path)
+            names = store.list(path) if store.is_folder(path) else []
+            if ours := find_step(path, names):
+                return ours, None
+            theirs, _ = steps.newest_foreign_step(path, names) or (path, None)
+            return theirs, steps.foreign_step_number(theirs)
+
+        def attempt() -> Restored:
+            found, number = self.ranks.from_first(locate)
+            return self._load(found, options, number=number)
+
+        return again_if_replaced(attempt)
+
+    def _newest(self, options: LoadOptions, has_start: bool) -> Restored | None:
+        known = self.ranks.from_first(lambda: self._list_steps(options.is_resume, has_start))
+        if not known:
+            with self.ranks.agreeing(), self.ranks.busy():
+                if (
+                    self.ranks.rank and survey(self.run.path).ledger.steps
+                ):  # or it has only just come
+                    raise StepGoneError(f"rank 0 finds no step in {self.run.path}; is it shared?")
+            return None
         faults = []
-        for step in sorted([*steps, *emptied], reverse=True):
-            if step in emptied:
-                faults.append(f"the files of step {step} are gone")
-                continue
+        for step in known:
             try:
-                tree = self._load(step)
+                restored = self._step(step, options)
             except DamagedFileError as error:
                 faults.append(f"step {step} is damaged: {error}")
                 continue
-            for fault in faults:
-                warnings.warn(f"{fault}; using step {step}", RuntimeWarning, stacklevel=5)
-            return step, tree
-        if steps or len(emptied) > 1:
-            raise DamagedFileError(f"{self.run.path} has no intact step; " + "; ".join(faults))
-        if emptied:  # a first save that failed may leave one empty folder too
-            message = f"{self.run.path} has no step: {faults[0]}, or were never written"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
-        return None
+            self.warnings[:0] = [f"{fault}; using step {step}" for fault in faults]
+            return restored
+        raise DamagedFileError(
+            f"{self.run.path} has no intact step; {'; '.join(faults)}. To start anew, use another "
+            f"folder, or delete the steps and {LEDGER}"
+        )
 
-    def _list_steps(self) -> list[list[int]]:
-        if self.is_resume:
-            return [self.run.steps_to_resume_from(), self.run.emptied_steps()]
-        return [steps_of(self.run.path), self.run.emptied_steps()]
+    def _list_steps(self, is_resume: bool, has_start: bool) -> list[int]:
+        path = self.run.path
+        ledger, names = self.run.survey_to_resume() if is_resume else survey(path)
+        may_be_foreign = is_resume and not ledger.steps and not has_start
+        if may_be_foreign and (foreign := steps.newest_foreign_step(path, names)):
+            raise ValueError(
+                f"expected steps of utilspace in {path}, found only those of {foreign[1]}; "
+                f"to go on from the newest, pass start_from={foreign[0]!r}"
+            )
+        return sorted(ledger.steps, reverse=True)
 
-    def _check_nobody_sees_a_step(self) -> None:
-        with self.group.agreeing():
-            if steps_of(self.run.path):  # or the first has only just been committed
-                raise StepGoneError(
-                    f"rank 0 finds no step in {self.run.path}; is it mounted there?"
-                )
-
-    def _load(self, step: int) -> Tree:
+    def _step(self, step: int, options: LoadOptions) -> Restored:
+        folder = step_folder(self.run.path, step)
         try:
-            with ExitStack() as stack:
-                tree = self._load_in_stages(step, stack)
+            token = self.ranks.from_first(lambda: self._token_of(step))
+            restored = self._load(folder, options, token=token)
         except DamagedFileError:
             self.run.damaged.add(step)
             raise
-        if self.is_resume:  # all of it was read, so someone has mended it
+        if options.is_resume:  # all of it was read, so someone has mended it
             self.run.damaged.discard(step)
-        return tree
+        return restored
 
-    def _load_in_stages(self, step: int, stack: ExitStack) -> Tree:
-        group = self.group
-        # Nothing live is touched until every rank has found its part sound.
-        with group.agreeing() as token, collector_paused():
-            reader = stack.enter_context(open_step(self.run.path, step, (group.rank, group.size)))
-            token.mine = [step, reader.head.token]
-            load = Load(reader, adapter(self.framework), is_resume=self.is_resume, **self.options)
-            if self.is_resume:
-                restore_random_state = self._read_random_state(reader)
-        check_same_step([step for step, _ in token.of_each_rank])
-        if token.differs:
-            raise StepGoneError(f"the ranks found different saves in {reader.name}")
-        with group.agreeing():
-            load.read()
-        with group.agreeing():
-            tree = load.finish()
-            if self.is_resume:
-                restore_random_state()
-        return tree
-
-    def _read_random_state(self, reader: StepReader) -> Callable[[], object]:
-        """Return the function that restores the generators, once `load_state_dict` has run."""
-        saved_size, group = len(reader.head.sizes), self.group
-        if saved_size == group.size:
-            state = unpack(reader.read_random_state(group.rank))
-
-            def restore() -> None:
-                for each in in_use(self.framework):
-                    each.set_random_state(state)
-
-            return restore
-        digest = hashlib.sha256(b"%d %s" % (reader.head.step, reader.read_random_state(0))).digest()
-
-        def reseed() -> None:
-            for each in in_use(self.framework):
-                each.seed((int.from_bytes(digest) + group.rank) % 2**32)
-            message = (
-                f"the random states of step {reader.head.step} are of {saved_size} ranks, and this "
-                f"job has {group.size}; each rank starts a new stream, so the resume is not exact"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=8)
-
-        return reseed
-
-
-def best_step(run: RunFolder) -> int:
-    """Return the step with the best metric: that of this object, or else of the run's writer."""
-    heads = {}
-    for step in steps_of(run.path):
-        folder = step_folder(run.path, step)
+    def _token_of(self, step: int) -> str:
+        folder = step_folder(self.run.path, step)
         try:
-            with naming_file(folder):
-                heads[step] = Index(folder).head
-        except DamagedFileError as error:
-            warnings.warn(f"{error}; it may have been the best", RuntimeWarning, stacklevel=2)
-    if not heads:
-        raise FileNotFoundError(f"{run.path} has no step that could be the best")
-    retention = run.retention
-    if retention.best is None:
-        newest = heads[max(heads)]
-        retention = replace(retention, best=newest.best, mode=newest.mode)
-    if retention.best is None:
-        raise ValueError("to find the best step, give Checkpoints the name of a metric as `best`")
-    best = retention.best_step({step: head.metrics for step, head in heads.items()})
-    if best is None:
-        raise FileNotFoundError(f"{run.path} has no step with a number for {retention.best!r}")
-    return best
+            head = Index(folder).head
+        except StepGoneError:
+            # A writer takes a step out of the ledger before it deletes any file.
+            if step not in survey(self.run.path).ledger.steps:
+                raise
+            lost = f"{INDEX} is missing" if list_files(folder).data else "its files are gone"
+            raise DamagedFileError(f"cannot load {folder}: {lost}") from None
+        if head.step != step:
+            raise DamagedFileError(f"cannot load {folder}: it holds step {head.step}")
+        return head.token
 
+    def _load(
+        self, path: str, options: LoadOptions, token: str | None = None, number: int | None = None
+    ) -> Restored:
+        """Load one of our steps or, given its `number`, anything else."""
+        ranks = self.ranks
+        before = random_state.capture(()) if options.is_resume else {}
+        with ExitStack() as stack:
+            # Asking an object for its state may draw numbers, and a refusal must change nothing.
+            stack.callback(random_state.put_back, before, ())
+            with ranks.agreeing() as exchange, ranks.busy(), collector_paused():
+                reader = stack.enter_context(self._open(path, token, number, is_merged=False))
+                streams = None
+                if isinstance(reader, StepReader):
+                    exchange.mine, number = reader.head.token, reader.head.step
+                    streams = (
+                        random_state.SavedStreams(reader, ranks) if options.is_resume else None
+                    )
+            if len(set(exchange.of_each_rank)) > 1:
+                raise StepGoneError(f"the ranks found different saves in {path}")
+            load = self._match(reader, options, stack)
+            # Nothing in `like` is touched until every rank has found its part sound.
+            with ranks.agreeing(), ranks.busy():
+                load.read()
+            with ranks.agreeing():
+                load.offer()
+            with ranks.agreeing(), ranks.busy():
+                load.fill()
+            with ranks.agreeing():
+                tree = load.restore()
+            share = load.bytes_read
+            if isinstance(reader, StepReader) and reader.head.ranks == ranks.size and streams:
+                share = reader.size_of(ranks.rank)
+        self.warnings += load.warnings
+        if streams is not None:
+            self.warnings += streams.restore(load.arrays, before)
+        return Restored(number or 0, tree, load.arrays, share)
 
-def _again_if_replaced(attempt: Callable[[], T]) -> T:
-    """Try again if another job deletes or replaces the step that is being read."""
-    for _ in range(RETRIES):
-        with suppress(StepGoneError):
-            return attempt()
-    return attempt()
+    def _open(self, path: str, token: str | None, number: int | None, is_merged: bool) -> Reader:
+        if number is not None:
+            return open_reader(path, Options(unpickle=self.framework.name == "torch"))
+        try:
+            reader = open_step(path, (0, 0) if is_merged else (self.ranks.rank, self.ranks.size))
+        except StepGoneError:
+            missing = f"rank {self.ranks.rank} does not find {join(path, INDEX)}"
+            raise StepGoneError(f"{missing}; do all ranks share that folder?") from None
+        if token not in (None, reader.head.token):
+            reader.close()
+            raise StepGoneError(f"{path} was replaced, or is not the same on all ranks")
+        return reader
+
+    def _match(self, reader: Reader, options: LoadOptions, stack: ExitStack) -> Load:
+        """Hold `like` against this rank's own tree or, if that is another part, against all."""
+        try:
+            return self._checked_load(reader, options)
+        except UnreadableFileError:
+            raise
+        except ValueError as misfit:
+            is_own_part = isinstance(reader, StepReader) and reader.head.ranks == self.ranks.size
+            if not (is_own_part and getattr(reader, "has_several_trees", False)):
+                raise
+            with self.ranks.agreeing(), self.ranks.busy():
+                merged = stack.enter_context(self._open(reader.name, None, None, is_merged=True))
+            try:
+                return self._checked_load(merged, options)
+            except ValueError:
+                raise misfit from None
+
+    def _checked_load(self, reader: Reader, options: LoadOptions) -> Load:
+        with self.ranks.agreeing() as exchange, collector_paused():
+            load = Load(reader, self.framework, options, (self.ranks.rank, self.ranks.size))
+            exchange.mine = f"{load.left_to_others:x}"
+        left = -1
+        for bits in set(exchange.of_each_rank):
+            left &= int(bits, 16)
+        load.check_left(left)
+        return load

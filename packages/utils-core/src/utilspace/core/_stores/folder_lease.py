@@ -29,13 +29,14 @@ class FolderLease(Lease):
         self._held: Claim | None = None
         self._staging = ""
 
-    def put(self, path: str, data: bytes) -> None:
+    def put(self, path: str, data: bytes, sync: bool = True) -> None:
         def attempt() -> None:
             staged = self._stage("new")
             with open(staged, "wb") as file:
                 file.write(data)
                 file.flush()
-                sync_file(file.fileno())
+                if sync:
+                    sync_file(file.fileno())
             self.confirm()
             os.replace(staged, path)
 
@@ -44,7 +45,8 @@ class FolderLease(Lease):
         except OSError:
             self.confirm()  # a lost lease is the better explanation
             raise
-        sync_directory(os.path.dirname(path))
+        if sync:
+            sync_directory(os.path.dirname(path))
 
     def remove(self, path: str) -> None:
         def attempt() -> None:

@@ -73,8 +73,10 @@ class Lease(ABC):
             )
 
     @abstractmethod
-    def put(self, path: str, data: bytes) -> None:
-        """Store a small file durably, whole or not at all, or raise `LeaseLostError`.
+    def put(self, path: str, data: bytes, sync: bool = True) -> None:
+        """Store a small file, whole or not at all, or raise `LeaseLostError`.
+
+        Without `sync` it does not wait for the disk, and a power cut may empty the file.
 
         However late the call takes effect, it never replaces what a successor has put or pinned.
         For that, `data` must differ from all that the file has held: a bucket's version is a hash.

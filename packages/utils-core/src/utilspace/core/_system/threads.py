@@ -3,8 +3,9 @@
 import signal
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -102,15 +103,15 @@ class AsyncThreadRun(threading.Thread, Generic[T]):
         return self.result
 
 
-class ProtectedThread(threading.Thread):
-    """A thread, such as a background save, that `Preemption` joins before it restores handlers."""
+class Settling(Protocol):
+    """Work in the background, such as a save."""
 
-    @staticmethod
-    def join_all() -> None:
-        """Wait for every running thread of this class."""
-        for thread in threading.enumerate():
-            if isinstance(thread, ProtectedThread):
-                thread.join()
+    def settle(self, after_an_error: bool = False) -> None:
+        """Wait until it has ended, or is unlikely to."""
+
+
+unfinished_work: weakref.WeakSet[Settling] = weakref.WeakSet()
+"""What must end before `Preemption` lets signals in again."""
 
 
 def _interrupt(thread_id: int) -> None:

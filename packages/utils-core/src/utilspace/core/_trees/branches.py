@@ -87,7 +87,7 @@ def split_container(node: object) -> Branch | None:
         return branch
     if is_config(node):
         return Branch(*split_config(node))
-    if isinstance(node, SimpleNamespace) or _is_argparse_namespace(node):
+    if is_namespace(node):
         names = list(vars(node))
         return Branch(names, list(vars(node).values()), partial(_new_namespace, node, names))
     if isinstance(node, Sequence) and not isinstance(node, _FLAT_SEQUENCES):
@@ -108,9 +108,11 @@ def split_resizable(like: object, node: object) -> Branch | None:
     return None
 
 
-def _is_argparse_namespace(node: object) -> bool:
-    argparse = sys.modules.get("argparse")
-    return argparse is not None and isinstance(node, argparse.Namespace)
+def is_namespace(node: object) -> bool:
+    """Tell whether a node is a namespace of `types` or of `argparse`."""
+    return isinstance(
+        node, (SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", ()))
+    )
 
 
 def _new_mapping(old: Any, keys: Iterable[Hashable], values: list[Any]) -> Any:

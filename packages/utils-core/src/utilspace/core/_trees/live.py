@@ -1,15 +1,15 @@
 """Live objects: leaves whose state can be taken and put back, such as models and generators."""
 
-from collections import UserDict
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 
 from .._frameworks.lookup import adapters, array_kind, restorer_of
-from .._frameworks.protocol import Restorer
 from .._frameworks.pytrees import is_registered
+from .._frameworks.restorer import Restorer, has_methods
 from .aliases import KeyPath, Tree
+from .attributes import other_attributes
 from .branches import split_branch
 from .pairs import ABSENT, pair_children
 from .walk import leaves_below, split_at
@@ -24,8 +24,9 @@ def is_live(node: object) -> bool:
     if restorer_of(node):  # a module may be a dataclass too
         return True
     if is_stateful_container(node):
-        return _has_other_attributes(node)
-    return split_branch(node) is None and _has_state_methods(node)
+        return bool(other_attributes(node))
+    has_state = _has_state_methods(node) or has_methods(node, "get_state", "set_state")
+    return has_state and split_branch(node) is None
 
 
 def is_stateful_container(node: Any) -> bool:
@@ -77,17 +78,4 @@ def pairs_of_states(
 
 
 def _has_state_methods(node: object) -> bool:
-    return all(callable(getattr(node, name, None)) for name in ("state_dict", "load_state_dict"))
-
-
-def _has_other_attributes(container: Any) -> bool:
-    """Tell whether a dataclass or a mapping holds more than its fields or entries."""
-    attributes: Any = object.__getstate__(container) or {}
-    if isinstance(attributes, tuple):  # it has slots
-        attributes = (attributes[0] or {}) | attributes[1]
-    accounted = {"__orig_class__", *getattr(type(container), "__dataclass_fields__", ())}
-    if isinstance(container, UserDict):
-        accounted.add("data")
-    if isinstance(container, dict):  # some show their entries as attributes
-        accounted.update(container)
-    return not accounted.issuperset(attributes)
+    return has_methods(node, "state_dict", "load_state_dict")

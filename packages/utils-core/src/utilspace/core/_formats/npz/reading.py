@@ -60,7 +60,7 @@ class NpzReader(WholeArrayReader):
         self.is_mapped = can_map and not any(each.deflated for each in self._members.values())
         record = self._record
         specs = LazySpecs(self._entries, self._read_spec)
-        super().__init__(blob.name, specs, record.outline, record.ties, record.traits)
+        super().__init__(blob.name, specs, record.outline, record.ties, record.traits, record.notes)
 
     def close(self) -> None:
         """Close the file."""

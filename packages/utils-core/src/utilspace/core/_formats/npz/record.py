@@ -17,7 +17,7 @@ from . import limits
 
 # No key can take this name, since every key's member ends in ".npy".
 RECORD_NAME = "__utilspace__"
-VERSION = 2
+VERSION = 3
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Record:
         tree: In a tree file, one item: the outline of the tree.
         ties: For a tensor that shared its memory with an earlier one, the key of that one.
         traits: Those of each array that is not ordinary.
+        notes: By path, what the outline leaves out about a node.
     """
 
     dtypes: dict[str, str] = field(default_factory=dict)
@@ -37,6 +38,7 @@ class Record:
     tree: list[Outline] = field(default_factory=list)
     ties: dict[str, str] = field(default_factory=dict)
     traits: dict[str, Traits] = field(default_factory=dict)
+    notes: dict[str, Outline] = field(default_factory=dict)
 
     @property
     def outline(self) -> Outline:
@@ -55,6 +57,8 @@ class Record:
             fields["ties"] = self.ties
         if self.traits:
             fields["traits"] = encode_traits(self.traits)
+        if self.notes:
+            fields["notes"] = self.notes
         text = json.dumps(fields, ensure_ascii=False, allow_nan=False)
         # JSON's own escapes would join two lone surrogates into one character.
         return text.encode("utf-8", "surrogatepass")
@@ -77,12 +81,18 @@ class Record:
                 "tree": list(tree),
             }:
                 ties = fields.get("ties", {})
-                if version >= 1 and all(map(_is_dict_of_strings, (dtypes, keys, ties))):
+                notes = fields.get("notes", {})
+                has_notes = isinstance(notes, dict) and all(type(n) is dict for n in notes.values())
+                if (
+                    version >= 1
+                    and has_notes
+                    and all(map(_is_dict_of_strings, (dtypes, keys, ties)))
+                ):
                     _check_known(dtypes)
                     traits = parse_or_refuse(
                         lambda: decode_traits(fields.get("traits", {})), "its record is damaged: {}"
                     )
-                    return cls(dtypes, keys, tree, ties, traits)
+                    return cls(dtypes, keys, tree, ties, traits, notes)
         raise DamagedFileError("its record is damaged")
 
 

@@ -34,7 +34,7 @@ class SafetensorsReader(WholeArrayReader):
         self._record, self._checksums = decode_metadata(self._header)
         record = self._record
         specs = LazySpecs(self._header.entries, self._describe)
-        super().__init__(blob.name, specs, record.outline, record.ties, record.traits)
+        super().__init__(blob.name, specs, record.outline, record.ties, record.traits, record.notes)
 
     @property
     def has_other_metadata(self) -> bool:

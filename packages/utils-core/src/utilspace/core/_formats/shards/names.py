@@ -1,12 +1,11 @@
-"""The names in a run's folder, and what they tell about each step.
+"""The names in a run's folder.
 
-    step-000000500/
-        utilspace-index.jsonl          commits the step, and names the token
-        0123456789abcdef-3.data        rank 3's share of the save with that token
-        0123456789abcdef-3.pending     exists while that save is being written or deleted
-
-So data files with no index are the leftovers of a killed save if a marker is beside them, and
-otherwise a committed step that has lost its index.
+utilspace-run.json                 the ledger: which steps were committed
+step-000000500/
+    utilspace-index.jsonl          commits the step, and names the token
+    0123456789abcdef-3.data        rank 3's share of the save with that token
+    0123456789abcdef-3.1.data      its second segment, where a store wants segments
+    0123456789abcdef-3.report      tells rank 0 that the share is stored, until the commit
 """
 
 import os
@@ -17,15 +16,24 @@ from ..._stores.lookup import join, store_of
 from ..._stores.protocol import DeadLinkError
 
 INDEX = "utilspace-index.jsonl"
+LEDGER = "utilspace-run.json"
 
 _STEP = re.compile(r"step-([0-9]{9}|[1-9][0-9]{9,})")
-_RANK_FILE = re.compile(r"([0-9a-f]{16})-[0-9]+\.(data|pending)")
-_TEMPORARY = re.compile(rf"\.{re.escape(INDEX)}\.[0-9a-f]{{24}}.*\.tmp")  # from `atomic_write`
+# Version 1 marked a save that was under way by ".pending" files, and staged its index as ".tmp".
+_DATA = re.compile(r"[0-9a-f]{16}-[0-9]+(\.[0-9]+)?\.data")
+_TRANSIENT = re.compile(
+    rf"[0-9a-f]{{16}}-[0-9]+\.(report|pending)|\.{re.escape(INDEX)}\.[0-9a-f]{{24}}.*\.tmp"
+)
 
 
 def new_token() -> str:
-    """Return a name for one save."""
+    """Return a name for one save, or one writer."""
     return os.urandom(8).hex()
+
+
+def token_of(name: str) -> str:
+    """Return the token of the save that a data file or a report belongs to."""
+    return name.partition("-")[0]
 
 
 def step_folder(run: str, step: int) -> str:
@@ -33,64 +41,55 @@ def step_folder(run: str, step: int) -> str:
     return join(run, f"step-{step:09d}")
 
 
-def data_name(token: str, rank: int) -> str:
-    """Return the name of a rank's data file."""
-    return f"{token}-{rank}.data"
+def step_numbers(names: list[str]) -> list[int]:
+    """Return the numbers of the step folders among some names, in order."""
+    return sorted(int(match[1]) for match in map(_STEP.fullmatch, names) if match)
 
 
-def marker_name(token: str, rank: int) -> str:
-    """Return the name of the file that marks a rank's data as not committed."""
-    return f"{token}-{rank}.pending"
+def data_name(token: str, rank: int, segment: int = 0) -> str:
+    """Return the name of a rank's data file, or of a further segment of it."""
+    return f"{token}-{rank}.{segment}.data" if segment else f"{token}-{rank}.data"
+
+
+def report_name(token: str, rank: int) -> str:
+    """Return the name of a rank's report."""
+    return f"{token}-{rank}.report"
 
 
 class StepFiles(NamedTuple):
-    """The files of a step's folder that are ours. The dicts give the token of each name."""
+    """What a listing of a step's folder shows.
+
+    Attributes:
+        has_index: Whether it shows the index.
+        data: The data files.
+        transient: The files that exist only while a save is under way.
+        is_empty: Whether it is a folder with no files at all, ours or others'.
+        is_dead_link: Whether it is a link that leads nowhere.
+    """
 
     has_index: bool
-    is_dead_link: bool
-    data: dict[str, str]
-    markers: dict[str, str]
-    temporaries: list[str]
-    """Those of an index that was never put in place."""
+    data: list[str]
+    transient: list[str]
+    is_empty: bool = False
+    is_dead_link: bool = False
+
+    @classmethod
+    def among(cls, names: list[str]) -> "StepFiles":
+        """Pick our files out of a listing."""
+        data, transient = (list(filter(kind.fullmatch, names)) for kind in (_DATA, _TRANSIENT))
+        return cls(INDEX in names, data, transient, not names)
 
     @property
-    def was_committed(self) -> bool:
-        """Whether there is an index, or must have been one."""
-        if self.has_index or self.is_dead_link:
-            return True
-        return not set(self.data.values()) <= set(self.markers.values())
+    def looks_committed(self) -> bool:
+        """Whether there is data that no report marks as unfinished."""
+        return not set(map(token_of, self.data)) <= set(map(token_of, self.transient))
 
 
 def list_files(folder: str) -> StepFiles:
     """List a step's folder, which need not exist."""
-    names, is_dead_link = [], False
     try:
-        names = store_of(folder).list(folder)
+        return StepFiles.among(store_of(folder).list(folder))
     except DeadLinkError:
-        is_dead_link = store_of(folder).is_link(folder)
+        return StepFiles(False, [], [], is_dead_link=True)
     except NotADirectoryError:
-        pass
-    tokens: dict[str, dict[str, str]] = {"data": {}, "pending": {}}
-    for name in names:
-        match = _RANK_FILE.fullmatch(name)
-        if match:
-            tokens[match[2]][name] = match[1]
-    temporaries = list(filter(_TEMPORARY.fullmatch, names))
-    return StepFiles(INDEX in names, is_dead_link, tokens["data"], tokens["pending"], temporaries)
-
-
-def step_numbers(run: str) -> list[int]:
-    """Return the numbers of a run's step folders in order, whatever those hold."""
-    names = store_of(run).list(run)
-    return sorted(int(match[1]) for match in map(_STEP.fullmatch, names) if match)
-
-
-def committed_steps(run: str) -> list[int]:
-    """Return the steps that were committed, in order, damaged ones included."""
-    numbers = step_numbers(run)
-    while True:
-        steps = [step for step in numbers if list_files(step_folder(run, step)).was_committed]
-        # A writer may have committed a step that we did not list, and deleted all that we did.
-        listed, numbers = numbers, step_numbers(run)
-        if steps or numbers == listed:
-            return steps
+        return StepFiles(False, [], [])

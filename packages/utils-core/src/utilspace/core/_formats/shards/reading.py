@@ -1,152 +1,158 @@
-"""The reader of a step's folder."""
+"""Reading a step of the present version."""
 
-from collections.abc import Callable
-from typing import Any
-
-from numpy.typing import NDArray
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from ..._arrays.boxes import Box
-from ..._arrays.extra_dtypes import StoredArray
-from ..._arrays.memory import BlockAllocator
-from ..._stores.lookup import join, store_of
-from ..._stores.protocol import Blob
-from ..errors import DamagedFileError, UnreadableFileError
-from ..reader import Read, Reader, ReadJob, naming_file, target_array
-from .data_file import read_piece
-from .index import Head, Index, StepGoneError
-from .names import data_name
+from ..._arrays.specs import ArraySpec
+from ..._arrays.traits import Traits, decode_traits
+from ..._stores.lookup import store_of
+from ..._trees.plain import Json
+from ..errors import parse_or_refuse
+from ..parallel import in_order
+from .encoding import check_counts, decode_spec, unpack_rows
+from .index import Index
+from .merging import Merger, stored_key
+from .outlines import RankOutlines, interned, rewritten
+from .saved_ranks import DAMAGED, SavedRanks
+from .step_reader import StepReader
+from .tiles import Piece
 
-# An open file outlives its deletion by the writer. Those of further ranks are opened for each
-# read, to stay under the limit on open files.
-_FILES_KEPT_OPEN = 64
+T = TypeVar("T")
 
 
-class StepReader(Reader):
+class _Source(NamedTuple):
+    """Where an array's values are: the rank that had it, its key there, and its grid if any."""
+
+    rank: int
+    key: str
+    grid: str | None
+
+
+class Version2Reader(StepReader):
     """An open step.
 
-    Attributes:
-        head: The first line of its index.
-        ranks: The reader's rank and the number of ranks, if they were given. They decide which
-            value a `PerRank` gets.
-        has_values_by_rank: Whether the tree had a `PerRank`.
+    Args:
+        folder: The step's.
+        index: Its index.
+        rank: The rank whose tree is wanted; None for those of all ranks, merged.
     """
 
-    def __init__(self, folder: str, ranks: tuple[int, int] | None = None) -> None:
-        with naming_file(folder):
-            index = Index(folder)
-            contents = index.contents()
-        self.head = index.head
-        self.ranks = ranks
-        self.has_values_by_rank = contents.has_values_by_rank
-        self._random_states = contents.random_states
-        self._entries = contents.entries
-        for key, first in contents.ties.items():
-            self._entries[key] = self._entries[first]
-        specs = {key: entry.spec for key, entry in self._entries.items()}
-        for key in self._random_states:
-            specs.pop(key, None)
-        super().__init__(folder, specs, contents.outline, contents.ties, contents.traits)
+    specs: dict[str, ArraySpec]
+    ties: dict[str, str]
+    aliases: dict[str, str]
+    traits: dict[str, Traits]
 
-        self._shards = BlockAllocator()
-        self._files: list[Blob] = []
+    def __init__(self, folder: str, index: Index, rank: int | None) -> None:
+        self._contents = parse_or_refuse(partial(_contents, index), "its index is damaged: {}")
+        super().__init__(folder, index.head, self._contents["segment"])
+        self._rank = rank
+        self._saved = SavedRanks(self._files, self._contents["grids"])
+        self._sources: dict[str, _Source] = {}
         try:
-            with self.naming():
-                for owner in range(min(len(self.head.sizes), _FILES_KEPT_OPEN)):
-                    self._files.append(self._open(owner))
+            self.outline = self.guarded(self._outline)
         except BaseException:
             self.close()
             raise
 
-    def close(self) -> None:
-        """Close the data files."""
-        for file in self._files:
-            file.close()
+    def random_state(self, rank: int) -> Mapping[str, Json]:
+        """Return the state of each global generator of a rank, by name."""
+        return self.guarded(lambda: dict(self._saved.own(rank)["random"]))
 
-    def start_reading(self, read: Read) -> ReadJob:
-        """Allocate the boxes, and return the job that reads the tiles that they touch."""
-        spec, boxes = self._entries[read.key].spec, self._boxes(read)
-        specs = [spec.reshaped(box.shape) for box in boxes]
-        is_new_shard = read.boxes is not None and read.into is None
-        targets = [
-            self._shards.allocate(each) if is_new_shard else target_array(each, read.into)
-            for each in specs
-        ]
+    def streams(self, generator: str) -> int | None:
+        """Return how many distinct states of a generator the ranks had."""
+        count: int | None = self._contents["streams"].get(generator)
+        return count
 
-        def job() -> list[StoredArray]:
-            for box, target in zip(boxes, targets, strict=True):
-                self._read(read.key, box, target)
-            return [StoredArray(target, spec.extra_dtype) for target in targets]
+    def size_of(self, rank: int) -> int:
+        """Return the length of a rank's data."""
+        self.guarded(partial(self._saved.manifest, rank))
+        return self._files.sizes[rank]
 
-        return job
+    def was_sharded(self, key: str) -> bool | None:
+        """Tell whether an array was spread over devices; None if no array of the step was."""
+        return self._sources[key].grid is not None if self._contents["grids"] else None
 
-    def start_verifying(self, read: Read) -> Callable[[], object]:
-        """Return the job that compares the checksums of the tiles that the boxes touch."""
+    def guarded(self, parse: Callable[[], T]) -> T:
+        """Run what reads descriptions, which may be damaged or gone."""
+        with self.naming(), self.while_committed():
+            return parse_or_refuse(parse, DAMAGED)
 
-        def job() -> None:
-            for box in self._boxes(read):
-                self._read(read.key, box, None)
+    def _pieces(self, key: str, box: Box) -> list[Piece]:
+        rank, stored, grid = self._sources[key]
+        return self._saved.pieces(stored, self.specs[key], grid, rank, box)
 
-        return job
+    def _outline(self) -> Json:
+        rank = self._rank
+        if rank is None and self.has_several_trees:
+            return self._merged()
+        manifest = self._saved.manifest(rank or 0)
+        if rank is not None:
+            manifest.expect_all()
+        section = manifest.shared()
+        self.notes = dict(section["notes"])
+        for key in section["arrays"]:
+            self._offer(key, key, rank or 0, section)
+        if not section["has_per_rank"]:
+            return section["tree"]
+        if rank is not None:
+            self.notes |= self._saved.own(rank)["notes"]
+        return rewritten(
+            section["tree"], lambda tag, key: self._marked(key) if tag == "per_rank" else {tag: key}
+        )
 
-    def stored_size(self, key: str) -> int:
-        """Return the bytes of an array, or of a random state."""
-        return self._entries[key].spec.nbytes
+    @property
+    def has_several_trees(self) -> bool:
+        """Whether the ranks differed in anything outside a `PerRank`."""
+        grids = self._contents["grids"]
+        return self._contents["alike"] is not None or not all(map(self._saved.agree, grids))
 
-    def was_sharded(self, key: str) -> bool:
-        """Tell whether an array was saved in several pieces."""
-        return len(self._entries[key].pieces) > 1
+    def _merged(self) -> Json:
+        first_alike = [0] * self.head.ranks
+        if self._contents["alike"] is not None:
+            first_alike = unpack_rows(self._contents["alike"], 1).reshape(self.head.ranks).tolist()
+        others, base = sorted(set(first_alike) - {0}), self._saved.manifest(0).shared()
 
-    def read_random_state(self, rank: int) -> bytes:
-        """Return the random state that a rank has saved."""
-        return self.read(self._random_states[rank]).data.tobytes()
+        def read(rank: int) -> Json:
+            return interned(self._saved.manifest(rank).shared(), base)
 
-    def verify_all(self) -> None:
-        """Compare every checksum of the step."""
-        self.verify([Read(key) for key in self._entries if key not in self.ties])
+        jobs = ((0, partial(read, rank)) for rank in others)
+        found = in_order(jobs, 0, store_of(self.name).requests_at_once)
+        sections = {0: base} | dict(zip(others, found, strict=True))
+        merger = Merger(self._saved, sections, first_alike, self._offer, self._marked)
+        self.notes = merger.notes
+        return merger.merge()
 
-    def _boxes(self, read: Read) -> list[Box]:
-        return list(read.boxes or [Box.whole(self._entries[read.key].spec.shape)])
+    def _marked(self, path: str) -> Json:
+        """Return the node of a `PerRank`."""
 
-    def _read(self, key: str, box: Box, target: NDArray[Any] | None) -> None:
-        spec, pieces = self._entries[key]
-        for piece in pieces:
-            if not piece.box.touches(box):
-                continue
-            name = data_name(self.head.token, piece.rank)
-            try:
-                if piece.rank < len(self._files):
-                    read_piece(self._files[piece.rank], name, piece, spec.dtype, box, target)
-                else:
-                    with self._open(piece.rank) as file:
-                        read_piece(file, name, piece, spec.dtype, box, target)
-            except OSError:  # on NFS, even an open file goes when it is deleted
-                self._check_still_committed()
-                raise
+        def outline_of(rank: int) -> Json:
+            own, suffix = self._saved.own(rank), "" if rank == self._rank else f" of rank {rank}"
+            return rewritten(
+                own["tree"].get(path),
+                lambda tag, key: {tag: self._offer(key + suffix, key, rank, own)},
+            )
 
-    def _open(self, owner: int) -> Blob:
-        try:
-            return open_data_file(self.name, self.head, owner)
-        except DamagedFileError:
-            self._check_still_committed()
-            raise
+        return {"by_rank": RankOutlines(self.head.ranks, outline_of)}
 
-    def _check_still_committed(self) -> None:
-        try:
-            token = Index(self.name).head.token
-        except UnreadableFileError:
-            return
-        if token != self.head.token:
-            raise StepGoneError(f"{self.name} was replaced while it was being read") from None
+    def _offer(self, name: str, key: str, rank: int, section: Json) -> str:
+        """Make a rank's array readable under a name, and return that."""
+        if name not in self._sources:
+            *spec, grid = section["arrays"][key]
+            first = stored_key(section, key)
+            self.specs[name], self._sources[name] = decode_spec(*spec), _Source(rank, first, grid)
+            if key in section["traits"]:
+                self.traits |= decode_traits({name: section["traits"][key]})
+            if first != key:
+                self.aliases[name] = first + name.removeprefix(key)
+            if key in section["ties"]:
+                self.ties[name] = self.aliases[name]
+        return name
 
 
-def open_data_file(folder: str, head: Head, rank: int) -> Blob:
-    """Open a rank's data file; raise `DamagedFileError` unless it is there, with the right size."""
-    name, size = data_name(head.token, rank), head.sizes[rank]
-    try:
-        file = store_of(folder).open(join(folder, name))
-    except FileNotFoundError:
-        raise DamagedFileError(f"{name} is missing") from None
-    if file.size != size:
-        file.close()
-        raise DamagedFileError(f"expected {size:,} bytes in {name}, found {file.size:,}")
-    return file
+def _contents(index: Index) -> Json:
+    contents = index.contents()
+    contents |= {name: dict(contents[name]) for name in ("grids", "streams")}
+    check_counts([(contents["segment"] or 1) - 1, *contents["streams"].values()])
+    return contents

@@ -1,82 +1,186 @@
-"""Writing the files of a step, and deleting them so that a kill at any moment does no harm."""
+"""What a rank writes and reports of a save, and the index that rank 0 makes of the reports."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-from ..._stores.lookup import join, store_of
-from ..errors import DamagedFileError, NewerFormatError
-from .data_file import DataWriter
-from .index import Contents, Head, Index, StepGoneError, encode_index
-from .names import INDEX, data_name, list_files, marker_name
-from .tiles import Piece
+from ..._arrays.boxes import Box
+from ..._arrays.specs import ArraySpec
+from ..._arrays.traits import ORDINARY, Traits, encode_traits
+from ..._files.retries import persistently
+from ..._trees.plain import Json
+from .data_file import encode_data, store_data
+from .encoding import digest, encode_spec, pack_rows, to_json
+from .grids import Grid, columns
+from .manifest import Row, box_id, encode_manifest
+from .names import data_name
+from .tiles import stored_size, tile_shape
 
-Values = tuple[str, tuple[int, ...], NDArray[Any]]
-"""The key of an array, the first corner of a box in it, and the box's values."""
+Values = Callable[[], Iterable[NDArray[Any]]]
+"""Yields the values of the boxes that a rank writes. It is called again after a passing error."""
 
 
-def write_data(
-    folder: str, token: str, rank: int, boxes: Iterable[Values], nbytes: int
-) -> tuple[list[tuple[str, Piece]], int]:
-    """Write a rank's marker and then its data file; return the pieces and the file's size.
+@dataclass(slots=True)
+class HeldBox:
+    """A box of an array that this rank holds.
 
-    `nbytes` is that of all boxes, which may be made only as they are written.
+    Attributes:
+        key: The array's.
+        box: Where it lies in the array.
+        spec: Its own shape, and the dtype.
+        copy: Which copy of a sharded array it belongs to.
+        writer: The rank that writes its values.
+        checksum: Of the values, if other ranks may hold the same box.
+        is_common: Whether all ranks are known to hold it, with the same values.
     """
-    store, name = store_of(folder), data_name(token, rank)
-    write_marker(folder, token, rank, b"")
-    with store.create(join(folder, name), nbytes) as file:
-        writer = DataWriter(file, name, rank)
-        pieces = [(key, writer.write(values, start)) for key, start, values in boxes]
-        writer.flush()
-    return pieces, writer.size
+
+    key: str
+    box: Box
+    spec: ArraySpec
+    copy: int
+    writer: int
+    checksum: int = 0
+    is_common: bool = False
 
 
-def write_marker(folder: str, token: str, rank: int, content: bytes) -> None:
-    """Create or fill the file that marks a rank's data as not committed."""
-    store_of(folder).put(join(folder, marker_name(token, rank)), content)
+class Described(NamedTuple):
+    """An array of a section. `sharding` is equal for those that are sharded alike."""
+
+    spec: ArraySpec
+    traits: Traits
+    sharding: object
 
 
-def commit(folder: str, head: Head, contents: Contents) -> None:
-    """Put the index in place, once the data files are on the disk."""
-    data = encode_index(head, contents)
-    with store_of(folder).replace(join(folder, INDEX)) as file:
-        file.write(data)
+@dataclass
+class Section:
+    """One of the two parts of a rank's tree. docs/file-formats.md describes the fields."""
+
+    tree: Json
+    arrays: dict[str, Described] = field(default_factory=dict)
+    ties: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, Json] = field(default_factory=dict)
+    buffers: list[str] = field(default_factory=list)
 
 
-def remove_unused(folder: str) -> None:
-    """Delete what killed, failed or replaced saves left in a step's folder. None may be running."""
-    files = list_files(folder)
+class RankContents(NamedTuple):
+    """All that a rank saves but the values of its arrays, to which it has no reference.
+
+    Attributes:
+        shared: Its tree, apart from what is in a `PerRank`.
+        own: Those values, by path.
+        held: Its boxes.
+        written: Those that it writes, in the order of their values.
+        random: The state of each global generator.
+    """
+
+    shared: Section
+    own: Section
+    held: Sequence[HeldBox]
+    written: Sequence[HeldBox]
+    random: Mapping[str, Json]
+
+
+def write_rank(folder: str, token: str, rank: int, contents: RankContents, values: Values) -> Json:
+    """Store a rank's data, and return its report."""
+    shared, own, held, written, random = contents
+    grids = _name_grids(shared) | _name_grids(own)
+    offsets, size = {}, 0
+    for each in written:
+        offsets[id(each)] = size
+        shape, itemsize = each.spec.shape, each.spec.dtype.itemsize
+        size += stored_size(shape, tile_shape(shape, itemsize), itemsize)
+    rows = [Row(box_id(h.key, h.box), h.writer, offsets.get(id(h), 0), h.checksum) for h in held]
+    differing = (
+        h for h in held if h.key not in grids and h.key in shared.arrays and not h.is_common
+    )
+    checksums = {each.key: each.checksum for each in differing if each.checksum}
+    more = {"checksums": checksums, "has_per_rank": bool(own.tree)}
+    text = to_json(_encode_section(shared, grids) | more)
+    own_text = to_json(_encode_section(own, grids) | {"random": random})
+    name = data_name(token, rank)
+    manifest = encode_manifest(name, rows, text, own_text, size)
+    size += len(manifest)
+    persistently(
+        lambda: store_data(folder, token, rank, encode_data(name, manifest, values()), size)
+    )
+    return {
+        "size": size,
+        "shared": digest(text),
+        "grids": _report_grids(contents, grids),
+        "streams": {name: digest(to_json(state)) for name, state in random.items()},
+    }
+
+
+def index_contents(reports: Sequence[Json], segment_bytes: int | None) -> Json:
+    """Return the second line of the index, or raise ValueError if an array is not whole."""
+    firsts: dict[int, int] = {}
+    alike = [[firsts.setdefault(report["shared"], rank)] for rank, report in enumerate(reports)]
+    holders: dict[str, list[int]] = {}
+    streams: dict[str, set[int]] = {}
+    for rank, report in enumerate(reports):
+        for name in report["grids"]:
+            holders.setdefault(name, []).append(rank)
+        for name, state in report["streams"].items():
+            streams.setdefault(name, set()).add(state)
+    return {
+        "segment": segment_bytes,
+        "alike": pack_rows(alike) if len(firsts) > 1 else None,
+        "grids": {name: _join_grid(name, ranks, reports) for name, ranks in holders.items()},
+        "streams": {name: len(states) for name, states in streams.items()},
+    }
+
+
+def _name_grids(section: Section) -> dict[str, str]:
+    """Name the grid of each sharded array by the keys in it, which is the same on every rank."""
+    alike: dict[tuple[object, tuple[int, ...]], list[str]] = {}
+    for key, (spec, _, sharding) in section.arrays.items():
+        if sharding is not None:
+            alike.setdefault((sharding, spec.shape), []).append(key)
+    names: dict[str, str] = {}
+    for (_, shape), keys in alike.items():
+        names |= dict.fromkeys(keys, f"{min(keys)}#{digest(to_json([shape, sorted(keys)])):x}")
+    return names
+
+
+def _encode_section(section: Section, grids: dict[str, str]) -> Json:
+    arrays, firsts = section.arrays.items(), section.ties | section.aliases
+    return vars(section) | {
+        "arrays": {k: [*encode_spec(a.spec), grids.get(firsts.get(k, k))] for k, a in arrays},
+        "traits": encode_traits({k: a.traits for k, a in arrays if a.traits != ORDINARY}),
+    }
+
+
+def _report_grids(contents: RankContents, grids: dict[str, str]) -> Json:
+    """Return each grid's shape and this rank's boxes in it, with one checksum for each box."""
+    specs = {key: each.spec for key, each in (contents.shared.arrays | contents.own.arrays).items()}
+    boxes: dict[str, dict[tuple[int, Box], int]] = {}
+    shapes = {name: specs[key].shape for key, name in grids.items() if specs[key].nbytes}
+    for each in contents.held:
+        if each.key in grids:
+            sums, place = boxes.setdefault(grids[each.key], {}), (each.copy, each.box)
+            checksum = digest(f"{each.key} {each.checksum}") if each.checksum else 0
+            sums[place] = sums.get(place, 0) ^ checksum
+    return {
+        name: [
+            shape,
+            [[copy, *at, *size, x] for (copy, (at, size)), x in boxes.get(name, {}).items()],
+        ]
+        for name, shape in (dict.fromkeys(grids.values()) | shapes).items()
+    }
+
+
+def _join_grid(name: str, ranks: list[int], reports: Sequence[Json]) -> Json:
+    shape = reports[ranks[0]]["grids"][name][0]
+    if shape is None:  # its arrays are empty
+        return {"rows": "", "agree": True}
+    listed = [[rank, *row] for rank in ranks for row in reports[rank]["grids"][name][1]]
+    rows = np.array(listed, np.int64).reshape(-1, columns(shape) + 1)
     try:
-        unused = set(files.data.values()) - {Index(folder).head.token}
-    except NewerFormatError:
-        return
-    except (StepGoneError, DamagedFileError):
-        unused = set(files.markers.values())
-    _delete(folder, [name for name, token in files.data.items() if token in unused])
-    _delete(folder, [*files.temporaries, *files.markers])
-    if not files.has_index:
-        store_of(folder).prune(folder)
-
-
-def remove_step(folder: str) -> None:
-    """Delete a committed step. Of a link to a step elsewhere, only the link goes."""
-    if store_of(folder).is_link(folder):
-        if list_files(folder).was_committed:
-            store_of(folder).prune(folder)
-        return
-    remove_unused(folder)
-    try:
-        token = Index(folder).head.token
-    except StepGoneError:
-        return
-    except DamagedFileError:
-        _delete(folder, [*list_files(folder).data, INDEX])
-    else:
-        write_marker(folder, token, 0, b"")  # so that the data counts as leftovers
-        _delete(folder, [INDEX])
-    remove_unused(folder)
-
-
-def _delete(folder: str, names: Iterable[str]) -> None:
-    store_of(folder).delete(folder, names)
+        grid = Grid(tuple(shape), rows[:, :-1])
+    except ValueError as error:
+        raise ValueError(f"cannot save {name.rpartition('#')[0]}: {error}") from None
+    return {"rows": pack_rows(rows[:, :-1]), "agree": grid.agrees(rows[:, -1])}

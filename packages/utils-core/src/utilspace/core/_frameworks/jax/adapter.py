@@ -1,6 +1,5 @@
 """JAX behind the protocol of adapters."""
 
-import gc
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from operator import attrgetter
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 
 from ..._arrays.boxes import Box
 from ..._arrays.extra_dtypes import KEY_PREFIX, StoredArray
-from ..._arrays.memory import Arena
-from ..._arrays.sources import Blocks, HostArray, Source, Stream, split_into_blocks
+from ..._arrays.sources import HostArray, Source, Stream
 from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import Traits
 from ..protocol import Array, ArrayInfo, Framework, Location, Shard, Stager
-from . import building, sharding
+from ..restorer import Restorer
+from . import building, nnx, sharding, staging
+from .staging import data_of
 
 _DEVICES_LISTED = 4
 
@@ -26,7 +26,7 @@ class _Jax(Framework):
     name = "jax"
 
     def to_numpy(self, array: jax.Array, *, briefly: bool = False) -> NDArray[Any]:
-        return np.asarray(_data(sharding.whole(array)))
+        return np.asarray(data_of(sharding.whole(array)))
 
     def locate(self, array: Array) -> Location | None:
         if isinstance(array, jax.ShapeDtypeStruct | jax.core.ShapedArray | jax.core.Tracer):
@@ -58,7 +58,7 @@ class _Jax(Framework):
             raise ValueError(
                 "expected an array with values, found a traced, deleted or donated one"
             )
-        traits = Traits(weak=getattr(array, "weak_type", False))
+        traits = Traits(getattr(array, "weak_type", False), (), sharding.offloaded_to(array))
         if sharding.is_key(array):
             name = f"{KEY_PREFIX}{jax.random.key_impl(array)}"
             spec = ArraySpec.named(jax.eval_shape(jax.random.key_data, array).shape, name)
@@ -69,30 +69,42 @@ class _Jax(Framework):
         if getattr(getattr(array.sharding, "spec", None), "unreduced", None):
             raise ValueError("expected a sharded or replicated array, found an unreduced one")
         spans_all = len(sharding.processes_of(array.sharding.device_set)) == jax.process_count()
-        on_device = {shard.device: shard.data for shard in array.addressable_shards}
+        on_device = {shard.device: shard for shard in array.addressable_shards}
         shards = []
         for box, devices in sharding.local_boxes(array.sharding, array.shape).items():
-            data = next(on_device[device] for device in devices if device in on_device)
-            holders = sharding.processes_of(devices) if spans_all else None
-            shards.append(Shard(box.extended(spec.shape), data, holders))
+            own = next(on_device[device] for device in devices if device in on_device)
+            is_only = spans_all and len(sharding.processes_of(devices)) == 1
+            shards.append(
+                Shard(box.extended(spec.shape), own.data, None if is_only else own.replica_id)
+            )
         return ArrayInfo(spec, traits, shards, (array.sharding, spec.shape))
 
     def source(self, data: jax.Array, spec: ArraySpec) -> Source:
-        data = _data(data)
-        device, *others = data.devices()
-        if device.platform == "cpu" and not others and data.itemsize > 1:  # int4 is packed
-            # While a NumPy view exists, JAX does not reuse the buffer of a donated array.
+        data = data_of(data)
+        if staging.is_on_host(data):
             return HostArray(spec, np.asarray(data))
-        return Stream(spec, partial(_blocks, data))
+        return Stream(spec, partial(staging.blocks, data, spec))
+
+    def checksums(self, shards: Sequence[jax.Array], specs: Sequence[ArraySpec]) -> list[int]:
+        shards = list(map(data_of, shards))
+        is_near = [staging.is_on_host(x) or bool(sharding.offloaded_to(x)) for x in shards]
+        far = iter(
+            staging.checksums([x for x, near in zip(shards, is_near, strict=True) if not near])
+        )
+        rows = zip(shards, specs, is_near, strict=True)
+        return [self.source(x, spec).checksum() if near else next(far) for x, spec, near in rows]
 
     def stager(self) -> Stager:
-        return _Stager()
+        return staging.JaxStager()
 
     def boxes(self, spec: ArraySpec, like: Array) -> list[Box] | None:
         return building.boxes_for(spec, like)
 
     def build(self, pieces: Sequence[StoredArray], traits: Traits, like: Array) -> Array:
         return building.build(pieces, traits, like)
+
+    def restorer(self, node: object) -> Restorer | None:
+        return nnx.restorer_of(node)
 
     def name_of(self, value: object) -> tuple[str, str] | None:
         return ("device", _device_name(value)) if isinstance(value, jax.Device) else None
@@ -108,36 +120,5 @@ class _Jax(Framework):
 ADAPTER = _Jax()
 
 
-class _Stager(Stager):
-    """JAX never changes an array, so one in host memory needs no copy."""
-
-    def __init__(self) -> None:
-        self._arena = Arena()
-
-    def copy_out(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
-        sources = list(map(ADAPTER.source, arrays, specs))
-        views = [source.view() for source in sources]
-        remote = [source for source, view in zip(sources, views, strict=True) if view is None]
-        copies = self._arena.lay_out([source.spec for source in remote])
-        for source, copy in zip(remote, copies, strict=True):
-            source.copy_into(copy)
-        in_turn = iter(copies)
-        return [next(in_turn) if view is None else view for view in views]
-
-
-def _data(array: jax.Array) -> jax.Array:
-    return jax.random.key_data(array) if sharding.is_key(array) else array
-
-
 def _device_name(device: Any) -> str:
     return f"{device.platform}:{device.id}"
-
-
-def _blocks(array: Any) -> Blocks:
-    # A JAX array caches its host copy for good, so copy from a throwaway alias of its buffers.
-    shards = [jax.device_put(shard.data, shard.data.sharding) for shard in array.addressable_shards]
-    alias = jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
-    # A view that waits to be written would keep the whole host copy alive.
-    yield from map(np.copy, split_into_blocks(np.asarray(alias)))
-    del alias, shards
-    gc.collect(0)  # JAX frees host copies at the next collection

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import SingleDeviceSharding
 
 from ..._arrays.boxes import Box
 from ..._arrays.extra_dtypes import KEY_PREFIX, StoredArray
@@ -14,6 +14,7 @@ from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import Traits
 from ..numpy.adapter import in_order
 from .sharding import local_boxes, over_processes
+from .staging import own_settings
 
 
 def boxes_for(spec: ArraySpec, like: Any) -> list[Box] | None:
@@ -31,21 +32,35 @@ def build(pieces: Sequence[StoredArray], traits: Traits, like: Any) -> Any:
     first = pieces[0].to_numpy()
     if not _can_hold(first.dtype):
         return in_order(first, traits.order)
-    sharding = over_processes(like)
-    if sharding is None:
-        array = _place(_values(pieces[0]), like)
-    else:
-        # `device_put` would compare the values of all processes, which fails for NaN and keys.
-        shape, shards = tuple(like.shape), []
-        for devices, piece in zip(local_boxes(sharding, shape).values(), pieces, strict=False):
-            values = _values(piece) if piece.data.ndim > len(shape) else piece.to_numpy()
-            here = [device for device in devices if device in sharding.addressable_devices]
-            shards += [jax.device_put(values, device) for device in here]
-        array = jax.make_array_from_single_device_arrays(shape, sharding, shards)
+    with jax.transfer_guard("allow"):
+        sharding = over_processes(like)
+        if sharding is not None:
+            array = _from_boxes(pieces, sharding, tuple(like.shape))
+        elif like is None and traits.place and traits.place in _memory_kinds():
+            memory = SingleDeviceSharding(jax.local_devices()[0], memory_kind=traits.place)
+            array = jax.device_put(_values(pieces[0]), memory)
+        else:
+            array = _place(_values(pieces[0]), like)
     # Waiting for the transfer keeps the host from holding many arrays at once.
     jax.block_until_ready(array)  # type: ignore[no-untyped-call]
     is_traced = isinstance(array, jax.core.Tracer)
     return _weaken(array) if traits.weak and not is_traced and array.addressable_shards else array
+
+
+def _from_boxes(pieces: Sequence[StoredArray], sharding: Any, shape: tuple[int, ...]) -> Any:
+    # `device_put` would compare the values of all processes, which fails for NaN and keys.
+    shards = []
+    for devices, piece in zip(local_boxes(sharding, shape).values(), pieces, strict=False):
+        values = _values(piece) if piece.data.ndim > len(shape) else piece.to_numpy()
+        for device in devices:
+            if device in sharding.addressable_devices:
+                memory = SingleDeviceSharding(device, memory_kind=sharding.memory_kind)
+                shards.append(jax.device_put(values, memory))
+    return jax.make_array_from_single_device_arrays(shape, sharding, shards)
+
+
+def _memory_kinds() -> list[str]:
+    return [memory.kind for memory in jax.local_devices()[0].addressable_memories()]
 
 
 def _values(stored: StoredArray) -> Any:
@@ -66,12 +81,7 @@ def _weaken(array: jax.Array) -> Any:
         sharding=array.sharding if array.committed else None,
         weak_type=True,
     )
-    with ExitStack() as plain:  # whatever the caller has set for its own computations
-        for setting in jax.disable_jit, jax.debug_nans, jax.debug_infs:
-            plain.enter_context(setting(False))
-        if hasattr(jax, "set_mesh"):
-            plain.enter_context(jax.set_mesh(None))
-        plain.enter_context(jax.default_device(array.addressable_shards[0].device))
+    with own_settings(), jax.default_device(array.addressable_shards[0].device):
         return _identity.lower(weak).compile()(array)
 
 

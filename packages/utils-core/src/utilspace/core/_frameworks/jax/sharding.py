@@ -65,6 +65,13 @@ def whole(array: jax.Array) -> Any:
     return jax.device_put(values)
 
 
+def offloaded_to(array: jax.Array) -> str:
+    """Return the kind of memory that an array is in, unless that is its device's own."""
+    kind = array.sharding.memory_kind
+    device = next(iter(array.sharding.addressable_devices), None)
+    return "" if device is None or kind in (None, device.default_memory().kind) else str(kind)
+
+
 def is_key(array: Any) -> bool:
     """Tell whether an array holds typed PRNG keys."""
     return bool(jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key))

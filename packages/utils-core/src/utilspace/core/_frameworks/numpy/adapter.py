@@ -1,7 +1,7 @@
 """NumPy's arrays, syna's tensors, and whatever else `numpy.asarray` takes."""
 
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,19 @@ from ..._arrays.sources import HostArray, Source
 from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import ORDINARY, Traits, order_of
 from ..lookup import array_kind
-from ..protocol import Array, ArrayInfo, Framework, Location, Restorer, Shard, Stager, State
+from ..protocol import (
+    Array,
+    ArrayInfo,
+    Composite,
+    Extent,
+    Framework,
+    Generator,
+    HostValues,
+    Location,
+    Shard,
+    Stager,
+)
+from ..restorer import Restorer
 from . import generators
 
 
@@ -60,6 +72,26 @@ class _NumPy(Framework):
     def build(self, pieces: Sequence[StoredArray], traits: Traits, like: Array) -> Array:
         return in_order(pieces[0].to_numpy(), traits.order)
 
+    def extent(self, array: Array) -> Extent | None:
+        data = array.data if array_kind(array) == "syna" else array
+        if not isinstance(data, np.ndarray) or not data.flags.writeable:
+            return None
+        return Extent("cpu", data.ctypes.data, data.shape, data.strides, data.itemsize)
+
+    def memory(self, target: Array, spec: ArraySpec) -> NDArray[Any] | None:
+        data = self.to_numpy(target)
+        fits = data.flags.c_contiguous and ArraySpec.of_dtype(data.shape, data.dtype) == spec
+        return data if fits else None
+
+    def fill(self, target: Array, pieces: Sequence[StoredArray]) -> None:
+        self.to_numpy(target)[...] = pieces[0].to_numpy()
+
+    def can_adopt(self, target: Array, stored: ArraySpec | Composite, traits: Traits) -> bool:
+        return array_kind(target) == "syna" and self.describe(target).spec != stored
+
+    def adopt(self, target: Array, new: Array) -> None:
+        target.data = new
+
     def restorer(self, node: object) -> Restorer | None:
         return generators.restorer_of(node)
 
@@ -79,14 +111,10 @@ class _NumPy(Framework):
         except (TypeError, ValueError, SyntaxError):
             return None
 
-    def get_random_state(self) -> dict[str, State]:
-        return generators.get_global_states()
-
-    def set_random_state(self, states: Mapping[str, State]) -> None:
-        generators.set_global_states(states)
-
-    def seed(self, seed: int) -> None:
-        generators.seed_globals(seed)
+    def generators(
+        self, arrays: Sequence[Array] = (), wanted: Collection[str] = ()
+    ) -> Mapping[str, Generator]:
+        return generators.GLOBAL
 
 
 ADAPTER = _NumPy()
@@ -103,11 +131,14 @@ class _Stager(Stager):
     def __init__(self) -> None:
         self._arena = Arena()
 
-    def copy_out(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
+    def copy_out(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> HostValues:
         copies = self._arena.lay_out(specs)
-        for copy, array, spec in zip(copies, arrays, specs, strict=True):
-            HostArray(spec, array).copy_into(copy)
-        return copies
+        for copy, source in zip(copies, map(HostArray, specs, arrays), strict=True):
+            source.copy_into(copy)
+        return lambda: copies
+
+    def stream(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> HostValues:
+        return lambda: [source.view() for source in map(HostArray, specs, arrays)]
 
 
 def _is_dtype(value: object) -> bool:

@@ -1,39 +1,37 @@
 """The random generators of Python and NumPy: the global ones, and those in a tree."""
 
 import random
-from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from ..protocol import Leaves, MisfitError, Restorer, State
+from ..protocol import Generator
+from ..restorer import MisfitError, Restorer, State, Surroundings
 
 _SEED_SEQUENCE = "seed_sequence"  # in the state of a NumPy generator that has spawned
 
 
-def get_global_states() -> dict[str, State]:
-    """Return the state of both global generators. Its structure never changes."""
+def _get_python() -> State:
     version, words, gauss = random.getstate()
-    python = {
+    return {  # its structure never changes, so that a fresh state serves as `like`
         "version": version,
         "words": np.array(words, np.uint32),
         "has_gauss": gauss is not None,
         "gauss": gauss or 0.0,
     }
-    return {"python": python, "numpy": np.random.get_state(legacy=False)}
 
 
-def set_global_states(states: Mapping[str, State]) -> None:
-    """Undo `get_global_states`."""
-    python = states["python"]
-    gauss = float(python["gauss"]) if python["has_gauss"] else None
-    random.setstate((int(python["version"]), tuple(python["words"].tolist()), gauss))
-    np.random.set_state(states["numpy"])
+def _set_python(state: State) -> None:
+    gauss = float(state["gauss"]) if state["has_gauss"] else None
+    random.setstate((int(state["version"]), tuple(state["words"].tolist()), gauss))
 
 
-def seed_globals(seed: int) -> None:
-    """Seed both global generators."""
-    random.seed(seed)
-    np.random.seed(seed)
+GLOBAL = {
+    "python": Generator(_get_python, _set_python, random.seed),
+    "numpy": Generator(
+        partial(np.random.get_state, legacy=False), np.random.set_state, np.random.seed
+    ),
+}
 
 
 def restorer_of(node: object) -> Restorer | None:
@@ -51,7 +49,7 @@ class _Generator(Restorer):
     strictness = "all"
     takes_cast = False
 
-    def fit(self, stored: State, leaves: Leaves) -> tuple[State, State]:
+    def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
         template = self.state()
         match stored, template:
             case {"bit_generator": str(found)}, {"bit_generator": str(expected)}:

@@ -1,6 +1,6 @@
 """torch behind the protocol of adapters."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,32 +11,34 @@ from ..._arrays.boxes import Box
 from ..._arrays.extra_dtypes import StoredArray
 from ..._arrays.sources import Source
 from ..._arrays.specs import ArraySpec
-from ..._arrays.traits import ORDINARY, Traits
+from ..._arrays.traits import Traits
 from ..numpy.adapter import in_order
 from ..protocol import (
     Array,
     ArrayInfo,
     Composite,
+    Extent,
     Framework,
+    Generator,
     Location,
-    Restorer,
     Shard,
     Stager,
-    State,
 )
-from . import dtensors, generators, sparse, tensors
+from ..restorer import Restorer
+from . import devices, dtensors, generators, sparse, subclasses, tensors
 from .dtensors import is_dtensor, layout_of, local_tensor
 from .modules import ModuleRestorer
 from .optimizers import optimizer_restorer
 from .owners import OwnerRestorer
 from .staging import TensorStager
+from .subclasses import plain_local
 
 
 class _Torch(Framework):
     name = "torch"
 
     def to_numpy(self, array: Tensor, *, briefly: bool = False) -> NDArray[Any]:
-        return tensors.to_numpy(dtensors.whole(array), briefly)
+        return tensors.to_numpy(self.whole(array), briefly)
 
     def locate(self, array: Array) -> Location | None:
         if not isinstance(array, Tensor) or tensors.is_lazy(array):
@@ -46,19 +48,23 @@ class _Torch(Framework):
 
     def tie(self, array: Array) -> Hashable | None:
         local = local_tensor(array)
-        if not tensors.is_plain(local) or not array.numel():
+        if not tensors.is_plain(local) and not tensors.is_plain(
+            local := subclasses.first_part(local)
+        ):
+            return None
+        if not array.numel():
             return None
         sharding = (array.device_mesh, array.placements) if is_dtensor(array) else None
         return tensors.view_key(local), array.shape, sharding
 
     def whole(self, array: Tensor) -> Tensor:
-        return dtensors.whole(array)
+        return plain_local(dtensors.whole(array))
 
     def local_parts(self, array: Tensor) -> list[Tensor]:
         return [local_tensor(array)]
 
     def describe(self, array: Tensor) -> ArrayInfo:
-        local = local_tensor(array)
+        local = plain_local(array)
         tensors.check_has_values(local)
         spec = tensors.spec_of(array.shape, array.dtype)
         if not is_dtensor(array):
@@ -66,16 +72,23 @@ class _Torch(Framework):
         layout = layout_of(array)
         parts = [local] if len(layout.boxes) == 1 else [local[at.region] for at in layout.places]
         pairs = zip(layout.boxes, parts, strict=True)
-        shards = [Shard(box, part, layout.holders) for box, part in pairs]
-        return ArrayInfo(spec, ORDINARY, shards, id(layout))
+        shards = [Shard(box, part, layout.copy) for box, part in pairs]
+        return ArrayInfo(spec, tensors.traits_of(local)._replace(order=()), shards, id(layout))
 
     def source(self, data: Tensor, spec: ArraySpec) -> Source:
         return tensors.TensorSource(data, spec)
+
+    def checksums(self, shards: Sequence[Tensor], specs: Sequence[ArraySpec]) -> list[int]:
+        far = iter(devices.checksums([shard for shard in shards if not shard.is_cpu]))
+        pairs = zip(shards, specs, strict=True)
+        return [self.source(x, spec).checksum() if x.is_cpu else next(far) for x, spec in pairs]
 
     def stager(self) -> Stager:
         return TensorStager()
 
     def split(self, array: Tensor) -> Composite | None:
+        if tensors.is_wrapper(local_tensor(array)):
+            return subclasses.split(array)
         return None if array.layout is torch.strided else sparse.split(array)
 
     def boxes(self, spec: ArraySpec, like: Array) -> list[Box] | None:
@@ -86,37 +99,79 @@ class _Torch(Framework):
 
     def build(self, pieces: Sequence[StoredArray], traits: Traits, like: Array) -> Array:
         built: list[Any] = [tensors.from_stored(piece) for piece in pieces]
-        if is_dtensor(like):
-            return dtensors.from_boxes(built, like)
         if not isinstance(built[0], Tensor):
             return in_order(built[0], traits.order)
-        device = like.device if isinstance(like, Tensor) and not like.is_meta else "cpu"
-        return tensors.in_order(built[0].to(device), traits.order)
+        device = _device_for(like)
+        if not isinstance(like, Tensor):
+            return tensors.in_order(built[0].to(device), traits.order)
+        if not is_dtensor(like):
+            return subclasses.rewrapped(tensors.in_order(built[0].to(device), traits.order), like)
+        local = subclasses.rewrapped(dtensors.joined(built, like).to(device), local_tensor(like))
+        return dtensors.with_local(local, like)
 
-    def join(self, parts: Mapping[str, Any], like: Array, cast: bool) -> Tensor:
-        return sparse.join(parts, like, cast)
+    def accelerator(self, arrays: Iterable[Array]) -> torch.device | None:
+        return devices.own_accelerator(arrays)
+
+    def join(self, parts: Composite, like: Array, cast: bool) -> Tensor:
+        if parts.is_sparse:
+            return sparse.join(parts, like, cast)
+        return subclasses.join(parts, like)
 
     def placement(self, like: Array) -> Hashable:
-        if is_dtensor(like):
-            return like.device_mesh, dtensors.describe_sharding(like)
-        is_on_device = isinstance(like, Tensor) and not (like.is_meta or like.is_cpu)
-        return like.device if is_on_device else "cpu"
+        sharding = (like.device_mesh, like.placements) if is_dtensor(like) else None
+        return (
+            _device_for(like),
+            sharding,
+            isinstance(like, Tensor) and plain_local(like) is not like,
+        )
+
+    def extent(self, array: Tensor) -> Extent | None:
+        local = plain_local(array)
+        if not tensors.is_plain(local) or array.grad_fn is not None or local.is_meta:
+            return None
+        if not local.untyped_storage().nbytes() and local.numel():
+            return None
+        strides = tuple(stride * local.itemsize for stride in local.stride())
+        return Extent(str(local.device), local.data_ptr(), local.shape, strides, local.itemsize)
 
     def memory(self, target: Tensor, spec: ArraySpec) -> NDArray[Any] | None:
         if target.is_meta:
             tensors.leave_meta_device(target)
-        local = local_tensor(target)
+        local = plain_local(target)
         fits = tensors.is_plain(local) and tensors.spec_of(local.shape, local.dtype) == spec
         return tensors.host_view(local, spec) if fits and local.is_contiguous() else None
 
     def fill(self, target: Tensor, pieces: Sequence[StoredArray]) -> None:
         if target.is_meta:
             tensors.leave_meta_device(target)
-        local = local_tensor(target)
+        local = plain_local(target)
         places = layout_of(target).places if is_dtensor(target) else [Box.whole(local.shape)]
-        with torch.no_grad():
+        with torch.inference_mode(local.is_inference()), torch.no_grad():
             for place, piece in zip(places, pieces, strict=False):
-                local[place.region].copy_(torch.as_tensor(tensors.from_stored(piece), device="cpu"))
+                part, values = local[place.region], tensors.from_stored(piece)
+                if piece.dtype == tensors.dtype_name(part.dtype) and part.itemsize == 1:
+                    part, values = (
+                        part.view(torch.uint8),
+                        piece.data,
+                    )  # torch copies no packed floats
+                part.copy_(torch.as_tensor(values, device="cpu"))
+
+    def can_adopt(self, target: Tensor, stored: ArraySpec | Composite, traits: Traits) -> bool:
+        if isinstance(stored, Composite):
+            if not stored.is_sparse:
+                subclasses.check_fits(stored, target)
+            return not target.is_meta and (not stored.is_sparse or target.is_sparse)
+        if type(target) is not Tensor or not tensors.is_plain(target) or target.requires_grad:
+            return False
+        own = tensors.spec_of(target.shape, target.dtype), tensors.traits_of(target).order
+        is_known = tensors.dtype_named(stored.dtype_name) is not None and stored.dtype.isnative
+        return is_known and not target.is_inference() and own != (stored, traits.order)
+
+    def adopt(self, target: Tensor, new: Tensor | Composite) -> None:
+        if isinstance(new, Composite):
+            subclasses.refill(target, new)
+        else:
+            target.data = new
 
     def to_bits(self, values: NDArray[Any], dtype: str) -> NDArray[Any]:
         # ml_dtypes may be missing.
@@ -147,15 +202,19 @@ class _Torch(Framework):
         except RuntimeError:
             return None
 
-    def get_random_state(self) -> dict[str, State]:
-        return {"torch": generators.get_global_states()}
-
-    def set_random_state(self, states: Mapping[str, State]) -> None:
-        if "torch" in states:
-            generators.set_global_states(states["torch"])
-
-    def seed(self, seed: int) -> None:
-        torch.manual_seed(seed)
+    def generators(
+        self, arrays: Sequence[Array] = (), wanted: Collection[str] = ()
+    ) -> Mapping[str, Generator]:
+        return generators.global_generators(arrays, wanted)
 
 
 ADAPTER = _Torch()
+
+
+def _device_for(like: object) -> torch.device:
+    """Return where an array goes that is placed by a tensor or a device."""
+    device = local_tensor(like).device if isinstance(like, Tensor) else like
+    is_real = isinstance(device, torch.device) and device.type != "meta"
+    if is_dtensor(like) and not is_real:
+        return torch.device(like.device_mesh.device_type)  # type: ignore[attr-defined]
+    return device if isinstance(device, torch.device) and is_real else torch.device("cpu")

@@ -1,5 +1,6 @@
 """Which boxes of a DTensor this rank holds, and a DTensor made from them. Nothing communicates."""
 
+import dataclasses
 import itertools
 import sys
 import weakref
@@ -21,13 +22,13 @@ class Layout(NamedTuple):
         shape: That of the local tensor.
         boxes: Each box in the global tensor.
         places: Where each lies in the local tensor.
-        holders: The ranks that have the same part; None if the mesh is not that of all ranks.
+        copy: The first of the ranks whose parts make a whole with this one; None if that is all.
     """
 
     shape: Shape
     boxes: list[Box]
     places: list[Box]
-    holders: tuple[int, ...] | None
+    copy: int | None
 
 
 # By mesh, then by shape and placements. A mesh that stayed here would keep its groups alive.
@@ -83,22 +84,26 @@ def layout_of(tensor: DTensor) -> Layout:
     return layout
 
 
-def from_boxes(tensors: list[Tensor], like: DTensor) -> DTensor:
-    """Return a DTensor with the shape and placements of `like`, from this rank's boxes."""
-    places, local = layout_of(like).places, tensors[0]
-    if len(places) != 1:
-        local = torch.empty(local_tensor(like).shape, dtype=local.dtype, device="cpu")
-        for place, tensor in zip(places, tensors, strict=False):
-            local[place.region] = tensor
-    kind = _module().DTensor
-    # `_spec` is private, but working it out again takes as long as reading half a megabyte.
-    is_alike = local.dtype == like.dtype and like.is_contiguous() and not like.is_meta
-    if is_alike and local.numel():
-        return kind(local.to(like.device), like._spec, requires_grad=False)
-    stride = torch.empty(like.shape, device="meta").stride()
-    return kind.from_local(
-        local, like.device_mesh, like.placements, run_check=False, shape=like.shape, stride=stride
-    )
+def joined(tensors: list[Tensor], like: DTensor) -> Tensor:
+    """Return the local tensor that this rank's boxes make, for the placements of `like`."""
+    places = layout_of(like).places
+    if len(places) == 1:
+        return tensors[0]
+    local = torch.empty(local_tensor(like).shape, dtype=tensors[0].dtype, device="cpu")
+    for place, tensor in zip(places, tensors, strict=False):
+        local[place.region] = tensor
+    return local
+
+
+def with_local(local: Tensor, like: DTensor) -> DTensor:
+    """Return a DTensor with the shape and placements of `like`, and its values where they are."""
+    # `from_local` would move an offloaded shard, and takes as long as reading half a megabyte.
+    spec = like._spec
+    if local.dtype != like.dtype or not like.is_contiguous():
+        stride = torch.empty(like.shape, device="meta").stride()
+        meta = spec.tensor_meta._replace(dtype=local.dtype, stride=stride)
+        spec = dataclasses.replace(spec, tensor_meta=meta)
+    return _module().DTensor(local, spec, requires_grad=False)
 
 
 def _module() -> Any:
@@ -128,17 +133,13 @@ def _find_layout(shape: Shape, mesh: Any, placements: tuple[Any, ...]) -> Layout
     local_shape = tuple(sum(run.stop - run.start for run in row) for row in runs)
     boxes = [Box.of(region, shape) for region in itertools.product(*runs)]
     places = [Box.of(region, local_shape) for region in itertools.product(*map(_end_to_end, runs))]
-    return Layout(local_shape, boxes, places, _holders(mesh, placements))
+    return Layout(local_shape, boxes, places, _copy(mesh, placements))
 
 
-def _holders(mesh: Any, placements: tuple[Any, ...]) -> tuple[int, ...] | None:
-    if mesh.size() < torch.distributed.get_world_size():
-        return None
-    replicas: list[int | slice] = list(mesh.get_coordinate())
-    for axis, placement in enumerate(placements):
-        if placement.is_replicate():
-            replicas[axis] = slice(None)
-    return tuple(sorted(mesh.mesh[tuple(replicas)].flatten().tolist()))
+def _copy(mesh: Any, placements: tuple[Any, ...]) -> int | None:
+    pairs = zip(mesh.get_coordinate(), placements, strict=True)
+    ranks = mesh.mesh[tuple(at if p.is_replicate() else slice(None) for at, p in pairs)]
+    return None if ranks.numel() == torch.distributed.get_world_size() else int(ranks.min())
 
 
 def _local_runs(shape: Shape, dim: int, mesh: Any, placements: tuple[Any, ...]) -> list[slice]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..._arrays.pickled import plain_dtype
-from ..protocol import State
+from ..restorer import State
 
 _LOCK = threading.RLock()  # torch has one list of safe globals for all threads
 

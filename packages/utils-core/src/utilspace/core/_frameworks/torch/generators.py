@@ -1,15 +1,21 @@
-"""torch's random generators: the global ones of every device, and those in a tree."""
+"""torch's random generators: the global ones, and those in a tree."""
 
-import warnings
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
-from ..protocol import Leaves, Restorer, State
+from ..protocol import Generator
+from ..restorer import Restorer, State, Surroundings
+from .devices import devices_of
+from .dtensors import is_dtensor
 
-_ACCELERATORS = ("cuda", "mps", "xpu")
+_ACCELERATORS = ("cuda", "xpu", "mps")
 
 
 class GeneratorRestorer(Restorer):
@@ -18,43 +24,83 @@ class GeneratorRestorer(Restorer):
     strictness = "all"
     takes_cast = False
 
-    def state(self) -> State:
-        """Return the generator's bytes."""
-        return self.live.get_state()
-
-    def fit(self, stored: State, leaves: Leaves) -> tuple[State, State]:
+    def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
         """Take the present bytes for the template."""
         return stored, self.state()
 
-    def restore(self, state: State) -> None:
-        """Put the bytes back."""
-        self.live.set_state(state)
 
+def global_generators(arrays: Sequence[object], wanted: Collection[str]) -> dict[str, Generator]:
+    """Return the generators in the order in which they must be set.
 
-def get_global_states() -> dict[str, State]:
-    """Return the state of the CPU's generator, and a list for each kind of accelerator."""
-    states: dict[str, State] = {"cpu": torch.get_rng_state().numpy()}
+    "cuda+1" is that of the GPU after the rank's own, so a rank that is requeued onto another GPU
+    goes on with its stream. "cuda:1" is that of the GPU of that number, if it is wanted.
+    """
+    found = _dtensor_tracker(arrays, wanted)
+    found["torch"] = Generator(
+        lambda: torch.get_rng_state().numpy(),
+        lambda state: torch.set_rng_state(_as_bytes(state)),
+        torch.default_generator.manual_seed,
+    )
     for kind in _ACCELERATORS:
-        get = getattr(torch, kind).get_rng_state
-        states[kind] = [get(index).numpy() for index in range(_device_count(kind))]
-    return states
+        module, is_wanted = getattr(torch, kind), any(name.startswith(kind) for name in wanted)
+        is_in_use = getattr(module, "is_initialized", lambda: True)()
+        count = _device_count(kind) if is_wanted or is_in_use else 0
+        if not count:
+            continue
+        own = next((device.index for device in devices_of(arrays) if device.type == kind), None)
+        own = getattr(module, "current_device", int)() if own is None else own
+        for index in range(count):
+            generator = Generator(*(partial(f, module, index) for f in (_get, _set, _seed)))
+            name = f"{kind}:{index}"
+            if name in wanted or f"{kind}:" in wanted:
+                found[name] = generator
+            else:
+                found[f"{kind}+{(index - own) % count}"] = generator
+    return found
 
 
-def set_global_states(states: Mapping[str, State]) -> None:
-    """Undo `get_global_states`, on the devices that both machines have."""
-    # This also starts CUDA, which would otherwise apply a queued seed after the queued state.
-    here = get_global_states()
-    torch.set_rng_state(_as_bytes(states["cpu"]))
-    for kind in _ACCELERATORS:
-        saved, count = states[kind], len(here[kind])
-        for index, state in enumerate(saved[:count]):
-            getattr(torch, kind).set_rng_state(_as_bytes(state), index)
-        if len(saved) != count:
-            message = f"the RNG state is of {len(saved)} {kind} devices, but there are {count} here"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+def _get(module: Any, index: int) -> NDArray[np.uint8]:
+    state: Tensor = module.get_rng_state(index)
+    return state.numpy()
 
 
-def _as_bytes(saved: ArrayLike) -> torch.Tensor:
+def _set(module: Any, index: int, state: ArrayLike) -> None:
+    _get(module, index)  # starts CUDA, which would otherwise apply a queued seed afterwards
+    module.set_rng_state(_as_bytes(state), index)
+
+
+def _seed(module: Any, index: int, seed: int) -> None:
+    _get(module, index)
+    generators = getattr(module, "default_generators", None)  # mps has one device
+    (generators[index] if generators else module).manual_seed(seed)
+
+
+def _dtensor_tracker(arrays: Sequence[object], wanted: Collection[str]) -> dict[str, Generator]:
+    """DTensor makes its tracker at the first random operation, and then gives all rank 0's state.
+
+    If the run had got that far, a resume makes the tracker first, in the way that sends nothing.
+    Before torch 2.9 the tracker also has states of its own.
+    """
+    module = sys.modules.get("torch.distributed.tensor._random")
+    if module is None or not (module._rng_tracker or "dtensor" in wanted):
+        return {}
+
+    def get() -> State:
+        states = getattr(module._rng_tracker, "rng_states", {})
+        return {name: state.cpu().numpy() for name, state in states.items()}
+
+    def set_(states: State) -> None:
+        meshes = (tensor.device_mesh for tensor in arrays if is_dtensor(tensor))  # type: ignore[attr-defined]
+        mesh = next((m for m in meshes if m.device_type != "cpu" and m.get_coordinate()), None)
+        if not module._rng_tracker and mesh is not None:
+            module.manual_seed(0, mesh)
+        own = getattr(module._rng_tracker, "rng_states", {})
+        own.update({name: _as_bytes(state) for name, state in states.items()})
+
+    return {"dtensor": Generator(get, set_, None)}
+
+
+def _as_bytes(saved: ArrayLike) -> Tensor:
     """Copy to the CPU, whatever torch's default device; NumPy's array may be read-only."""
     return torch.from_numpy(np.asarray(saved).copy())
 

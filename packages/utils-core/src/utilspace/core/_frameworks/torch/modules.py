@@ -1,13 +1,15 @@
 """Restoring a module."""
 
+import warnings
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from torch import Tensor, nn
 
 from ..lookup import adapter_of
-from ..protocol import Leaves, MisfitError, Restorer, State
+from ..restorer import MisfitError, Restorer, State, Surroundings, Unread
 from .dtensors import is_dtensor
 from .tensors import is_lazy
 from .wrappers import mark_wrappers
@@ -24,26 +26,33 @@ class ModuleRestorer(Restorer):
         """Return the state dict, which then says which submodules are wrapped."""
         return mark_wrappers(self.live, self.live.state_dict())
 
-    def fit(self, stored: State, leaves: Leaves) -> tuple[State, State]:
+    def buffers(self) -> Iterable[Tensor]:
+        """Return the module's buffers."""
+        return list(self.live.buffers())
+
+    def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
         """Give the stored entries the module's keys."""
-        stored, template = super().fit(stored, leaves)
+        stored, template = super().fit(stored, around)
         self._own = own_tensors(self.live)
-        self._versions = None
+        self._versions, self._is_strict = None, around.is_strict
         if not isinstance(template, Mapping):
             return stored, template
         stored = with_keys_of(template, stored)
         self._versions = getattr(stored, "_metadata", None)
         for key, value in template.items():
             if isinstance(value, Tensor) and value.is_meta and not is_lazy(value):
-                target = self.target(value)
+                target = self._own.get(tie_of(value))
                 if target is None or is_dtensor(target):
                     raise MisfitError(f"has {key} on the meta device; call `to_empty` on the model")
-        shaped = {key: None if is_lazy(value) else value for key, value in template.items()}
-        return _with_tied_entries(stored, template), shaped
+        entries = _with_tied_entries(stored, template)
+        return entries, {k: None if is_lazy(v) and k in entries else v for k, v in template.items()}
 
-    def target(self, leaf: object) -> Tensor | None:
-        """Return the parameter or buffer of an entry."""
-        return self._own.get(tie_of(leaf))
+    def target(self, leaf: object, stored: State) -> Tensor | None:
+        """Return the parameter or buffer of an entry, unless the module is to resize it."""
+        target = self._own.get(tie_of(leaf))
+        has_own_loading = type(self.live).load_state_dict is not nn.Module.load_state_dict
+        decides = target is not None and has_own_loading and self._is_strict
+        return None if decides and is_resized(target, stored) else target
 
     def restore(self, state: State) -> None:
         """Load the state, with the versions of the modules that were saved."""
@@ -52,11 +61,20 @@ class ModuleRestorer(Restorer):
             if self._versions is not None:
                 state._metadata = self._versions
         self.live.load_state_dict(state)
+        tensors = chain(self.live.named_parameters(), self.live.named_buffers())
+        if names := [name for name, tensor in tensors if tensor.is_meta]:
+            message = f"no file holds {', '.join(names)}, so it is still on the meta device"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def tie_of(value: object) -> Hashable | None:
     """Return what is equal for tied tensors; None for any other value."""
     return adapter_of(value).tie(value) if isinstance(value, Tensor) else None
+
+
+def is_resized(tensor: Any, stored: State) -> bool:
+    """Tell whether what is stored for a tensor has another shape."""
+    return isinstance(stored, Unread) and stored.spec.shape != tensor.shape
 
 
 def own_tensors(module: nn.Module) -> dict[Hashable, Tensor]:

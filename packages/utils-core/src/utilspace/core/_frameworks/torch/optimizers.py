@@ -1,18 +1,23 @@
 """Restoring an optimizer."""
 
 import sys
-import warnings
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from ..protocol import Leaves, MisfitError, Restorer, State, Unread
+from ..._arrays.traits import ACCELERATOR
+from ..protocol import Composite
+from ..restorer import MisfitError, Placement, Restorer, State, Surroundings, Unread, Variant
+from . import moments
+from .devices import is_on_accelerator
 from .dtensors import is_dtensor, local_tensor
-from .modules import unwrapped
-from .tensors import is_lazy
+from .moments import Pairing
+from .tensors import dtype_name, is_lazy, is_plain
 
 # The states that have their parameter's shape in every optimizer that has them.
 _ELEMENTWISE_STATES = frozenset(
@@ -30,91 +35,167 @@ def optimizer_restorer(optimizer: Optimizer) -> Restorer:
 class OptimizerRestorer(Restorer):
     """Places stored moments by their parameters, since a fresh optimizer has none of its own."""
 
+    strictness = "nothing"
     framework = "torch"
     takes_cast = False
-    _parameters: list[tuple[Hashable, Tensor]] | None = None
+    fits_last = True
 
-    def fit(self, stored: State, leaves: Leaves) -> tuple[State, State]:
-        """Check the parameters, and make a template from them."""
-        if is_optimizer_state(stored):
-            return stored, self.template(stored, {})
-        if type(self.live).load_state_dict is Optimizer.load_state_dict:
-            raise MisfitError
-        return super().fit(stored, leaves)
+    def __init__(self, live: Optimizer) -> None:
+        super().__init__(live)
+        self._pairings: list[Pairing] = []
+        self._keeps_host_state = False
+
+    def parameters_of(self, part: Mapping[Any, State]) -> list[Tensor] | None:
+        """Return the parameters, if the state has the usual form."""
+        return self.held() if is_optimizer_state(part) else None
 
     def held(self) -> list[Tensor]:
         """Return the parameters of all groups, in order."""
         return [parameter for group in self.live.param_groups for parameter in group["params"]]
 
+    def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
+        """Pair the stored moments with the parameters, and make a template from those."""
+        if is_optimizer_state(stored):
+            return self.arrange(stored, {}, around)
+        if type(self.live).load_state_dict is Optimizer.load_state_dict:
+            raise MisfitError
+        return super().fit(stored, around)
+
+    def pool(self, variants: Iterable[Variant]) -> Variant | None:
+        """Join the states of a pipeline's stages."""
+        variants = list(variants)
+        is_usual = all(is_optimizer_state(state) for state, _ in variants)
+        return moments.pooled(variants) if is_usual else None
+
     def restore(self, state: State) -> None:
         """Load the state, and mend it."""
-        self.live.load_state_dict(state)
+        given = state
+        if self._keeps_host_state and type(self.live).load_state_dict is Optimizer.load_state_dict:
+            # torch would move offloaded moments to the accelerator, where they may not fit.
+            given = state | {"state": {n: _on_device(s) for n, s in state["state"].items()}}
+        self.live.load_state_dict(given)
         self.mend(state)
 
-    def template(self, stored: State, fresh: dict[str, State]) -> State:
-        """Return a state dict whose tensors say where the stored ones go.
+    def arrange(self, stored: State, fresh: State, around: Surroundings) -> tuple[State, State]:
+        """Return a stored state in the order of the live parameters, and its template.
 
         `fresh` is what the optimizer's owner, if any, has made of its state. That comes first.
         """
-        self._check_groups(stored)
+        by_group = moments.pair(stored, self.live, around)
+        if len(by_group) != len(stored["param_groups"]) and around.is_strict:
+            found = len(stored["param_groups"])
+            raise MisfitError(f"has {found} groups in the file, but {len(by_group)} in `like`")
+        self._keeps_host_state = around.had_accelerator
         numbers = [number for group in stored["param_groups"] for number in group["params"]]
-        pairs = zip(numbers, self.held(), strict=True)
-        self._parameters = [(number, tensor) for number, tensor in pairs if not is_lazy(tensor)]
-        states = dict(fresh.get("state", {}))
-        for number, parameter in self._parameters:
-            own = states[number] = dict(states.get(number) or self.live.state.get(parameter, {}))
-            for name, value in stored["state"].get(number, {}).items():
-                # `load_state_dict` knows where a step count belongs.
-                if name == "step" or not isinstance(value, Unread):
-                    continue
-                shape = value.spec.shape
-                self._check_shape(name, number, shape, parameter)
-                if shape == parameter.shape:
-                    own.setdefault(name, parameter.detach())
-                elif is_dtensor(parameter) and shape:  # Adafactor's factors are replicated
-                    own.setdefault(name, parameter.detach().new_zeros(shape))
-        groups = [group | {"params": None} for group in self.live.param_groups]
-        return fresh | {"state": states, "param_groups": groups}
+        as_text = {str(number): number for number in numbers}  # DCP turns keys into strings
+        saved = {as_text.get(key, key): state for key, state in stored.get("state", {}).items()}
+        of_no_parameter = saved.keys() - set(numbers)
+        states = {key: state for key, state in saved.items() if key in of_no_parameter}
+        templates = dict(fresh.get("state", {})) | {key: self.live.state.get(key) for key in states}
+        groups, unused = [], iter(range(-1, -sys.maxsize, -1))
+        for at, (own, pairings) in enumerate(zip(self.live.param_groups, by_group, strict=True)):
+            numbered = [
+                p._replace(number=next(unused)) if p.number is None else p for p in pairings
+            ]
+            options = dict((stored["param_groups"][at : at + 1] or [own])[0])
+            options["params"] = [each.number for each in numbered]
+            options.pop("param_names", None)
+            groups.append(options | {key: own[key] for key in ["param_names"] if key in own})
+            for each in numbered:
+                if each.number in saved:
+                    states[each.number] = saved[each.number]
+                    known = templates.get(each.number) or self.live.state.get(each.parameter, {})
+                    templates[each.number] = self._template(each, saved[each.number], known, own)
+            self._pairings += numbered
+        rest = {key: value for key, value in stored.items() if key != "pooled"}
+        like_groups = [group | {"params": None} for group in self.live.param_groups]
+        return (
+            rest | {"state": states, "param_groups": groups},
+            fresh | {"state": templates, "param_groups": like_groups},
+        )
 
-    def mend(self, saved: State) -> None:
-        """Mend what torch's `load_state_dict` has left wrong, given the state that it took."""
-        for number, parameter in self._parameters or ():
-            state = self.live.state.get(parameter, {})
-            for name, value in saved["state"].get(number, {}).items():
-                # torch casts scalars to the parameter's dtype, which rounds NAdam's to bfloat16.
-                cast = state.get(name)
-                is_scalar = name != "step" and name not in _ELEMENTWISE_STATES and _is_0d(value)
-                if is_scalar and _is_0d(cast) and cast.dtype != value.dtype:
-                    state[name] = value.to(cast.device)
+    def mend(self, given: State) -> None:
+        """Undo what torch's `load_state_dict` does to a state: it casts and moves all tensors."""
+        for pairing in self._pairings:
+            saved = given["state"].get(pairing.number)
+            if isinstance(saved, Mapping) and pairing.parameter in self.live.state:
+                own = self.live.state[pairing.parameter]
+                for name, value in saved.items():
+                    if name != "step" and (name in own or self._keeps_host_state):
+                        own[name] = self._as_it_was(pairing, name, value, own.get(name, value))
         for group in self.live.param_groups:
             if group.get("fused"):
                 for parameter in group["params"]:
                     _lay_out_like(parameter, self.live.state.get(parameter, {}))
 
-    def _check_groups(self, stored: State) -> None:
-        found = [len(group["params"]) for group in stored["param_groups"]]
-        expected = [len(group["params"]) for group in self.live.param_groups]
-        if found != expected:
-            raise MisfitError(
-                f"has groups of {found} parameters in the file, but of {expected} in `like`"
-            )
-        saved, names = _names(stored["param_groups"]), _names(self.live.param_groups)
-        if saved != names and sorted(saved) == sorted(names):  # torch goes by position alone
-            at = next(at for at, name in enumerate(names) if saved[at] != name)
-            raise MisfitError(
-                f"has {saved[at]} as parameter {at} in the file, but {names[at]} in `like`"
-            )
+    def _template(self, pairing: Pairing, saved: State, known: State, group: State) -> State:
+        parameter = pairing.parameter
+        if is_lazy(parameter) or not isinstance(saved, Mapping):
+            return None
+        template = dict(known)
+        for name, value in saved.items():
+            if isinstance(value, Composite) and not value.is_sparse and name not in template:
+                template |= _state_after_a_step(self.live, parameter, group) | template
+            # `load_state_dict` knows where a step count belongs.
+            if not isinstance(value, Unread) or name == "step":
+                continue
+            self._check(pairing, name, value, group)
+            shape, is_offloaded = value.spec.shape, value.traits.place != ACCELERATOR
+            if isinstance(template.get(name), Tensor) and template[name].shape == shape:
+                continue
+            template.pop(name, None)
+            if is_dtensor(parameter) and value.was_sharded is not False:
+                if shape == parameter.shape:
+                    template[name] = Placement(parameter)
+                elif shape:  # Adafactor's factors are replicated
+                    template[name] = Placement(parameter.detach().new_zeros(shape))
+            elif shape == parameter.shape and not (self._keeps_host_state and is_offloaded):
+                template[name] = Placement(local_tensor(parameter).device)
+        return template
 
-    def _check_shape(
-        self, name: str, number: Hashable, shape: tuple[int, ...], parameter: Tensor
-    ) -> None:
+    def _check(self, pairing: Pairing, name: str, value: Unread, group: State) -> None:
+        parameter, shape = pairing.parameter, value.spec.shape
+        expected = pairing.weights.spec.shape if pairing.weights else tuple(parameter.shape)
         # Other libraries keep flat shards or quantized blocks under these names.
         is_torchs = type(self.live).__module__.startswith("torch.")
-        if is_torchs and name in _ELEMENTWISE_STATES and shape != parameter.shape:
+        if is_torchs and name in _ELEMENTWISE_STATES and shape != expected:
             raise MisfitError(
-                f"has the {name} of parameter {number} with shape {shape} in the file, "
-                f"but that parameter has {tuple(parameter.shape)} in `like`"
+                f"has the {name} of parameter {pairing.number} with shape {shape} in the file, "
+                f"but that parameter has {expected} in `like`"
             )
+        if group.get("fused") and value.traits.order and parameter.is_contiguous():
+            raise MisfitError(
+                "is fused, and was saved with another memory format than its parameters have now; "
+                "convert the model before loading, and not after"
+            )
+
+    def _as_it_was(self, pairing: Pairing, name: str, saved: State, loaded: State) -> State:
+        if isinstance(saved, list | tuple | dict) and type(loaded) is type(saved):
+            keys = list(saved) if isinstance(saved, dict) else range(len(saved))
+            if len(loaded) != len(saved) or type(saved) not in (list, tuple, dict):
+                return loaded
+            items = [self._as_it_was(pairing, name, saved[key], loaded[key]) for key in keys]
+            return (
+                dict(zip(keys, items, strict=True)) if type(saved) is dict else type(saved)(items)
+            )
+        if not isinstance(saved, Tensor) or not isinstance(loaded, Tensor):
+            return saved if type(loaded) is type(saved) else loaded
+        parameter = pairing.parameter
+        if loaded.shape != saved.shape or loaded.dtype not in (saved.dtype, parameter.dtype):
+            return loaded  # the optimizer has converted it on purpose
+        is_offloaded = self._keeps_host_state and not is_on_accelerator(saved)
+        dtype = parameter.dtype if self._follows_parameter(pairing, name, saved) else saved.dtype
+        device = saved.device if is_offloaded else loaded.device
+        return (
+            loaded if (loaded.dtype, loaded.device) == (dtype, device) else saved.to(device, dtype)
+        )
+
+    def _follows_parameter(self, pairing: Pairing, name: str, saved: Tensor) -> bool:
+        """Tell whether a state had its parameter's dtype, and must have it if that has changed."""
+        if pairing.weights is None:
+            return name in _ELEMENTWISE_STATES and type(self.live).__module__.startswith("torch.")
+        is_alike = dtype_name(saved.dtype) == pairing.weights.spec.dtype_name
+        return is_alike and (saved.ndim > 0 or name in _ELEMENTWISE_STATES)
 
 
 class _ZeroRestorer(OptimizerRestorer):
@@ -124,53 +205,31 @@ class _ZeroRestorer(OptimizerRestorer):
         options = [group | {"params": None} for group in self.live.param_groups]
         return {"zero_shard": self.live.optim.state_dict(), "options": options}
 
-    def fit(self, stored: State, leaves: Leaves) -> tuple[State, State]:
+    def parameters_of(self, part: Mapping[Any, State]) -> list[Tensor] | None:
+        return OptimizerRestorer(self.live.optim).parameters_of(part) if "state" in part else None
+
+    def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
         if isinstance(stored, dict) and "zero_shard" in stored:
-            return stored, self.own_state()
-        return super().fit(stored, leaves)
+            self._local = OptimizerRestorer(self.live.optim)
+            shard, template = self._local.fit(stored["zero_shard"], around)
+            return stored | {"zero_shard": shard}, self.own_state() | {"zero_shard": template}
+        return super().fit(stored, around)
 
     def restore(self, state: State) -> None:
         if "zero_shard" not in state:
             super().restore(state)
             return
-        self.live.optim.load_state_dict(state["zero_shard"])
+        self._local.restore(state["zero_shard"])
         for group, options in zip(self.live.param_groups, state["options"], strict=True):
             group.update(options, params=group["params"])
 
 
 def is_optimizer_state(stored: State) -> bool:
-    """Tell whether a stored tree has the form of `torch.optim.Optimizer.state_dict`."""
+    """Tell whether a tree has the form of `torch.optim.Optimizer.state_dict`."""
     match stored:
-        case {"state": dict(states), "param_groups": list(groups)}:
-            has_states = all(isinstance(state, dict) for state in states.values())
-            return has_states and all(_lists_parameters(group) for group in groups)
+        case {"param_groups": list(groups)} if isinstance(stored.get("state", {}), dict):
+            return all(_lists_parameters(group) for group in groups)
     return False
-
-
-def _lay_out_like(parameter: Tensor, state: dict[str, Any]) -> None:
-    """A fused step pairs a parameter with its moments by their order in memory, unchecked."""
-    for name, moment in state.items():
-        if not isinstance(moment, Tensor) or moment.shape != parameter.shape:
-            continue
-        if local_tensor(moment).stride() == local_tensor(parameter).stride():
-            continue
-        if parameter.is_contiguous() and not moment.is_contiguous():
-            message = (
-                "a fused optimizer was saved with another memory format than its parameters have "
-                "now, and takes theirs; convert the model before loading, and not after"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-        state[name] = torch.empty_like(parameter.detach(), dtype=moment.dtype).copy_(moment)
-
-
-def _is_0d(value: object) -> bool:
-    return isinstance(value, Tensor) and not value.ndim
-
-
-def _names(groups: list[State]) -> list[str]:
-    """Return the names of an optimizer's parameters, which it has if it was given them."""
-    lists = [group["param_names"] for group in groups if isinstance(group.get("param_names"), list)]
-    return [unwrapped(str(name)) for names in lists for name in names]
 
 
 def _lists_parameters(group: State) -> bool:
@@ -178,3 +237,42 @@ def _lists_parameters(group: State) -> bool:
         case {"params": list(numbers)}:
             return all(isinstance(number, int | str) for number in numbers)
     return False
+
+
+def _on_device(state: State) -> State:
+    if not isinstance(state, Mapping):
+        return state
+    return {k: v for k, v in state.items() if not (isinstance(v, Tensor) and v.is_cpu and v.ndim)}
+
+
+def _lay_out_like(parameter: Tensor, state: dict[str, Any]) -> None:
+    """A fused step pairs a parameter with its moments by their order in memory, unchecked."""
+    for name, moment in state.items():
+        is_moment = isinstance(moment, Tensor) and moment.shape == parameter.shape
+        local = local_tensor(moment)
+        if is_moment and is_plain(local) and local.stride() != local_tensor(parameter).stride():
+            state[name] = torch.empty_like(parameter.detach(), dtype=moment.dtype).copy_(moment)
+
+
+def _state_after_a_step(optimizer: Optimizer, parameter: Tensor, group: State) -> State:
+    """Return what an optimizer would make for a parameter, by a step of a copy on a stand-in.
+
+    Quantized moments are tensors of the optimizer's own classes, which a file must not name.
+    """
+    stand_in = torch.nn.Parameter(torch.zeros_like(parameter.detach()))
+    stand_in.grad = torch.zeros_like(stand_in)
+    shadow: Any = object.__new__(type(optimizer))
+    hooks = {name: {} for name in vars(optimizer) if name.endswith("_hooks")}  # type: ignore[var-annotated]
+    vars(shadow).update(vars(optimizer), **hooks)
+    shadow.state, shadow.param_groups = defaultdict(dict), [group | {"params": [stand_in]}]
+    with ExitStack() as stack:
+        if hasattr(torch.compiler, "set_stance"):  # compiling a step takes many seconds
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        try:
+            type(optimizer).step(shadow)
+        except Exception as error:
+            raise MisfitError(
+                f"has moments that are made of parts, and cannot show their kind: {error}. "
+                "Make one step before loading"
+            ) from error
+    return {name: Placement(x) for name, x in shadow.state[stand_in].items() if name != "step"}

@@ -22,9 +22,12 @@ def split(tensor: Tensor) -> Composite | None:
     layout = str(tensor.layout).removeprefix("torch.")
     if layout not in _INDICES:
         return None
-    tensor = tensor.detach().coalesce() if tensor.is_sparse else tensor.detach()
+    tensor, shape = tensor.detach(), tuple(tensor.shape)
+    if tensor.is_sparse and not tensor.is_coalesced():  # summing its entries now would round
+        parts = {"indices": tensor._indices(), "values": tensor._values(), "coalesced": False}
+        return Composite(layout=layout, shape=shape, **parts)
     parts = {name: getattr(tensor, name)() for name in (*_INDICES[layout], "values")}
-    return Composite(layout=layout, shape=tuple(tensor.shape), **parts)
+    return Composite(layout=layout, shape=shape, **parts)
 
 
 def join(parts: Mapping[str, Any], like: object, cast: bool) -> Tensor:
@@ -35,7 +38,7 @@ def join(parts: Mapping[str, Any], like: object, cast: bool) -> Tensor:
         if layout == "sparse_coo":
             indices, values = dense
             tensor = torch.sparse_coo_tensor(indices, values, shape, check_invariants=True)
-            tensor = tensor.coalesce()
+            tensor = tensor.coalesce() if parts.get("coalesced", True) else tensor
         else:
             compressed, plain, values = dense
             options = {"layout": getattr(torch, layout), "check_invariants": True}

@@ -1,17 +1,30 @@
-"""Copying tensors out for a background save."""
+"""Bringing tensors into host memory for a save.
 
-from collections.abc import Sequence
+A tensor on an accelerator goes through pinned blocks, into which copies can be queued without
+waiting for each. The blocks have one size, a power of two, to which torch would round them up.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..._arrays.extra_dtypes import StoredArray
-from ..._arrays.memory import Arena
-from ..._arrays.specs import ArraySpec
-from ..protocol import Stager
-from .tensors import from_stored
+from ..._arrays.memory import Arena, padded_size
+from ..._arrays.specs import ArraySpec, as_bytes
+from ..protocol import HostValues, Stager
+from .devices import devices_of, flat_bytes, is_on_accelerator, wait_for
+from .tensors import TensorSource, bits_of
+
+_BLOCK_BYTES = 64 << 20
+
+Block = NDArray[np.uint8]
 
 
 class TensorStager(Stager):
@@ -19,18 +32,130 @@ class TensorStager(Stager):
 
     def __init__(self) -> None:
         self._arena = Arena()
-        self._arrays: list[NDArray[Any]] = []
-        self._tensors: list[Any] = []
+        self._copies: list[NDArray[Any]] = []
+        self._copies_as_tensors: list[Tensor] = []
+        self._blocks: list[Tensor] = []
+        self._allocating = threading.Lock()
 
-    def copy_out(self, arrays: Sequence[Tensor], specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
-        """Return the values in host memory that stays as it is until the next call."""
+    def copy_out(self, arrays: Sequence[Tensor], specs: Sequence[ArraySpec]) -> HostValues:
+        """Queue the copies from accelerators, make the others meanwhile, and wait once."""
+        (remote, remote_specs), (local, local_specs), is_remote = _by_place(arrays, specs)
+        blocks = self._queue(remote, remote_specs, reuse=None)
+        queued = list(blocks)
+        copies = self._copy_on_host(local, local_specs)
+        wait_for(devices_of(remote))
+        return lambda: _in_turn(is_remote, _cut_up(queued, remote_specs), copies)
+
+    def stream(self, arrays: Sequence[Tensor], specs: Sequence[ArraySpec]) -> HostValues:
+        """Fill one of two blocks while the other is written."""
+        (remote, remote_specs), (local, local_specs), is_remote = _by_place(arrays, specs)
+        devices = set(devices_of(remote))
+
+        def arrived() -> Iterator[Block]:
+            queued = self._queue(remote, remote_specs, reuse=2)
+            block = next(queued, None)
+            while block is not None:
+                wait_for(devices)
+                ready, block = block, next(queued, None)
+                yield ready
+
+        def values() -> Iterator[NDArray[Any]]:
+            sources = list(map(TensorSource, local, local_specs))
+            on_host = (source.values() for source in sources)
+            return _in_turn(is_remote, _cut_up(arrived(), remote_specs), on_host)
+
+        return values
+
+    def reserve(self, arrays: Sequence[Tensor], nbytes: int) -> None:
+        """Pin the blocks ahead, which takes longer than several snapshots do."""
+
+        def allocate(device: torch.device) -> None:
+            # A new thread starts on GPU 0, and would make a context there.
+            select = getattr(getattr(torch, device.type), "device", nullcontext)
+            with suppress(MemoryError, RuntimeError), select(device):
+                for number in range(-(-nbytes // _BLOCK_BYTES)):
+                    self._block(number)
+
+        if device := next(devices_of(arrays), None):
+            threading.Thread(target=allocate, args=[device], name="utilspace-pin").start()
+
+    def _copy_on_host(self, tensors: list[Tensor], specs: list[ArraySpec]) -> list[NDArray[Any]]:
         copies = self._arena.lay_out(specs)
-        if copies is not self._arrays:
+        if copies is not self._copies:
             with torch.inference_mode(False):  # or no other mode could write to them
-                pairs = zip(copies, specs, strict=True)
-                self._tensors = [from_stored(StoredArray(a, spec.extra_dtype)) for a, spec in pairs]
-            self._arrays = copies
+                self._copies, self._copies_as_tensors = copies, list(map(torch.from_numpy, copies))
         with torch.no_grad():
-            for copy, tensor in zip(self._tensors, arrays, strict=True):
-                copy.copy_(tensor)
+            for copy, tensor in zip(self._copies_as_tensors, tensors, strict=True):
+                copy.copy_(tensor if tensor.dtype == copy.dtype else bits_of(tensor, copy.dtype))
         return copies
+
+    def _queue(
+        self, tensors: list[Tensor], specs: list[ArraySpec], reuse: int | None
+    ) -> Iterator[Block]:
+        """Queue the bytes of the tensors end to end, and yield each block when it is spoken for."""
+        number = filled = 0
+        for tensor, spec in zip(tensors, specs, strict=True):
+            rest = flat_bytes(tensor)
+            while len(rest):
+                block = self._block(number % reuse if reuse else number)
+                count = min(len(rest), _BLOCK_BYTES - filled)
+                block[filled : filled + count].copy_(rest[:count], non_blocking=True)
+                rest, filled = rest[count:], filled + count
+                filled += 0 if len(rest) else padded_size(spec) - spec.nbytes
+                if filled == _BLOCK_BYTES:
+                    yield block.numpy()
+                    number, filled = number + 1, 0
+        if filled:
+            yield block.numpy()
+
+    def _block(self, number: int) -> Tensor:
+        with self._allocating, torch.inference_mode(False):
+            while len(self._blocks) <= number:
+                allocate = partial(torch.empty, _BLOCK_BYTES, dtype=torch.uint8, device="cpu")
+                try:
+                    self._blocks.append(allocate(pin_memory=True))
+                except RuntimeError:  # the limit on pinned memory, or a device without any
+                    self._blocks.append(allocate())
+            return self._blocks[number]
+
+
+_Tensors = tuple[list[Tensor], list[ArraySpec]]
+
+
+def _by_place(
+    tensors: Sequence[Tensor], specs: Sequence[ArraySpec]
+) -> tuple[_Tensors, _Tensors, list[bool]]:
+    remote: _Tensors = [], []
+    local: _Tensors = [], []
+    is_remote = list(map(is_on_accelerator, tensors))
+    for tensor, spec, flag in zip(tensors, specs, is_remote, strict=True):
+        chosen = remote if flag else local
+        chosen[0].append(tensor)
+        chosen[1].append(spec)
+    return remote, local, is_remote
+
+
+def _in_turn(
+    is_remote: list[bool], remote: Iterable[NDArray[Any]], local: Iterable[NDArray[Any]]
+) -> Iterator[NDArray[Any]]:
+    sources = iter(local), iter(remote)
+    return (next(sources[flag]) for flag in is_remote)
+
+
+def _cut_up(blocks: Iterable[Block], specs: list[ArraySpec]) -> Iterator[NDArray[Any]]:
+    """Yield each array from blocks that hold them end to end: a view, unless it spans several."""
+    source, rest = chain(blocks), np.empty(0, np.uint8)
+    for spec in specs:
+        rest = rest if len(rest) else next(source)
+        if spec.nbytes <= len(rest):
+            yield np.ndarray(spec.shape, spec.dtype, rest)
+            rest = rest[padded_size(spec) :]
+            continue
+        array = spec.allocate()
+        lacking = as_bytes(array)
+        while len(lacking) > len(rest):
+            lacking[: len(rest)] = rest
+            lacking, rest = lacking[len(rest) :], next(source)
+        lacking[:] = rest[: len(lacking)]
+        rest = rest[len(lacking) + padded_size(spec) - spec.nbytes :]
+        yield array

@@ -10,12 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..._arrays.extra_dtypes import StoredArray, bits_dtype, ml_dtype
+from ..._arrays.extra_dtypes import PACKED_FLOAT4, StoredArray, bits_dtype, ml_dtype
 from ..._arrays.sources import Blocks, Source, split_into_blocks
 from ..._arrays.specs import ArraySpec
-from ..._arrays.traits import ORDINARY, Traits, order_of
+from ..._arrays.traits import ACCELERATOR, ORDINARY, Traits, order_of
 
 _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
+_ON_ACCELERATOR = Traits(place=ACCELERATOR)
+_FETCH_BYTES = 64 << 20  # the host waits for each such copy from an accelerator
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -51,9 +53,9 @@ def check_has_values(tensor: Tensor) -> None:
     if tensor.is_meta or is_lazy(tensor):
         raise ValueError("expected a tensor with values, found a meta or uninitialised one")
     if not is_plain(tensor):
-        if is_wrapper(tensor) and not tensor.is_nested:
+        if is_wrapper(tensor) and not hasattr(tensor, "__tensor_flatten__"):
             found = type(tensor).__name__
-            raise TypeError(f"expected a plain tensor, found {found}; gather it first")
+            raise TypeError(f"expected a plain tensor or `__tensor_flatten__`, found {found}")
         raise TypeError("expected a dense tensor, found a sparse, nested or quantized one")
     _check_storage(tensor)
 
@@ -68,11 +70,17 @@ def spec_of(shape: tuple[int, ...], dtype: torch.dtype) -> ArraySpec:
 
 def traits_of(tensor: Tensor) -> Traits:
     """Return the traits of a plain tensor."""
+    traits = ORDINARY if tensor.is_cpu else _ON_ACCELERATOR
     if tensor.is_contiguous():
-        return ORDINARY
+        return traits
     order = order_of(tensor.stride())
     is_dense = tensor.permute(order).is_contiguous()  # the gaps of a slice are not kept
-    return Traits(order=order) if is_dense else ORDINARY
+    return traits._replace(order=order) if is_dense else traits
+
+
+def bits_of(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """View a tensor as integers of its size, since torch cannot copy every dtype."""
+    return tensor.detach().resolve_conj().resolve_neg().view(dtype)
 
 
 def view_key(tensor: Tensor) -> Hashable:
@@ -92,6 +100,8 @@ def to_numpy(tensor: Tensor, briefly: bool) -> NDArray[Any]:
         tensor = tensor.to_dense()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
+    elif dtype_name(tensor.dtype) == PACKED_FLOAT4:
+        tensor = tensor.view(torch.uint8)
     elif tensor.dtype == torch.complex32:
         tensor = tensor.to(torch.complex64)
     elif tensor.is_floating_point() and tensor.dtype not in _NUMPY_FLOATS:
@@ -171,8 +181,9 @@ class TensorSource(Source):
 
     def blocks(self) -> Blocks:
         """Copy one block at a time to the host."""
-        for block in split_into_blocks(self._tensor):
-            yield borrow_memory(block.cpu().resolve_conj().resolve_neg(), self.spec.dtype)
+        for part in split_into_blocks(self._tensor, _FETCH_BYTES):
+            for block in split_into_blocks(part.cpu()):
+                yield borrow_memory(block.resolve_conj().resolve_neg(), self.spec.dtype)
 
     def view(self) -> NDArray[Any] | None:
         """Return the tensor's own memory, if that is the host's."""

@@ -3,7 +3,7 @@
 from torch import nn
 
 from ..bare_keys import CHILD, IS_WRAPPED
-from ..protocol import State
+from ..restorer import State
 
 _WRAPPERS = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 

@@ -46,7 +46,7 @@ class BucketLease(Lease):
         self._bucket.is_patient = True  # a save depends on it
         super().take()
 
-    def put(self, path: str, data: bytes) -> None:
+    def put(self, path: str, data: bytes, sync: bool = True) -> None:
         old = self._versions.pop(path, None)
         while (new := self._bucket.swap(path, data, old, self.confirm)) is None:
             try:

@@ -1,0 +1,108 @@
+"""The start of a rank's data, which describes all that the rank has saved.
+
+So a rank resumes from its own manifest, however many others there are. After a header come three
+parts, each deflated and with a checksum:
+
+- the *table* has a row for each box that the rank held, with the rank that wrote its values;
+- the *shared* section has the tree, apart from what is in a `PerRank`;
+- the *own* section has those values, and the random state.
+"""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._arrays.boxes import Box
+from ..._trees.plain import Json
+from ..errors import DamagedFileError, check_limit, parse_or_refuse
+from .data_file import DataFiles, with_checksum
+from .encoding import MAX_BYTES, digest, from_json, inflate
+from .tiles import CRC_BYTES
+
+_HEADER = struct.Struct("<4Q")  # where each part ends, and where the data does
+_FIRST_PART = _HEADER.size + CRC_BYTES
+
+
+class Row(NamedTuple):
+    """A box that a rank held.
+
+    Attributes:
+        box_id: Names the array and the box.
+        writer: The rank whose data has the values.
+        offset: Where they start after the manifest, if that is this rank; else 0.
+        checksum: Of the values, if they were compared between ranks; else 0.
+    """
+
+    box_id: int
+    writer: int
+    offset: int
+    checksum: int
+
+
+def box_id(key: str, box: Box) -> int:
+    """Return the number by which a table knows a box of an array."""
+    return digest(f"{key}@{list(box.start)}+{list(box.shape)}")
+
+
+def encode_manifest(name: str, rows: Sequence[Row], shared: bytes, own: bytes, size: int) -> bytes:
+    """Return the manifest of the data file `name`, in which `size` bytes follow it."""
+    parts = np.array(sorted(rows), "<i8").tobytes(), shared, own
+    check_limit("the description of the tree, in bytes,", max(map(len, parts)), MAX_BYTES)
+    body, ends = b"", []
+    for part in parts:
+        body += with_checksum(zlib.compress(part, 1), name, _FIRST_PART + len(body))
+        ends.append(_FIRST_PART + len(body))
+    return with_checksum(_HEADER.pack(*ends, ends[-1] + size), name, 0) + body
+
+
+class Manifest:
+    """A rank's manifest, whose parts are read on demand.
+
+    Attributes:
+        end: Where the values start.
+    """
+
+    def __init__(self, files: DataFiles, rank: int) -> None:
+        self._files = files
+        self._rank = rank
+        *ends, size = _HEADER.unpack(files.read_checked(rank, range(_FIRST_PART)))
+        self._parts = list(map(range, [_FIRST_PART, *ends], ends))
+        self.end: int = ends[-1]
+        if self.end > size or not all(0 < len(part) <= MAX_BYTES for part in self._parts):
+            raise DamagedFileError(f"the manifest of rank {rank} is damaged")
+        files.set_size(rank, size)
+
+    def expect_all(self) -> None:
+        """Announce that every part will be read."""
+        self._files.expect(self._rank, self._parts)
+
+    def row(self, box_id: int) -> Row | None:
+        """Return the row of a box, if this rank held it."""
+        ids, table = self._table
+        at = int(ids.searchsorted(box_id))
+        return Row(*table[at].tolist()) if at < len(ids) and ids[at] == box_id else None
+
+    def shared(self) -> Json:
+        """Read the shared section."""
+        return self._section(1)
+
+    def own(self) -> Json:
+        """Read the own section."""
+        return self._section(2)
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        data = self._files.read_checked(self._rank, self._parts[0])
+        table = parse_or_refuse(
+            lambda: np.frombuffer(inflate(data), "<i8").reshape(-1, len(Row._fields)),
+            "its table is damaged: {}",
+        )
+        return table[:, 0].copy(), table
+
+    def _section(self, number: int) -> Json:
+        data = self._files.read_checked(self._rank, self._parts[number])
+        return parse_or_refuse(lambda: from_json(inflate(data)), "its manifest is damaged: {}")

@@ -1,0 +1,91 @@
+"""Questions about the steps of a run that one rank can answer alone."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from .._formats.errors import DamagedFileError
+from .._formats.foreign_steps import step_number, tool_of
+from .._formats.shards.index import Head, Index, StepGoneError
+from .._formats.shards.ledger import survey
+from .._formats.shards.names import INDEX, step_folder
+from .._stores.lookup import join, store_of
+from .retention import Retention
+
+_FOREIGN_STEPS_SEARCHED = 8
+
+
+def present_steps(run: str) -> list[int]:
+    """Return the committed steps that have their index, in order."""
+    present = []
+    for step in sorted(survey(run).ledger.steps):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            store_of(run).get(join(step_folder(run, step), INDEX), 1)
+            present.append(step)
+    return present
+
+
+def metrics_of(run: str, step: int) -> dict[str, float]:
+    """Return the metrics that a step was saved with."""
+    if step not in survey(run).ledger.steps:
+        raise no_such_step(run, step)
+    return Index(step_folder(run, step)).head.metrics
+
+
+def no_such_step(run: str, step: int) -> FileNotFoundError:
+    """Return the error for a step that the run does not have."""
+    return FileNotFoundError(f"{run} has no step {step}; it has {present_steps(run)}")
+
+
+def best_step(run: str, retention: Retention) -> int:
+    """Return the step with the best metric: that of `retention`, or else of the run's writer.
+
+    The step may be damaged. No other is ever named in its place.
+    """
+    steps = survey(run).ledger.steps
+    if not steps:
+        raise FileNotFoundError(f"{run} has no step that could be the best")
+    metrics = {step: commit.metrics for step, commit in steps.items()}
+    newest = next(filter(None, (_head(run, step) for step in sorted(steps, reverse=True))), None)
+    if newest is not None and newest.step in steps:  # a kill may have left the ledger behind
+        metrics[newest.step] = newest.metrics
+        if retention.best is None:
+            retention = replace(retention, best=newest.best, mode=newest.mode)
+    unknown = [step for step, known in metrics.items() if known is None]
+    if unknown or (newest is None and retention.best is None):
+        step = max(unknown or steps)
+        raise DamagedFileError(f"step {step} of {run} is damaged, and may have been the best")
+    if retention.best is None:
+        raise ValueError("to find the best step, give Checkpoints the name of a metric as `best`")
+    best = retention.best_step({step: each or {} for step, each in metrics.items()}, retention.best)
+    if best is None:
+        raise FileNotFoundError(f"{run} has no step with a number for {retention.best!r}")
+    return best
+
+
+def newest_foreign_step(folder: str, names: list[str]) -> tuple[str, str] | None:
+    """Return the path of the newest step of another tool among some names, and that tool."""
+    store = store_of(folder)
+    numbered = [(number, name) for name in names if (number := step_number(name)) is not None]
+    for _, name in sorted(numbered, reverse=True)[:_FOREIGN_STEPS_SEARCHED]:
+        path = join(folder, name)
+        if store.is_folder(path) and (tool := tool_of(path, store.list(path))):
+            return path, tool
+    return None
+
+
+def foreign_step_number(path: str) -> int:
+    """Return the number of another tool's step, or of the step that it is a part of; else 0."""
+    store, path = store_of(path), path.rstrip("/")
+    if not (store.is_folder(path) and tool_of(path, store.list(path))):
+        return 0  # bare weights
+    parent, name = os.path.split(path)
+    numbers = step_number(name), step_number(os.path.basename(parent))
+    return next((number for number in numbers if number is not None), 0)
+
+
+def _head(run: str, step: int) -> Head | None:
+    try:
+        return Index(step_folder(run, step)).head
+    except (StepGoneError, DamagedFileError):
+        return None
