@@ -52,7 +52,9 @@ def as_stored(stored: Tree, like: Tree, entries: Entries, is_exact: bool) -> Ste
     has_its_keys = like_branch is not None and set(entries) == set(like_branch.keys)
     if isinstance(stored, Window) and is_exact and like_branch is None:
         return Step(list(entries.values()), partial(deque, maxlen=stored.maxlen))
-    shaped: Any = _with_keys(stored, list(entries))
+    if isinstance(stored, list | tuple):  # an item that did not fit leaves no gap
+        entries = dict(enumerate(entries.values()))
+    shaped = _with_keys(stored, list(entries))
     branch: Any = split_container(shaped)
     if like_branch is not None and type(like) not in (dict, list, tuple):
         branch = split_resizable(like, shaped) or (like_branch if has_its_keys else branch)
@@ -97,8 +99,10 @@ def refill_flat(like: set[Any] | bytearray, parts: list[Any]) -> None:
 
 def _with_keys(stored: Tree, keys: Sequence[Hashable]) -> Tree:
     """Return a stored container, or one of its type with other keys."""
-    if not isinstance(stored, Mapping):
-        return list(stored) if isinstance(stored, Window) else stored
+    if isinstance(stored, list | tuple):
+        return tuple(keys) if isinstance(stored, tuple) else list(keys)
+    if not isinstance(stored, Mapping):  # a namespace
+        return type(stored)(**dict.fromkeys(map(str, keys)))
     if type(stored) is dict or isinstance(stored, Rekeyed):
         return dict.fromkeys(keys)
     shaped: Any = copy.copy(stored)

@@ -24,7 +24,7 @@ from .handles import ArrayHandle
 from .keys import Rekeyed, aligned
 from .live_containers import live_objects_in
 from .live_matching import LiveMatcher
-from .names import Name, enum_of, name_of, value_of, with_stored_keys
+from .names import Attribute, Name, enum_of, name_of, value_of, with_stored_keys
 from .notes import STANDARD_TYPES, Notes
 from .per_rank import ByRank, PerRank, Ranks
 from .recipes import InPlace, Recipe, Step, applied
@@ -121,16 +121,13 @@ class Matcher:
         if restoration := self.live.match_pooled(stored, like, path, rules):
             return restoration[0]
         is_open = rules.restorer is None and (like is ABSENT or like is None)
-        is_list = isinstance(like, list) and len(like) == len(stored) and rules.restorer is None
-        if (is_list and stored.is_marked) or (
-            (is_open or is_list) and not self._is_exact and not self.ranks.are_the_same
-        ):
-            return self._node(
-                list(stored),
-                like if is_list else ABSENT,
-                path,
-                rules if is_list else rules.loosened(),
-            )
+        is_list = rules.restorer is None and isinstance(like, list) and len(like) == len(stored)
+        # A resume gives a list by rank only to a program that plainly asks for one.
+        may_list = not self._is_exact or (stored.is_marked and not self.ranks.are_the_same)
+        if is_list and may_list and (stored.is_marked or not self.ranks.are_the_same):
+            return self._node(list(stored), like, path, rules)
+        if is_open and not self._is_exact and not self.ranks.are_the_same:
+            return self._node(list(stored), ABSENT, path, rules.loosened())
         own = self.ranks.own_value(stored, path)
         if is_open and stored.is_marked:
             return applied(PerRank, self._node(own, ABSENT, path, rules.loosened()), path)
@@ -177,12 +174,8 @@ class Matcher:
             rules = rules._replace(is_exact=True)  # an optimizer's, which the caller will pass on
         is_strict = rules.strictness == "all"
         inner = rules._replace(strictness="nothing") if rules.strictness == "keys" else rules
-        if (
-            rules.fills
-            and isinstance(like, Mapping)
-            and is_registered(like)
-            and not is_mutable(like, own)
-        ):
+        is_pytree = rules.fills and isinstance(like, Mapping) and is_registered(like)
+        if is_pytree and not is_mutable(like, own):
             inner = inner._replace(fills=False)  # Flax's frozen dicts share their inner ones
         recipes = self._children(branch, like, own, path, rules, inner)
         if is_strict and like_branch is not None:
@@ -192,16 +185,7 @@ class Matcher:
         else:
             recipe = containers.as_stored(stored, like, recipes, rules.is_exact)
         if attributes and like_branch is not None and type(like) not in (dict, list, tuple):
-            present = other_attributes(like)
-            values = {
-                key.name: self._node(
-                    value,
-                    present.get(key.name),
-                    (*path, key),
-                    inner if key.name in present else inner.loosened(),
-                )
-                for key, value in attributes.items()
-            }
+            values = self._attributes(attributes, like, path, inner)
             return containers.with_attributes(recipe, values)
         is_immutable = rules.fills and like_branch and id(like) not in self._filled
         return containers.unless_unchanged(recipe, like, own) if is_immutable else recipe
@@ -231,6 +215,15 @@ class Matcher:
                         del recipes[key]
                 else:
                     self._extra(child, below, is_first=not own.keys and key == branch.keys[0])
+        return recipes
+
+    def _attributes(
+        self, stored: dict[Attribute, Tree], like: Tree, path: KeyPath, rules: Rules
+    ) -> dict[str, Recipe]:
+        present, recipes = other_attributes(like), {}
+        for key, value in stored.items():
+            own_rules = rules if key.name in present else rules.loosened()
+            recipes[key.name] = self._node(value, present.get(key.name), (*path, key), own_rules)
         return recipes
 
     def _of_like(

@@ -119,19 +119,23 @@ def _new_mapping(old: Any, keys: Iterable[Hashable], values: list[Any]) -> Any:
     items = list(zip(keys, values, strict=True))  # only some mappings need keys that hash
     if type(old) is dict or not isinstance(old, MutableMapping):
         return type(old)(dict(items))
-    if isinstance(old, dict | UserDict):
-        new: Any = copy.copy(old)
-        if getattr(old, "__dict__", None) is old:  # a dict whose entries are also its attributes
-            vars(new).clear()
-            object.__setattr__(new, "__dict__", new)
-    else:
-        # A shallow copy would share its storage. The memo keeps the entries from being copied.
-        new = copy.deepcopy(old, {id(part): part for entry in old.items() for part in entry})
     try:
+        new = _copy_of_mapping(old)
         for key, value in items:
             new[key] = value
     except (TypeError, ValueError, NotImplementedError):  # a dict subclass that is frozen
         return type(old)(dict(items))  # type: ignore[call-arg]
+    return new
+
+
+def _copy_of_mapping(old: Any) -> Any:
+    if not isinstance(old, dict | UserDict):
+        # A shallow copy would share its storage. The memo keeps the entries from being copied.
+        return copy.deepcopy(old, {id(part): part for entry in old.items() for part in entry})
+    new = copy.copy(old)
+    if getattr(old, "__dict__", None) is old:  # a dict whose entries are also its attributes
+        vars(new).clear()
+        object.__setattr__(new, "__dict__", new)
     return new
 
 
