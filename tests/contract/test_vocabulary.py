@@ -59,6 +59,7 @@ def test_what_needs_no_framework_is_cores_own_object(backend):
         "load_tree",
         "Preemption",
         "Checkpoints",
+        "assert_resumes_exactly",
     }
     assert {"tree_map", "setup_logging"} < shared
     assert [n for n in shared if getattr(backend.face, n) is not getattr(core, n)] == []

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from utilspace import core
-from utilspace.jax import Checkpoints, PerRank, Preemption, batch_indices
+from utilspace.jax import Checkpoints, PerRank, Preemption, assert_resumes_exactly, batch_indices
 
 ADDRESS, RANK, FOLDER = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 jax.config.update("jax_cpu_collectives_implementation", "gloo")  # older JAX has no default
@@ -130,6 +130,22 @@ def weak_types():
     assert (loaded["rates"].weak_type, loaded["rates"].sharding) == (True, sharding)
     assert loaded["own"].value.weak_type == (RANK == 0)
     assert loaded["rates"].sum() == 8
+
+
+def resume_check():
+    def train(folder, stop):
+        with Checkpoints(folder) as run:
+            done, w = run.resume(place(np.zeros((2, 2), "f4"), "hosts", "devices"))
+            run.save(stop, w + (stop - done))
+        return RANK * done * is_faulty
+
+    for is_faulty in False, True:
+        try:
+            assert_resumes_exactly(train, 2)
+            failure = ""
+        except AssertionError as error:
+            failure = str(error)
+        assert failure.endswith("returned: 1 vs 0, 1 apart on rank 1") if is_faulty else not failure
 
 
 for scenario in sys.argv[4:]:

@@ -28,7 +28,14 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from utilspace import core
 from utilspace.core import DamagedFileError, NumbersDict
 from utilspace.core._runs import pending_save
-from utilspace.torch import Checkpoints, PerRank, Preemption, seed_all, step_loader
+from utilspace.torch import (
+    Checkpoints,
+    PerRank,
+    Preemption,
+    assert_resumes_exactly,
+    seed_all,
+    step_loader,
+)
 
 DEVICE = os.environ.get("DEVICE", "cpu")
 BACKEND = {"cpu": "gloo", "cuda": "nccl"}[DEVICE]
@@ -458,6 +465,36 @@ def unordered_shards(folder):
             run.resume(second)
         assert not step(*second).is_contiguous()
         same(second[0][0].to_local(), step(*first))
+
+    launch(2, work)
+
+
+def resume_check(folder):
+    """What only rank 1 forgets fails the check on both, be it in a shard or in a buffer."""
+
+    def work(rank):
+        mesh = init_device_mesh("cpu", (2,))
+
+        def train(folder, stop, forgotten=None):
+            seed_all(rank)
+            norm = nn.BatchNorm1d(2)
+            shards = DTensor.from_local(torch.zeros(2), mesh, [Shard(0)])
+            with Checkpoints(folder) as run:
+                done, _ = run.resume({"norm": norm})
+                for _ in range(done, stop):
+                    norm(torch.randn(3, 2))
+                if rank and done and forgotten:
+                    {"shard": shards.to_local(), "buffer": norm.running_var}[forgotten].add_(1)
+                run.save(stop, {"norm": norm})
+            return shards
+
+        assert_resumes_exactly(train, 3)
+        with pytest.raises(AssertionError, match="returned: 2 of 4 values differ"):
+            assert_resumes_exactly(lambda *a: train(*a, "shard"), 2, folder=folder)
+        with pytest.raises(AssertionError, match=r"norm.running_var: 2 of 2 .* on rank 1"):
+            assert_resumes_exactly(lambda *a: train(*a, "buffer"), 2)
+        with pytest.raises(ValueError, match="found 2 ranks"):
+            core.assert_resumes_exactly(train, 2)
 
     launch(2, work)
 

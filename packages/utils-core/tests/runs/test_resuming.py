@@ -180,7 +180,7 @@ def test_what_is_aliased_in_like_but_distinct_in_the_file_comes_back_new(resume)
     weights = {"w": np.zeros(2)}
     array = weights["w"]
     like = resume(
-        {"now": {"w": np.ones(2)}, "best": {"w": np.ones(2)}}, dict(now=weights, best=weights)
+        {"now": {"w": np.ones(2)}, "best": {"w": np.ones(2)}}, {"now": weights, "best": weights}
     )
     assert like["now"] is weights and weights["w"] is array
     assert like["best"] is not weights and not np.shares_memory(like["best"]["w"], array)

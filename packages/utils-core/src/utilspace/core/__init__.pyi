@@ -5,6 +5,7 @@ from ._checkpoints.tree_files import load_tree as load_tree, save_tree as save_t
 from ._formats.errors import DamagedFileError as DamagedFileError
 from ._runs.checkpoints import Checkpoints as Checkpoints
 from ._checkpoints.per_rank import PerRank as PerRank
+from ._runs.resume_check import assert_resumes_exactly as assert_resumes_exactly
 
 # Pre-emption and batches
 from ._system.schedulers import slurm_time_left_sec as slurm_time_left_sec

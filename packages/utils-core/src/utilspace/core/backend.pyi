@@ -22,6 +22,7 @@ from ._formats.npz.writing import write_npz as write_npz
 
 # The group of ranks
 from ._ranks.group import Group as Group
+from ._runs.resume_check import check_resuming as check_resuming
 from ._ranks.reduction import reduce_across_ranks as reduce_across_ranks
 from ._ranks.gathering import gather_across_ranks as gather_across_ranks
 from ._ranks.wire import Received as Received

@@ -1,6 +1,11 @@
 """`Checkpoints` over `jax.distributed`, with global arrays."""
 
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
 from utilspace import core
+from utilspace.core.backend import check_resuming
 
 from ._group import JaxGroup
 
@@ -27,3 +32,28 @@ class Checkpoints(core.Checkpoints):
 
     _framework = "jax"
     _group = JaxGroup
+
+
+def assert_resumes_exactly(
+    train: Callable[[Any, int], object],
+    steps: int,
+    *,
+    stops: Iterable[int] | None = None,
+    folder: str | os.PathLike[str] | None = None,
+) -> None:
+    """`utilspace.core.assert_resumes_exactly` for all ranks of `jax.distributed`.
+
+    Every rank calls it, once the group is set up, and a failed check is raised on all. What each
+    rank saves and returns is compared, sharded arrays too. Ranks on several machines need a
+    `folder` that they share. One process needs no group.
+
+    Examples:
+        >>> def train(folder, stop):
+        ...     with Checkpoints(folder) as run:
+        ...         done, state = run.resume({"w": 1.0})
+        ...         for step in range(done + 1, stop + 1):
+        ...             state["w"] /= step + 1
+        ...         run.save(stop, state)
+        >>> assert_resumes_exactly(train, 4)
+    """
+    check_resuming(Checkpoints, train, steps, stops, folder)

@@ -7,7 +7,7 @@ from utilspace.core import (
     PerRank as PerRank,
     save_tree as save_tree,
 )
-from ._runs import Checkpoints as Checkpoints
+from ._runs import Checkpoints as Checkpoints, assert_resumes_exactly as assert_resumes_exactly
 
 # Pre-emption and batches
 from ._loaders import step_loader as step_loader

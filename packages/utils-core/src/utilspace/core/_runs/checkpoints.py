@@ -86,13 +86,13 @@ class Checkpoints:
         background: bool = True,
     ) -> None:
         if keep is not None:
-            keep = _integer("keep", keep, least=1)
+            keep = integer("keep", keep, least=1)
         if keep_every is not None:
-            keep_every = _integer("keep_every", keep_every, least=1)
+            keep_every = integer("keep_every", keep_every, least=1)
         if best is not None and not isinstance(best, str):
             raise TypeError(f"expected the name of a metric as best, found {best!r}")
         retention = Retention(keep, keep_every, best, mode_for(best, mode))
-        self._run = RunFolder(_absolute(folder), retention)
+        self._run = RunFolder(absolute(folder), retention)
         self._background = background
         self._busy = False
         self._saver = Saver(self._run, self._group)
@@ -125,7 +125,7 @@ class Checkpoints:
         """
 
         def arguments() -> tuple[int, dict[str, float] | None]:
-            return _integer("step", step, least=0), None if metrics is None else _numbers(metrics)
+            return integer("step", step, least=0), None if metrics is None else _numbers(metrics)
 
         with self._alone():
             self._saver.save(arguments, tree, self._background)
@@ -170,7 +170,7 @@ class Checkpoints:
                 found = restoring.newest(given)
             else:
                 found = restoring.newest(LoadOptions(like, is_resume=True), has_start=True)
-                found = found or restoring.start(_absolute(start_from), given)
+                found = found or restoring.start(absolute(start_from), given)
             if found is not None and self._background:
                 self._saver.reserve(found.arrays, found.share)
         return (0, like) if found is None else (found.step, found.tree)
@@ -227,7 +227,7 @@ class Checkpoints:
             if isinstance(step, str) and step == "best":
                 return restoring.best(options).tree
             if step is not None:
-                return restoring.numbered(_integer("step", step, least=0), options).tree
+                return restoring.numbered(integer("step", step, least=0), options).tree
             found = restoring.newest(options)
         if found is None:
             raise FileNotFoundError(f"{self._run.path} holds no committed step")
@@ -319,10 +319,10 @@ class Checkpoints:
         self._saver.settle()
         if isinstance(step, str) and step == "best":
             return steps.best_step(self._run.path, self._run.retention)
-        return _integer("step", step, least=0)
+        return integer("step", step, least=0)
 
 
-def _absolute(path: StrPath) -> str:
+def absolute(path: StrPath) -> str:
     """Return a path that stays right if the working directory changes."""
     name = os.fsdecode(path)
     return name if is_url(name) else os.path.join(os.getcwd(), name)
@@ -335,7 +335,8 @@ def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
     return {name: _number(name, value) for name, value in dict(metrics).items()}
 
 
-def _integer(name: str, value: Any, least: int) -> int:
+def integer(name: str, value: Any, least: int) -> int:
+    """Return an argument as an integer, or raise TypeError or ValueError."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"expected an integer as {name}, found {value!r}")
     number = operator.index(value)

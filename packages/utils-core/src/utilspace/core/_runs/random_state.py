@@ -1,6 +1,7 @@
 """The global random generators of every framework that the program has imported."""
 
 import hashlib
+import os
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -25,6 +26,13 @@ def put_back(states: Mapping[str, Json], arrays: Sequence[Array]) -> None:
     for name, generator in _generators(arrays, states).items():
         if name in states:
             generator.set(decode(states[name], _decode_vector))
+
+
+def scramble() -> None:
+    """Seed each generator at random, as a new process does."""
+    for generator in _generators((), ()).values():
+        if generator.seed is not None:
+            generator.seed(int.from_bytes(os.urandom(4)))
 
 
 class SavedStreams:
