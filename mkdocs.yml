@@ -7,9 +7,12 @@ nav:
   - Training:
       - Checkpoints of a run: runs.md
       - Pre-emption and Slurm: preemption.md
-      - Trees and single files: checkpoints.md
+      - Fine-tuning with Hugging Face: hugging-face.md
+      - A run in JAX: jax.md
+      - Starting from a checkpoint: starting.md
+      - Recipes for other trainers: recipes.md
       - Buckets: buckets.md
-      - Flax and Equinox: flax-and-equinox.md
+      - Trees and single files: trees.md
       - Many ranks: many-ranks.md
       - Seeding and devices: seeding-and-devices.md
   - Measuring:

@@ -155,7 +155,8 @@ def together(session: nox.Session) -> None:
         install_everything(session)
     install(session, *group("types"))
     run_mypy(session)
-    run_pytest(session, "tests/contract", "tests/test_examples.py", "tests/test_manual.py")
+    tests = "tests/contract", "tests/test_examples.py", "tests/test_manual.py"
+    run_pytest(session, *tests, "-m", "not other_libraries")
 
 
 @nox.session(name="install", tags=["ci"])
@@ -186,6 +187,7 @@ def parity(session: nox.Session) -> None:
     install_everything(session)
     install(session, *group("originals"))
     run_pytest(session, "tests/parity")
+    run_pytest(session, "tests/test_manual.py", "-m", "other_libraries")
 
 
 @nox.session(tags=["ci"])

@@ -2,7 +2,7 @@
 
 The blocks of a page run in order, in a process and a directory of their own. `python` blocks
 must not raise, `pycon` blocks are doctests, and in `console` blocks each `$` line must print
-what follows it. Other blocks are not run.
+what follows it. Other blocks are not run. The pages that need other libraries run in `parity`.
 """
 
 import doctest
@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 BLOCK = re.compile(r"^( *)```(python|pycon|console)\b.*?\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")]
+WITH_OTHER_LIBRARIES = ["hugging-face.md", "recipes.md", "starting.md"]
 
 
 def run_page(page):
@@ -53,7 +54,13 @@ def outcome(page, folder):
 
 @pytest.mark.parametrize(
     "page",
-    sorted(page for page in PAGES if BLOCK.search(page.read_text("utf-8"))),
+    [
+        pytest.param(
+            page, marks=[pytest.mark.other_libraries] * (page.name in WITH_OTHER_LIBRARIES)
+        )
+        for page in sorted(PAGES)
+        if BLOCK.search(page.read_text("utf-8"))
+    ],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_page(page, tmp_path):
