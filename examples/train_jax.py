@@ -1,58 +1,62 @@
-"""Fit a small network to a noisy sine with JAX. Stop or kill it at any time; it resumes exactly.
+"""Learn to predict text with JAX. Stop or kill it at any time; it resumes exactly.
 
 Usage: python train_jax.py [STEPS], or srun -n 2 python train_jax.py [STEPS]
 """
 
 import sys
+from pydoc_data.topics import topics
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from utilspace import jax as utils
 
 Params = dict[str, jax.Array]
 
+CONTEXT = 4  # bytes from which the next is predicted
 
-def predict(params: Params, x: jax.Array) -> jax.Array:
-    """Apply one hidden layer to a vector of inputs."""
-    return jnp.tanh(x[:, None] * params["slopes"] + params["offsets"]) @ params["weights"]
+
+def loss_of(params: Params, windows: jax.Array) -> jax.Array:
+    """Return the mean loss, in nats, of predicting the last byte of each window."""
+    hidden = jnp.tanh(params["embeddings"][jnp.arange(CONTEXT), windows[:, :-1]].sum(1))
+    scores = jax.nn.log_softmax(hidden @ params["output"])
+    return -jnp.take_along_axis(scores, windows[:, -1:], axis=1).mean()
 
 
 @jax.jit
-def train_step(params: Params, key: jax.Array) -> tuple[Params, jax.Array]:
-    """Draw a batch and descend on it; return the new weights and the next key."""
-    key, x_key, noise_key = jax.random.split(key, 3)
-    x = jax.random.uniform(x_key, (128,), minval=-3, maxval=3)
-    y = jnp.sin(2 * x) + 0.05 * jax.random.normal(noise_key, x.shape)
-    grads = jax.grad(lambda p: jnp.mean((predict(p, x) - y) ** 2))(params)
-    return utils.tree_map(lambda p, g: p - 0.03 * g, params, grads), key
+def train_step(params: Params, windows: jax.Array) -> Params:
+    """Descend on one batch."""
+    return utils.tree_map(lambda p, g: p - 0.5 * g, params, jax.grad(loss_of)(params, windows))
 
 
-def main(steps: int = 2500) -> None:
-    """Train up to the given step, with the hidden units sharded over all devices."""
+def main(steps: int = 1000) -> None:
+    """Train on Python's own manual up to the given step, with batches sharded over all devices."""
     rank, size = utils.get_rank(), utils.get_world_size()
     if size > 1:
         jax.distributed.initialize(num_processes=size, process_id=rank)
-    mesh = jax.sharding.Mesh(jax.devices(), "units")
-    sharded = jax.NamedSharding(mesh, jax.sharding.PartitionSpec("units"))
-    key, init_key = jax.random.split(utils.seed_all(0))
-    slopes, offsets = 2 * jax.random.normal(init_key, (2, 24))
-    params = {"slopes": slopes, "offsets": offsets, "weights": jnp.zeros(24)}
-    params = utils.move_to_device(params, sharded)
+    mesh = jax.sharding.Mesh(jax.devices(), "data")
+    rows = jax.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
+    text = np.frombuffer(topics["types"].encode(), np.uint8)
+    data = np.lib.stride_tricks.sliding_window_view(text, CONTEXT + 1)
+    data, held_out = data[:-1000], data[-1000:]
+    embeddings = 0.3 * jax.random.normal(utils.seed_all(0), (CONTEXT, 256, 32))
+    params = {"embeddings": embeddings, "output": jnp.zeros((32, 256))}
+    params = utils.move_to_device(params, jax.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
     with utils.Checkpoints("runs/jax", keep=2) as run, utils.Preemption() as preemption:
-        done, (params, key) = run.resume((params, key))
+        done, params = run.resume(params)
         print(f"rank {rank} starts after step {done}")
-        for step in range(done + 1, steps + 1):
-            params, key = train_step(params, key)
+        batches = utils.batch_indices(len(data), 64 * jax.device_count(), start=done)
+        for step, indices in zip(range(done + 1, steps + 1), batches, strict=False):
+            params = train_step(params, jax.make_array_from_process_local_data(rows, data[indices]))
             stop = preemption.requested()
             if stop or step % 500 == 0 or step == steps:
-                run.save(step, (params, key))
+                run.save(step, params)
             if stop:
                 break
 
-    x = jnp.linspace(-2.5, 2.5, 6)
-    print(f"largest error: {jnp.abs(predict(params, x) - jnp.sin(2 * x)).max():.3f}")
+    print(f"held-out loss: {jax.jit(loss_of)(params, held_out):.3f}")
 
 
 if __name__ == "__main__":

@@ -57,10 +57,10 @@ def test_torch_learns_and_resumes(example, tmp_path):
 
 
 def test_jax_learns_and_resumes(example):
-    assert figure("largest error", example("train_jax.py", "1")) > 0.2
+    assert figure("held-out loss", example("train_jax.py", "1")) > 5
     output = example("train_jax.py")
     assert "starts after step 1\n" in output
-    assert figure("largest error", output) < 0.2
+    assert figure("held-out loss", output) < 3
 
 
 def test_three_ranks_print_what_one_process_does(example):

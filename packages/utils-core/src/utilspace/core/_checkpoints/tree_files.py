@@ -30,9 +30,10 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
         path: The file, used as given, or its `s3://`, `gs://` or `az://` URL as text.
         tree: Any nesting that `tree_map` enters, namespaces and other sequences. Leaves are
             NumPy, torch or JAX arrays on any device, numbers, strings, bytes, None, paths, enums,
-            sets, ranges, dates and times, dtypes and devices. A random generator, or a leaf with
-            `state_dict` and `load_state_dict`, is saved as its state. Of a function only the
-            name is saved.
+            sets, ranges, dates and times, dtypes and devices. A live object, such as a module or a
+            random generator, is saved as its state. Of a function only the name is saved, and of
+            a tensor no gradient. Keys and the members of sets must come back equal, as strings,
+            numbers, None, paths, dates, enums and tuples of them do.
         compress: Whether to deflate the arrays. Weights shrink by less than a tenth; masks and
             token ids by much more.
 
@@ -90,10 +91,15 @@ def load_tree(
 ) -> Tree:
     """Load a file from any backend's `save_tree`, with its arrays as writable NumPy arrays.
 
-    Types from the standard library come back as they were. Your own types come back as plain
-    data (dicts, lists, an enum's value, a function's name) unless `like` has them.
-    bfloat16 and float8 use `ml_dtypes` where that is installed and become float32, exactly, where
-    it is not. A JAX PRNG key gives its uint32 data.
+    Most types from the standard library come back as they were. Unless `like` has them, your own
+    come back as plain data: dicts, lists, an enum's value, a function's name, a live object's
+    state. So do a deque, a bytearray and a sparse tensor. bfloat16, float8 and int4 use `ml_dtypes`
+    where that is installed, and are otherwise widened exactly. A JAX PRNG key gives its uint32
+    data.
+
+    A dataclass or a mapping with `state_dict` and `load_state_dict` is a live object if it has
+    attributes besides its fields. If it has none, it is updated in place only where `like` has
+    other live objects.
 
     Args:
         path: The file, known by its content, or a folder of shards, or from `Checkpoints`, DCP
@@ -106,7 +112,8 @@ def load_tree(
             and `like` describes it.
         cast: Whether arrays get the dtypes that they have in `like`.
         mmap: Whether to map uncompressed arrays copy-on-write. Checksums are still verified.
-            The file must not be changed in place while the arrays are in use.
+            The file must not be changed in place while the arrays are in use, nor while a module
+            is being loaded. `save_tree` replaces a file, which is safe.
         strict: Whether all must fit. Otherwise what the file lacks, or has in another shape, keeps
             its value in `like`, what `like` lacks is not read, and one warning names both kinds.
         rename: Takes each dotted path of the file, after `select`, and returns that in `like`, or

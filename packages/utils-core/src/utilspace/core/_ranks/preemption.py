@@ -28,12 +28,18 @@ class Preemption:
     handlers. Enter it in the main thread.
 
     This class serves one process. Those of `utilspace.torch` and `utilspace.jax` make all ranks
-    stop at the same step.
+    stop at the same step. Blocks may nest, and an inner one hears of an earlier signal. Within
+    one, JAX's `reached_preemption_sync_point` hears nothing.
+
+    A loader other than `step_loader` must start its workers within the block. Spawned ones are
+    exposed while they start up, and a fork server must not be running already. Other child
+    processes, such as those of a `multiprocessing.Pool`, get the earlier handlers.
 
     Args:
         signals: The signals that ask for a stop. Windows has no SIGUSR1.
-        margin: Also stop once Slurm's time limit is less than this many seconds away. Outside
-            Slurm it has no effect.
+        margin: Also stop once Slurm's time limit is less than this many seconds away. Each rank
+            asks `squeue` once a minute in the background, or less often with over 60 ranks, and
+            warns if it gets no answer. Outside Slurm it has no effect.
 
     Raises:
         ValueError: If a signal is unknown or cannot be caught, `margin` is negative, or the block

@@ -146,6 +146,12 @@ class Checkpoints:
         values are replaced inside their container, so take an immutable root from the result.
         What does not fit is refused before anything has changed.
 
+        Lists may have grown or shrunk, and so may a dict that starts empty or holds plain values.
+        None stands for any value. Where `like` has one array or container twice and the step has
+        two, a live object keeps it, or else the first path, and the other gets a new one. So does
+        a NumPy array whose dtype has changed. A container's attributes beside its fields come
+        back too, except those of a registered pytree.
+
         Each damaged step is skipped with a `RuntimeWarning`. A run that never had a step gives
         `(0, like)`, unless it has something to start from.
 
