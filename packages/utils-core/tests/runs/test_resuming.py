@@ -230,6 +230,7 @@ def test_one_live_object_cannot_take_two_states(resume):
         ({"z": 1, "a": 2}, {"a": 0, "z": 0}),
         (np.ones(3, "f4"), None),
         (np.ones(3), 0),
+        (np.ones((2, 3)), np.zeros((0, 3))),
         (np.ones(2, "i8"), np.zeros(2, "f2")),
         (np.ones(2), np.broadcast_to(0.0, 2)),
         (7, np.zeros(())),
@@ -267,6 +268,29 @@ def test_a_value_may_have_grown_or_changed_its_form(resume, saved, like):
 def test_what_cannot_come_back_as_it_was_is_refused(resume, saved, like, message):
     with pytest.raises(ValueError, match=message):
         resume({"x": saved}, {"x": like})
+
+
+def test_a_defaultdict_makes_its_new_entries(resume):
+    def tree():
+        return defaultdict(lambda: defaultdict(lambda: Holder(np.zeros(2))))
+
+    saved, like = tree(), tree()
+    saved["dev"]["loss"].values += 1
+    resume(saved, like)
+    assert like["dev"]["loss"].values.tolist() == [1, 1]
+
+
+def test_a_collection_that_rejects_an_entry_does_so_before_anything_changes(resume):
+    class Rates(UserDict):
+        def __setitem__(self, key, value):
+            if value > 1:
+                raise ValueError("too high")
+            super().__setitem__(key, value)
+
+    like = {"w": np.zeros(1), "rates": Rates(a=0, b=0)}
+    with pytest.raises(ValueError, match="rates does not take the entries"):
+        resume({"w": np.ones(1), "rates": {"a": 1, "b": 2}}, like)
+    assert_trees_close(like, {"w": np.zeros(1), "rates": {"a": 0, "b": 0}})
 
 
 def test_the_root_keeps_its_own_order_and_keys(resume):

@@ -95,3 +95,14 @@ def test_a_config_as_flat_arrays(tmp_path):
     for arrays in config.part, {"value": config.part.value}:
         write_npz(tmp_path / "a.npz", arrays)
         assert load_tree(tmp_path / "a.npz")["value"].tolist() == ["${token}"]
+
+
+def test_a_locked_config_is_resumed_in_place_and_stays_locked(tmp_path):
+    config = OmegaConf.create({"sizes": [1], "part": {"rate": 1}})
+    OmegaConf.set_readonly(config, True)
+    OmegaConf.set_struct(config, True)
+    saved = {"sizes": [2, 3], "part": {"rate": 2, "added": 3}}
+    with Checkpoints(tmp_path) as run:
+        run.save(1, OmegaConf.create(saved))
+        run.resume(config)
+    assert config == saved and OmegaConf.is_readonly(config.part) and OmegaConf.is_struct(config)

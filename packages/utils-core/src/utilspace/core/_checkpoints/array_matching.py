@@ -46,9 +46,9 @@ class ArrayMatcher:
             return self._request(Request(handle, path, like.array, rules.framework, False, True))
         target = self._target(like, handle, rules) if handle.is_array or array_kind(like) else None
         framework = self._framework(handle, like, rules) if target is None else adapter_of(like)
-        like = self._fitting(
-            handle, like, framework, rules.strictness == "all" or target is not None
-        )
+        may_grow = self._options.is_resume and array_kind(like) and 0 in getattr(like, "shape", ())
+        is_strict = target is not None or (rules.strictness == "all" and not may_grow)
+        like = self._fitting(handle, like, framework, is_strict)
         request = Request(handle, path, like, framework, rules.cast, rules.is_exact)
         if target is not None:
             self._check_is_not_narrowed(handle, target, path)
@@ -154,10 +154,10 @@ class ArrayMatcher:
             if is_lost and not rules.restorer and self._options.like is not None:
                 raise MisfitError("was sharded, but `like` has no array to show how; give it one")
             return Claim.NONE
-        if rules.fills:
-            return Claim.WISH
-        if rules.restorer is None or handle.spec.shape != tuple(like.shape):
+        if handle.spec.shape != tuple(getattr(like, "shape", ())):
             return Claim.NONE
+        if rules.restorer is None:
+            return Claim.WISH if rules.fills else Claim.NONE
         place = adapter_of(like).locate(like) if handle.spec.nbytes >= _LARGE else None
         is_far = place is not None and place.device != "cpu"
         return Claim.WISH if is_far else Claim.USE

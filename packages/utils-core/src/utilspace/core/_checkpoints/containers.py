@@ -6,10 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._trees.aliases import Tree
+from .._trees.aliases import KeyPath, Tree
 from .._trees.branches import Branch, split_container, split_resizable
 from .._trees.plain import Window
-from .._trees.refilling import refill
+from .._trees.refilling import refill, rehearse
+from .._trees.walk import format_path
 from .keys import Rekeyed
 from .names import Attribute
 from .recipes import InPlace, Recipe, Step
@@ -26,9 +27,20 @@ def split_attributes(stored: Branch) -> tuple[Branch, dict[Attribute, Tree]]:
     return Branch(list(pairs), list(pairs.values()), stored.rebuild), attributes
 
 
-def in_place(like: Tree, branch: Branch, entries: Entries) -> Step:
+def in_place(like: Tree, branch: Branch, entries: Entries, path: KeyPath) -> Step:
     """Return the recipe that gives a mutable container of `like` these entries."""
-    return InPlace(list(entries.values()), partial(refill, like, branch, list(entries)), like)
+    keys = list(entries)
+
+    def checked(children: list[Tree]) -> list[Tree]:
+        try:
+            rehearse(like, branch, keys, children)
+        except Exception as error:
+            error.add_note(f"{format_path(path)} does not take the entries of the file.")
+            raise
+        return children
+
+    children = Step(list(entries.values()), checked)
+    return InPlace([children], lambda parts: refill(like, branch, keys, *parts), like)
 
 
 def of_its_type(like: Tree, branch: Branch, entries: Entries, stored: Tree) -> Step:

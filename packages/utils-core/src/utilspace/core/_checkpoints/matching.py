@@ -1,5 +1,6 @@
 """Holding a stored tree against `like`, before any array is read. The result is a recipe."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from enum import Enum
 from functools import partial
@@ -209,8 +210,7 @@ class Matcher:
             elif self._options.like is None or not self.ranks.leave_to_others(below):
                 takes = takes or takes_new_entries(like, path == self._root, rules, self._options)
                 if takes == "all" or (takes == "plain" and not holds_state(child)):
-                    model = self._model_for(own, below) if rules.strictness == "all" else ABSENT
-                    recipes[key] = self._node(child, model, below, inner.loosened())
+                    recipes[key] = self._new_entry(child, like, own, below, inner)
                     if recipes[key] is ABSENT:  # it did not fit
                         del recipes[key]
                 else:
@@ -247,7 +247,7 @@ class Matcher:
         has_own_order = path == self._root or self._has_text_keys or isinstance(stored, Rekeyed)
         if has_own_order or not isinstance(like, dict):
             entries = {key: entries[key] for key in branch.keys if key in entries} | entries
-        return self._fill(like, path, containers.in_place(like, branch, entries))
+        return self._fill(like, path, containers.in_place(like, branch, entries, path))
 
     def _fill(self, like: Tree, path: KeyPath, recipe: Step) -> Step:
         self._filled[id(like)] = path, recipe
@@ -270,19 +270,30 @@ class Matcher:
             raise MisfitError(f"has members of {name}, but `like` has none to show it; give it one")
         return enum
 
-    def _model_for(self, siblings: Branch, path: KeyPath) -> Tree:
-        """Return an entry of `like` that can lend its types to a new one."""
-        last = siblings.children[-1] if siblings.children else ABSENT
-        if type(last) in _SIMPLE or last is ABSENT or next(live_objects_in(last), None):
-            return ABSENT
-        return last if self._notes.at(path, "type") in (None, type(last).__name__) else ABSENT
+    def _new_entry(
+        self, stored: Tree, like: Tree, siblings: Branch, path: KeyPath, rules: Rules
+    ) -> Recipe:
+        """Match an entry that a container of `like` lacks with one that can show its types."""
+        if type(stored) in _SIMPLE and not self._notes.has_enums:
+            self.findings.matches += 1
+            return stored
+        model: Tree = ABSENT
+        if rules.strictness == "all":
+            if isinstance(like, defaultdict) and like.default_factory is not None:
+                return self._node(stored, like.default_factory(), path, rules)
+            last = siblings.children[-1] if siblings.children else None
+            is_passive = type(last) not in _SIMPLE and not any(map(id, live_objects_in(last)))
+            if is_passive and self._notes.at(path, "type") in (None, type(last).__name__):
+                model = last
+        return self._node(stored, model, path, rules.loosened())
 
     def _noted_type(self, path: KeyPath) -> Any:
         """Return what gives a value that `like` lacks the type that it had, if any is needed."""
         if not self._is_exact:
             return None
-        name = self._notes.at(path, "type") or self._notes.at(path, "enum")
-        if name is not None and name not in STANDARD_TYPES:
+        note = self._notes.of(path)
+        name = str(note.get("type") or note.get("enum") or "")
+        if name and name not in STANDARD_TYPES:
             raise MisfitError(
                 f"needs the type {name}, but `like` has no such value to show it; give it one"
             )

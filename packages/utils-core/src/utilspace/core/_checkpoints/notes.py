@@ -6,7 +6,7 @@ docs/file-formats.md lists them. A type's name is only ever compared, or looked 
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -34,10 +34,19 @@ class Notes(dict[str, Json]):
         note: dict[str, Json] = self.setdefault(format_path(path), {})
         return note
 
+    def of(self, path: KeyPath) -> dict[str, Json]:
+        """Return a node's note, which may be empty."""
+        note = self.get(format_path(path)) if self else None
+        return note if isinstance(note, dict) else {}
+
     def at(self, path: KeyPath, fact: str) -> Json:
         """Return one fact about a node, or None."""
-        note = self.get(format_path(path)) if self else None
-        return note.get(fact) if isinstance(note, dict) else None
+        return self.of(path).get(fact)
+
+    @cached_property
+    def has_enums(self) -> bool:
+        """Whether any plain value stands for an enum."""
+        return any(isinstance(note, dict) and "enum" in note for note in self.values())
 
     def are_one(self, first: KeyPath, second: KeyPath) -> bool:
         """Tell whether two nodes were the same object."""

@@ -76,7 +76,7 @@ class Outliner(Encoder):
         if is_live(node):
             return self._encode_live(node, path)
         if stands_for_its_value(node):
-            self._note_for_run(path, type=type_name(node))
+            self._note_for_run(path, enum=type_name(node))
             return self.encode(node.value, path)
         if isinstance(node, set | bytearray) and self._restorer is None:
             self._note_for_run(path, alias=self._earlier_path(node, path))

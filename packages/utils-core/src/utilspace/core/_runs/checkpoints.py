@@ -147,10 +147,10 @@ class Checkpoints:
         What does not fit is refused before anything has changed.
 
         Lists may have grown or shrunk, and so may a dict that starts empty or holds plain values.
-        None stands for any value. Where `like` has one array or container twice and the step has
-        two, a live object keeps it, or else the first path, and the other gets a new one. So does
-        a NumPy array whose dtype has changed. A container's attributes beside its fields come
-        back too, except those of a registered pytree.
+        None stands for any value, and an empty array for any array. Where `like` has one array or
+        container twice and the step has two, a live object keeps it, or else the first path, and
+        the other gets a new one. So does a NumPy array whose dtype has changed. A container's
+        attributes beside its fields come back too, except those of a registered pytree.
 
         Each damaged step is skipped with a `RuntimeWarning`. A run that never had a step gives
         `(0, like)`, unless it has something to start from.

@@ -7,8 +7,16 @@ checkpoint. OmegaConf is never imported here.
 import copy
 import re
 import sys
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, MutableSequence, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    MutableSequence,
+    Sequence,
+)
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -41,10 +49,14 @@ def without_configs(node: Any) -> Any:
     return dict(zip(keys, children, strict=True)) if isinstance(node, Mapping) else children
 
 
-def unlocked(container: object) -> AbstractContextManager[object]:
-    """Let a copy of a read-only config be filled."""
+@contextmanager
+def unlocked(container: object) -> Iterator[None]:
+    """Let a config be filled, even if it is read-only or takes no new keys."""
     omegaconf: Any = sys.modules.get("omegaconf")
-    return omegaconf.read_write(container) if is_config(container) else nullcontext()
+    with ExitStack() as stack:
+        for opened in (omegaconf.read_write, omegaconf.open_dict) if is_config(container) else ():
+            stack.enter_context(opened(container))
+        yield
 
 
 def _child(config: Any, key: Hashable) -> Any:

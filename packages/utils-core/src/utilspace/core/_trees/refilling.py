@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Hashable, Mapping, MutableMapping, MutableSequence, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from .._frameworks.pytrees import is_registered
 from .branches import Branch, is_namespace
+from .omegaconf import is_config, unlocked
 
 _BUILT_IN = frozenset({dict, list, deque})
 _IMMUTABLE = (type(None), bool, int, float, str)
@@ -17,7 +19,7 @@ def is_mutable(container: Any, branch: Branch) -> bool:
     if kind in _BUILT_IN or is_namespace(container):
         return True
     if isinstance(container, MutableMapping | MutableSequence):
-        return _takes_items(branch)
+        return is_config(container) or _takes_items(branch)
     if isinstance(container, Mapping | Sequence):
         return False
     if hasattr(kind, "__dataclass_params__"):
@@ -29,13 +31,20 @@ def is_mutable(container: Any, branch: Branch) -> bool:
 def refill(container: Any, branch: Branch, keys: Sequence[Hashable], children: list[Any]) -> None:
     """Replace all that a container holds, which is `branch`. Only a collection gets other keys."""
     if isinstance(container, MutableMapping | MutableSequence):
-        _refill_collection(container, branch, keys, children)
+        with unlocked(container) if type(container) not in _BUILT_IN else nullcontext():
+            _refill_collection(container, branch, keys, children)
         return
     attributes: Any = zip(keys, children, strict=True)
     if is_registered(container) and not all(hasattr(container, str(key)) for key in keys):
         attributes = vars(branch.rebuild(children)).items()
     for name, value in attributes:
         object.__setattr__(container, name, value)
+
+
+def rehearse(container: Any, branch: Branch, keys: Sequence[Hashable], children: list[Any]) -> None:
+    """Change nothing, but raise what `refill` would for a collection that checks its entries."""
+    if type(container) not in _BUILT_IN and isinstance(container, MutableMapping | MutableSequence):
+        refill(branch.rebuild(list(branch.children)), branch, keys, children)
 
 
 def _refill_collection(
