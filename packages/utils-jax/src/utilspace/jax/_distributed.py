@@ -30,6 +30,14 @@ def all_reduce(x: T) -> T:
     Every process that joined by `jax.distributed.initialize` must call it, outside `jit`. Without
     x64, a sum that outgrows 32-bit integers comes back as a NumPy float64, as in `NumbersDict`.
 
+    An accumulator may be empty on some ranks. Its state arrives as in `all_gather`, except that
+    bfloat16 and float8 arrive as float32. If it holds another accumulator, put that one's
+    `state_dict()` into its state. All ranks must run the same release.
+
+    On CPUs, jax 0.4.38 needs `jax.config.update("jax_cpu_collectives_implementation", "gloo")`. jax
+    0.12.1 can hang there in a collective that the ranks first reach from different lines of code:
+    take another release, or set `JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0`.
+
     Raises:
         TypeError: If some rank passes another type, or a key or value that cannot be sent.
         ValueError: If the ranks' trees, shapes or settings do not fit together, a rank has only a

@@ -10,6 +10,8 @@ from jax.typing import DTypeLike
 def get_element_size(dtype: DTypeLike) -> int:
     """Return how many bytes one element of a dtype takes; 1 for `bool` and for `int4`.
 
+    A 64-bit dtype has 8, even while x64 is off.
+
     Raises:
         TypeError: If `dtype` is not a dtype, a scalar type or the name of one.
 
@@ -23,6 +25,8 @@ def get_element_size(dtype: DTypeLike) -> int:
 
 def info_value_of_dtype(dtype: DTypeLike) -> jnp.finfo | jnp.iinfo:
     """Return the `finfo` of a float or complex dtype, or the `iinfo` of an integer one.
+
+    A 64-bit dtype is described as it is, even while x64 is off.
 
     Raises:
         TypeError: For `bool` and PRNG keys, which have neither, and for what is not a dtype.

@@ -37,6 +37,9 @@ def load_dict_from_npz(filename: str | os.PathLike[str], *, numpy: bool = False)
     So that no value changes, you get NumPy arrays for dtypes that JAX lacks: text, and int64 or
     float64 unless `jax_enable_x64` is set.
 
+    Archives that NumPy does not write are refused: those repacked with bzip2 or LZMA, and those
+    that hold a name twice or no `.npy` member. A member that is no array loads as uint8.
+
     Args:
         filename: The file, used as given.
         numpy: Return writable NumPy arrays only, without importing JAX.

@@ -29,6 +29,10 @@ def all_reduce(x: T) -> T:
     that the group is bound to, or else on `get_default_device()`. With nccl, give the group a
     `device_id` or call `torch.cuda.set_device` first, as for any collective.
 
+    An accumulator may be empty on some ranks. Its state arrives as in `all_gather`, except that
+    bfloat16 and float8 arrive as float32. If it holds another accumulator, put that one's
+    `state_dict()` into its state. All ranks must run the same release.
+
     Raises:
         TypeError: If some rank passes another type, or a key or value that cannot be sent.
         ValueError: If the ranks' trees, shapes or settings do not fit together, a rank has only a

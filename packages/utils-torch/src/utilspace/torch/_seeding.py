@@ -73,6 +73,9 @@ def set_rng_state(state: Mapping[str, Any]) -> None:
     comes from a machine with another number of GPUs, those that both have are restored, with a
     warning.
 
+    Draws repeat only if they come in the same order, which two threads that share a generator do
+    not ensure.
+
     Raises:
         ValueError: If `state` is not such a state, or comes from a newer release. The
             generators then stay as they were.

@@ -18,6 +18,8 @@ def softmax(x: ArrayLike, axis: int | tuple[int, ...] | None = None) -> NDArray[
     Floats keep their dtype; integers and bools give float64. `-inf` has probability 0. A slice
     that holds NaN or `inf`, or nothing but `-inf`, gives NaN, without a warning.
 
+    float16 is summed in float32, and integers above 2**53 are rounded to floats first.
+
     Raises:
         TypeError: The elements are not numbers.
         ValueError: There is no such axis, or it is empty.

@@ -26,6 +26,10 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
     npz archive that `numpy.load` can open or, if its name ends in ".safetensors", a safetensors
     file. Arrays are written a megabyte at a time, so the tree must not change meanwhile.
 
+    An OmegaConf entry that reads the environment, refers to one that does, or gets anything but a
+    number from another resolver is saved as written, so that no token is stored. It is resolved
+    again when it is loaded with a config as `like`.
+
     Args:
         path: The file, used as given, or its `s3://`, `gs://` or `az://` URL as text.
         tree: Any nesting that `tree_map` enters, namespaces and other sequences. Leaves are

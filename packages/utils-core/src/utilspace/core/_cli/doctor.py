@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 _DESCRIPTION = """\
 Show the versions, frameworks, CPUs, memory and GPUs that a job would have here, and warn of
 usual mistakes. Of the environment, only Slurm's sizes and the rank variables are printed.
+torch and jax each start in a process of their own, so one that crashes is reported too.
 The exit code is 0 whatever is found."""
 
 _EXAMPLES = """\

@@ -10,7 +10,23 @@ examples:
   utilspace inspect runs/a --select optimizer --non-finite
   utilspace inspect features.h5 --json
 
-Arrays are read one at a time, and their checksums are verified on the way."""
+Arrays are read one at a time, and their checksums are verified on the way.
+From 16 MB on, a terminal shows the progress.
+
+Tied tensors count once in the total, and once in each subtotal that has one.
+--non-finite changes neither the total nor the exit code. Arrays of Python
+objects, packed safetensors tensors and unknown objects in another tool's step
+are listed unread; `diff` and `convert` refuse them.
+
+In a state dict, KEY may be the start of dotted keys, and --depth counts each
+part of such a key. If the KEY a.b could mean two parts, it means the one that
+is printed that way; the other is "['a.b']".
+
+--json has `total`, and `leaves` or, with --depth, `subtotals`. Their fields:
+  total       leaves, size (in elements), nbytes, nonfinite
+  a leaf      path, shape, dtype, size, nbytes, min, max, nonfinite, tied_to,
+              value (a short repr of what is no array)
+  a subtotal  path, leaves, size, nbytes, dtypes, min, max, nonfinite, value"""
 
 
 def add_parser(subparsers: Any) -> None:

@@ -20,7 +20,8 @@ examples:
   utilspace diff before.npz after.npz
   utilspace convert checkpoint.npz model.safetensors --select model
 
-Each command has its own --help."""
+Each command has its own --help. After Ctrl-C the exit code is 130, and after
+a closed pipe 141; neither prints anything."""
 
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

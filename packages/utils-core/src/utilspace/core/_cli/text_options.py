@@ -2,7 +2,10 @@
 
 import argparse
 
-FILES = "Files hold one sentence per line and may be gzipped; - is standard input."
+FILES = """\
+Files hold one sentence per line and may be gzipped; - is standard input.
+Memory does not grow with them, except for the bootstrap and wer's --ids.
+Hints and refusals go by the first 50,000 characters of each."""
 
 
 def add_systems(parser: argparse.ArgumentParser) -> None:

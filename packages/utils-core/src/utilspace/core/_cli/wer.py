@@ -18,7 +18,9 @@ examples:
   utilspace wer reference.txt -i transcript.txt --unit char --json
   utilspace wer reference.trn -i transcript.trn --ids --normalize basic
   utilspace wer data/test/text -i decoded.txt --ids --show-errors
-  utilspace wer reference.txt -i baseline.txt new.txt --paired-bs"""
+  utilspace wer reference.txt -i baseline.txt new.txt --paired-bs
+
+--ids refuses sclite's alternatives, such as { um / uh }, unless you add --force."""
 
 
 def add_parser(subparsers: argparse._SubParsersAction[Any]) -> None:

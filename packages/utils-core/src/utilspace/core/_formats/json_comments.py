@@ -35,6 +35,8 @@ def json_remove_comments(string: str, strip_space: bool = True) -> str:
     Comments do not nest. The text is not checked: a comment that is never closed stays, for the
     parser to refuse. To parse, prefer `load_json`, which does not join `1/**/2` into `12`.
 
+    Without `strip_space`, every line break stays except those inside a `/* ... */`.
+
     Args:
         string: The text.
         strip_space: Whether to remove spaces, tabs and line breaks outside strings too.

@@ -41,6 +41,10 @@ class Stats:
     scalars. What is handed out is a copy. The attributes may be assigned, for instance to restore
     saved statistics, and collecting goes on from there.
 
+    Short sequences wait in a buffer of up to about 128 kB, and reading or saving merges them. So
+    threads that share a Stats need a lock, and reading it midway can change the last bits of a
+    float64 figure. An infinite mean stays infinite.
+
     Args:
         format_str: Formats each figure for `str` and `dump`; `str` by default.
 

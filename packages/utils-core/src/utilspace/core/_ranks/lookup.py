@@ -18,6 +18,9 @@ def get_rank() -> int:
     On a TPU pod it is `jax.process_index()`, so after `jax.distributed.initialize` it starts JAX's
     backend. Nowhere else does it start one.
 
+    On Lightning's second and later nodes, the variables may not tell how many processes a node has.
+    To ask there before the group exists, set `LOCAL_WORLD_SIZE`.
+
     Raises:
         ValueError: If `RANK` is not an integer, or the variables do not settle the rank.
 
@@ -55,6 +58,8 @@ def get_local_rank() -> int:
     """Return this process's index on its node, which is how a rank picks its GPU.
 
     It comes from the variables of the launchers that `get_rank` knows, and is 0 without them.
+
+    `torch.multiprocessing.spawn` sets no variables, so there it is 0 unless you set `LOCAL_RANK`.
 
     Raises:
         ValueError: If `LOCAL_RANK` is not an integer.

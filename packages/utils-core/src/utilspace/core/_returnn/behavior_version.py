@@ -122,7 +122,9 @@ class BehaviorVersion:
     def require(cls, condition: object, message: str, version: int) -> None:
         """Insist on a condition from `version` on; before it, warn once for each message.
 
-        Outside RETURNN, the warning is a `DeprecationWarning`.
+        Outside RETURNN, the warning is a `DeprecationWarning`, which Python hides outside
+        `__main__` unless run with `-W default`. Inside RETURNN it goes to the log; in one that has
+        not switched to utilspace, only once that has a global config or an open log.
 
         Raises:
             RequirementNotSatisfied: The condition is false and `get()` is at least `version`.

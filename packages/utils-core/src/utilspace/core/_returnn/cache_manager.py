@@ -21,6 +21,9 @@ def cf(filename: StrPath) -> str:
     asked if `is_running_on_cluster()` and `DEBUG` is unset, empty or "0". If it is missing or
     fails, a running RETURNN's file cache makes the copy; without one, a note goes to stdout.
     Elsewhere, copy to `get_temp_dir()` yourself.
+
+    A RETURNN that has not switched to utilspace counts as running once it has a global config or an
+    open log.
     """
     name = os.fspath(filename)
     if not is_running_on_cluster():

@@ -12,6 +12,10 @@ def get_gpu_names() -> list[str]:
     `CUDA_VISIBLE_DEVICES` selects and orders them, by `nvidia-smi`'s numbers or by UUID. A MIG
     slice counts only where that variable names it, under the name of its card.
 
+    As in torch, that variable is read up to the first item that names no device or is of another
+    kind than the first, so `0,9,1` without a GPU 9 gives GPU 0. A device that is named twice hides
+    them all. A unique prefix of a UUID will do.
+
     If the global config has a `device` that asks for no GPU, there are none either.
 
     Examples:

@@ -39,6 +39,9 @@ class BackendEngine:
     ) -> None:
         """Choose the framework, in place of any earlier choice.
 
+        In a RETURNN that has not switched to utilspace, the frontend is set up only if
+        `returnn.frontend` is imported.
+
         Args:
             engine: One of the constants. It wins over the other arguments.
             default_fallback_engine: The constant to use if the config does not decide.

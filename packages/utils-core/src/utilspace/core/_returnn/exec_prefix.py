@@ -54,6 +54,8 @@ def overwrite_os_exec(prefix_args: Sequence[StrPath]) -> None:
     affected. This served to run programs on a newer C library than the system's; a container
     or a conda environment does that better.
 
+    What is shown has `****` in place of credentials.
+
     Args:
         prefix_args: The wrapper and its arguments. They replace those of an earlier call.
 

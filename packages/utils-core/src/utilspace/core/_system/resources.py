@@ -56,6 +56,8 @@ def available_physical_memory_in_bytes() -> int:
     node through `--mem`, `--mem-per-cpu` or `--mem-per-gpu`. Processes of one job or container
     share it. If none of these is known, as on Windows, the result is 2**40.
 
+    Slurm's figure is that of the job: a step's own `--mem` counts only where a cgroup enforces it.
+
     Examples:
         >>> with override_env_var("SLURM_MEM_PER_NODE", "64"):
         ...     available_physical_memory_in_bytes() // 2**20

@@ -27,6 +27,8 @@ def slurm_time_left_sec() -> int | None:
     Each call asks the cluster's controller through `squeue`, so call it once an epoch rather
     than once a step, or give `Preemption` a `margin`.
 
+    Your `SQUEUE_*` variables are ignored, since their filters could hide the job.
+
     Returns:
         0 once the limit has passed. None outside a job and for a job without a limit. If `squeue`
         is missing, fails or takes more than 30 seconds, the answer comes from

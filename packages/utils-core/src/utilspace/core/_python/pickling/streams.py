@@ -88,6 +88,10 @@ def read_pickled_object(p: IO[bytes]) -> Any:
     Unpickling runs whatever code the sender chose. Nothing beyond the frame is read. The arrays,
     `NumbersDict` and `Stats` that RETURNN writes are understood without RETURNN.
 
+    Data, modules and arrays cross to and from RETURNN. Code that RETURNN sent by value needs
+    RETURNN to be read, and a module's dict that utilspace sent needs utilspace. Plain `pickle.load`
+    needs a `returnn.util.basic`, switched or not, for RETURNN's `NumbersDict` and `Stats`.
+
     Raises:
         EOFError: If the stream ends before or within the frame.
         ValueError: If the frame's length is below 1.

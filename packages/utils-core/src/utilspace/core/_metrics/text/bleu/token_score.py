@@ -36,6 +36,8 @@ def compute_bleu(
     match is counted, then a quarter, and so on. Without any matching token the score is 0.
     Moses' `multi-bleu.perl` does not smooth, so it agrees only once every order has a match.
 
+    The last float32 digit may differ from RETURNN's.
+
     Args:
         reference_corpus: One reference for each translation. A sentence is a sequence of hashable
             tokens, such as a list of words, a row of ids or a list of a tensor's elements.
