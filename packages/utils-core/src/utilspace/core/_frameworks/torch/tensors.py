@@ -94,7 +94,8 @@ def to_numpy(tensor: Tensor, briefly: bool) -> NDArray[Any]:
     """Return a tensor's values without narrowing them."""
     if tensor.is_meta:
         raise ValueError("expected a tensor with values, found one on the meta device")
-    view = borrow_memory if briefly and is_plain(tensor) else Tensor.numpy
+    borrows = briefly and is_plain(tensor)
+    view = borrow_memory if borrows else functools.partial(Tensor.numpy, force=True)
     tensor = tensor.detach().cpu()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
