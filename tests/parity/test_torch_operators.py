@@ -99,5 +99,5 @@ def test_right_gradients_pass_and_one_percent_more_fails(dtype):
     print(f"{count - len(false_alarms)} of {count} pass: {false_alarms}")
     print(f"{with_gradient - len(false_passes)} of {with_gradient} fail: {false_passes}")
     assert with_gradient > 200
-    assert len(false_alarms) <= count / 100, false_alarms
-    assert len(false_passes) <= with_gradient / 100, false_passes
+    for outcomes in false_alarms, false_passes:  # only sparse inputs are refused
+        assert all("expected a dense tensor" in text for text in outcomes.values()), outcomes

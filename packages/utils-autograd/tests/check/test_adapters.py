@@ -51,6 +51,10 @@ def test_torch_models(torch, name):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_torch_gradient_that_is_a_lazy_zero_tensor(torch):
+    assert check_gradients(torch.sgn, torch.tensor(X))
+
+
 def test_torch_errors_in_the_backward_pass_come_through(torch):
     with pytest.raises(RuntimeError, match="inplace"):
         gradient_check(lambda t: t.exp().add_(1), torch.ones(2))

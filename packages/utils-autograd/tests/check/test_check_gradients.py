@@ -208,7 +208,7 @@ def test_dropout_is_checked_and_the_generators_are_put_back():
         (np.add, [X, 1], {"wrt": [0, 1]}, ValueError, "in input 1, which wrt names"),
         (lambda x: None, [X], {}, ValueError, "floats in the result"),
         (lambda x: x.astype(np.float16), [X], {}, TypeError, "16-bit"),
-        (lambda x: x[x > 0], [np.arange(2.0)], {}, ValueError, "at a point nearby"),
+        (lambda x: x[x > 1], [np.arange(1.0, 3)], {}, ValueError, "at a point nearby"),
     ],
 )
 def test_misuse(f, inputs, options, error, message):
@@ -264,7 +264,7 @@ def test_a_passing_report_says_what_was_checked_and_what_was_not(kind):
         "  input 0:   9 numbers in w, unused",
         "  input 2:   2 numbers",
         "  in all:    11 numbers",
-        "  note:      the gradient is zero, or below atol=1e-05, for unused of input 0",
+        "  note:      the gradient is negligible or zero for unused of input 0",
         "  note:      held constant: scale of input 0",
     ]
     assert report == GradientReport()

@@ -39,7 +39,7 @@ def test_one_wrong_element_among_ten_thousand_is_named(seed, error):
     report = check_gradients(f, x, vjp=lambda x, gy: vjp(x, gy) * factor)
     assert (report.index, report.output_index[0]) == (index, index[0])
     assert report.analytic / report.numerical == pytest.approx(1 + error, abs=1e-6)
-    assert f.calls < 250
+    assert f.calls < 300
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -116,7 +116,6 @@ def truncated_to_bfloat16(x):
         (lambda x: half(5 + np.sin(x)).mean(), 0),
         (lambda x: half(1500 + 100 * np.sin(x)), 0),
         (lambda x: truncated_to_bfloat16(200 + 30 * x), 0),
-        (lambda x: (x + 1e4).astype("f").astype("d"), 0),
         (lambda x: (np.exp(x) + 1e5).astype("f").astype("d") - 1e5, 0),
     ],
 )
@@ -148,9 +147,12 @@ def test_rounding_to_half_precision_is_no_false_alarm(kind):
             gradient_check(kind.op(lambda x: np.sin(half(x)), backward), kind.tensor(X))
 
 
-@pytest.mark.parametrize("x", [0.3, 3000.1, 3e7])
-def test_rounding_to_float32_does_not_excuse_a_zero_gradient(x):
-    assert not check_gradients(lambda x: x.astype("f").astype("d"), x, vjp=lambda x, gy: 0 * gy)
+@pytest.mark.parametrize("x, offset", [(0.3, 0), (3000.1, 0), (3e7, 0), (X, 1e4)])
+def test_rounding_to_float32_does_not_excuse_a_zero_gradient(x, offset):
+    def f(x):
+        return (x + offset).astype("f").astype("d")
+
+    assert not check_gradients(f, x, vjp=lambda x, gy: 0 * gy)
 
 
 def test_poles_and_remainders_are_not_taken_for_rounding():
@@ -188,7 +190,7 @@ def test_torch_tells_a_cast_from_deliberate_rounding(torch, dtype):
     dtype, x = getattr(torch, dtype), torch.linspace(-1.01, 2.01, 200, dtype=torch.float64)
     for f in lambda t: t.to(dtype).sin().double(), lambda t: t.exp().sum().to(dtype).float():
         for g in f, lambda t, f=f: f(t.detach()) + 0 * t.sum():
-            with pytest.raises(TypeError, match="rounds inside"):
+            with pytest.raises(TypeError, match=r"rounds inside|rounding hides"):
                 check_gradients(g, x)
     with pytest.raises(TypeError, match="rounds inside"):
         check_gradients(lambda t: t + 0.01 * t.detach().to(dtype), x)

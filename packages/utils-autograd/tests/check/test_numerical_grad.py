@@ -52,7 +52,7 @@ def test_empty_input():
     assert numerical_grad(np.sin, np.zeros((0, 3), np.float32)).shape == (0, 3)
 
 
-@pytest.mark.parametrize("dtype, rtol", [("d", 1e-8), ("f", 1e-2), ("e", 1e-1)])
+@pytest.mark.parametrize("dtype, rtol", [("d", 1e-8), ("f", 1e-2)])
 def test_f_may_read_a_writable_array_itself(dtype, rtol):
     weights = np.array([0.5, -1, 30], dtype)
     assert_allclose(numerical_grad(lambda _: weights**2, weights), [1, -2, 60], rtol=rtol)
@@ -65,10 +65,75 @@ def test_a_float32_loss_of_many_weights():
     assert_allclose(numerical_grad(lambda _: (weights**2).sum(), weights), 2 * weights, rtol=1e-2)
 
 
-def test_zeros_that_come_from_rounding_are_not_silent():
-    weights = np.array([1, 50_000], np.float32)
-    with pytest.warns(RuntimeWarning, match="may be rounding"):
+@pytest.mark.parametrize("weights", [np.array([1, 50_000], "f"), np.array([0.5, -1, 30], "e")])
+def test_an_array_too_narrow_to_show_its_slopes_is_refused(weights):
+    before = weights.copy()
+    with pytest.raises(TypeError, match="compute f in float64"):
         numerical_grad(lambda _: (weights**2).sum(), weights)
+    assert array_equal(weights, before)
+
+
+def half(x):
+    return x.astype("e").astype("d")
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda v: np.float32(1e5) + np.float32(np.sin(v).sum()),
+        lambda v: float(np.float32(1e6) + np.float32(np.sin(v).sum())),
+        lambda v: np.float32(1 + 1e-9 * np.sin(v).sum()),
+        lambda v: 1e14 + np.sin(v).sum(),
+        lambda v: 1e17 + np.sin(v),
+        lambda v: 1 + 1e-14 * np.sin(v).sum(),
+        lambda v: np.sin(half(v)),
+        lambda v: v + np.sin(half(v)),
+        lambda v: 1e-9 * half(np.sin(v).sum()),
+    ],
+)
+def test_slopes_that_drown_in_rounding_are_refused(f):
+    with pytest.raises(TypeError, match="compute f in float64"):
+        numerical_grad(f, X)
+
+
+@pytest.mark.parametrize(
+    "f, scale",
+    [
+        (lambda v: np.float32(1000) + np.float32(np.sin(v).sum()), 1),
+        (lambda v: float(np.sin(v.astype("f")).sum()), 1),
+        (lambda v: 1e-20 * np.sin(v.astype("f")).astype("d"), 1e-20),
+        (lambda v: 1e12 + np.sin(v).sum(), 1),
+        (lambda v: 1e9 + np.sin(v).sum() - 1e9, 1),
+        (lambda v: 1 + 1e-10 * np.sin(v).sum(), 1e-10),
+        (lambda v: np.where(X > 0, np.sin(v), -1e30), X > 0),
+        (lambda v: (np.sin(v) * [1e8, 1, 1e-3]).sum(), [1e8, 1, 1e-3]),
+    ],
+)
+def test_longer_steps_see_through_rounding(f, scale):
+    assert_allclose(numerical_grad(f, X), np.cos(X) * scale, rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda v: np.exp(v) / np.exp(v).sum(),
+        lambda v: (v - v.mean()).sum(),
+        np.floor,
+        lambda v: 3.0,
+    ],
+)
+def test_true_zeros_are_exact(f):
+    assert not numerical_grad(f, X).any()
+
+
+def test_torch_half_precision_inside_is_refused(torch):
+    with pytest.raises(TypeError, match="rounds inside"):
+        numerical_grad(lambda v: v.bfloat16().sin().double(), torch.tensor(X))
+
+
+def test_jax_half_precision_inside_is_refused(jax):
+    with pytest.raises(TypeError, match="rounds inside"):
+        numerical_grad(lambda v: (v.astype("bfloat16") * 3).astype(v.dtype), jax.device_put(X))
 
 
 def test_f_may_read_a_tensor_itself(tiny):

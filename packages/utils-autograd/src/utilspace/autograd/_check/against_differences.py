@@ -3,20 +3,21 @@
 import textwrap
 from dataclasses import replace
 
-import numpy as np
-
 from .._types import Kind
 from . import reporting
 from .adapters.base import BackwardPassError
+from .engine import consistency
 from .engine.fault_search import FaultSearch
-from .engine.faults import Tolerance, TooCoarseError
+from .engine.faults import SwampedError, Tolerance, TooCoarseError
+from .engine.margins import RTOL, fit_margins
+from .engine.noise import true_precision
+from .engine.random_weights import both_signs
 from .flat_function import FlatFunction
 from .leaves import FLOAT32_EPSILON
 from .problem import Options, Problem, SetUp
 from .report import GradientReport
 from .second_order import backward_pass
 
-DEFAULT = Tolerance(rtol=1e-4, atol=1e-5)
 _REMEDY = "compare it with a trusted function instead: check_gradients(f, ..., reference=fn)"
 
 
@@ -28,8 +29,10 @@ def check_against_differences(set_up: SetUp, kind: Kind | None, options: Options
     """
     try:
         return _in_either_precision(set_up, kind, options)
+    except SwampedError as error:
+        raise TypeError(f"{error}. Otherwise give a larger atol, or {_REMEDY}") from None
     except TooCoarseError as error:
-        raise TypeError(f"{error}; {_REMEDY}") from None
+        raise TypeError(f"{error}, or {_REMEDY}") from None
 
 
 def _in_either_precision(set_up: SetUp, kind: Kind | None, options: Options) -> GradientReport:
@@ -71,20 +74,33 @@ def _check_one_order(function: FlatFunction, options: Options) -> GradientReport
             "f does not run in float64, and its 8-bit or 16-bit inputs are too coarse for finite "
             f"differences; {_REMEDY}"
         )
-    tolerance = options.tolerance(DEFAULT)
-    search = FaultSearch(function, tolerance, options.exhaustive)
     try:
-        fault = search.reverse_mode()
-        if fault is None and options.forward:
-            fault = search.forward_mode()
+        return _search(function, options)
     except BackwardPassError as error:
         return reporting.broke_contract(error, function.problem.order)
+
+
+def _search(function: FlatFunction, options: Options) -> GradientReport:
+    fault = consistency.not_finite(function)
     if fault:
         return reporting.failed(function, fault)
-    notes = reporting.negligible_gradients(function, np.array(search.gradients), tolerance.atol)
+    function.precision = true_precision(function)
+    upstream = both_signs(len(function.value))
+    first, again = consistency.backward_twice(function, upstream[0])
+    gradients = [first, function.backward(upstream[1])]
+    rtol = RTOL if options.rtol is None else options.rtol
+    margins = fit_margins(function, upstream, gradients, rtol, options.atol)
+    search = FaultSearch(function, upstream, gradients, margins, options.exhaustive)
+    if function.point.size and function.value.size:
+        tolerance = Tolerance(rtol, margins.atol)
+        fault = consistency.inconsistency(function, upstream[0], first, again, tolerance)
+        fault = fault or search.run(options.forward)
+        if fault:
+            return reporting.failed(function, fault)
+    notes = reporting.negligible_gradients(function, gradients, margins.atol)
     if search.loose:
         notes.append(
-            f"kinks or rounding left more than 1 % of doubt in {len(search.loose)} of the "
+            f"kinks or jumps left more than 1 % of doubt in {len(search.loose)} of the "
             "Jacobian's entries"
         )
     return reporting.passed(function, notes)

@@ -64,12 +64,12 @@ def _check_one_order(
             ours = differentiate(function, probes)
         except BackwardPassError as error:
             return reporting.broke_contract(error, order)
-        notes = reporting.negligible_gradients(function, ours.gradients, options.atol or 0)
+        notes = reporting.negligible_gradients(function, list(ours.gradients), options.atol or 0)
 
     trusted = _run_reference(set_up_reference, [first_order, function][:order], probes)
     if trusted.numerical and options.rtol is None:
         rtol = max(rtol, 1e-4)
-    fault = compare(function, ours, trusted.results, rtol, options.atol)
+    fault = compare(function, ours, trusted.results, probes.apart, rtol, options.atol)
     if fault:
         return reporting.failed(function, fault)
     return reporting.passed(function, [f"compared with the reference, at rtol={rtol:.2g}", *notes])
@@ -80,12 +80,8 @@ def _inconsistency(function: FlatFunction, probes: Probes, tolerance: Tolerance)
     if fault:
         return fault
     upstream = probes.upstream[-1]
-    gradient = function.backward(upstream)
-    return (
-        consistency.unrepeatable_backward(function, upstream, gradient, tolerance)
-        or consistency.upstream_layout_matters(function, upstream, gradient, tolerance)
-        or consistency.other_primal(function, tolerance)
-    )
+    gradient, again = consistency.backward_twice(function, upstream)
+    return consistency.inconsistency(function, upstream, gradient, again, tolerance)
 
 
 def _run_reference(set_up: SetUp, ours: list[FlatFunction], probes: Probes) -> _Trusted:

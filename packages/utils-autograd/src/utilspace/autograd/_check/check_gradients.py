@@ -32,18 +32,58 @@ def check_gradients(
     order: int = 1,
     forward: bool = False,
     exhaustive: bool = False,
-    rtol: float = 1e-4,
-    atol: float = 1e-5,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> GradientReport:
     """Check the backward pass of `f(*inputs)` against finite differences, and locate any fault.
 
-    Every entry of the Jacobian must satisfy `|analytic - numerical| <= atol + rtol * |numerical|`,
-    as far as finite differences can tell: rounding noise widens the margin, and on a kink any
-    subgradient passes. A right backward pass usually takes about ten calls of `f`, at any size.
+    Every entry of the Jacobian must satisfy `|analytic - numerical| <= atol + rtol * |numerical|`.
+    Unless it is given, `atol` is 1e-5 times the size of the gradient, and at most 1e-5. That size
+    is a root mean square, taken for each pair of an input array and an output array. Nor does
+    `atol` exceed an element's own gradient, so a wrong sign fails at any size that can be measured.
 
-    `f` gets float64 or complex128, with the strides of the inputs; torch or JAX code that cannot
-    run so gets their own dtypes. Each call sees the same global random numbers. The inputs, modules
-    among them, all `.grad` attributes and those generators are left as they were.
+    Rounding in `f`, or kinks all around the inputs, may widen the margin up to 1 % of that size.
+    Where rounding leaves more in doubt, the check is refused. A gradient of zero has no size, so
+    the other inputs' stands in, or else 0.01. Zero includes the residue that rounding leaves of a
+    true zero, and the gradient behind a saturated function, if float64 cannot show it.
+
+    **What `f` gets.** Floats, constants and modules among them, are float64 or complex128, with
+    the strides of the inputs. torch or JAX code that cannot run so gets their own dtypes; so does
+    Apple's `mps` device. The data of a library without gradients, such as a SciPy matrix, is a
+    constant unless `vjp` returns a gradient for it. Each call sees the same global random numbers.
+    The inputs, modules, all `.grad` attributes and those generators are left as they were.
+
+    A torch input that `f` reads through a closure, as is usual with `gradcheck`, is varied in
+    place, in its own dtype. Aliases (`state_dict()`, views) and JAX arrays read that way are
+    refused. Activation checkpointing needs `use_reentrant=False`. An exception from `f` reaches
+    you, unless it comes only from a probe well away from the inputs, as at the edge of a domain.
+
+    **What else fails.** A gradient that is NaN, infinite or wrongly shaped, and an output that is
+    NaN. An `f` that differs from call to call. A backward pass that gives another result when it
+    runs again, or in torch overwrites its upstream gradient or misreads one that is not contiguous.
+    A `custom_vjp` or `custom_jvp` rule that returns another value than the function.
+
+    **What passes.** On a kink, any value between the two one-sided slopes. Infinite inputs and
+    outputs, such as masked logits, are constants. A missing gradient is compared as zeros.
+
+    **Complex numbers.** Real and imaginary parts are checked separately, so `f` need not be
+    holomorphic. For `z = x + iy`, the gradient of a real loss is `dL/dx - i dL/dy` in JAX, and
+    `dL/dx + i dL/dy` elsewhere.
+
+    **Casts to half precision** inside `f` are refused. torch and JAX show theirs. In NumPy code
+    and compiled kernels they are recognised by the steps that they leave in the result, which
+    misses a branch that gives less than a hundredth of the slope. Deliberate steps, as of `round`,
+    have a gradient of zero. There, steps as even as those of `float32(x + 1e7) - 1e7` are taken
+    for deliberate, and those of `np.round(256 * np.tanh(x)) / 256` for a cast. Ripples a million
+    times finer than the input can be taken for rounding, and in float32 a right gradient can fail
+    if `f` bends within about 1e-4 of the inputs.
+
+    **With a `reference`,** anything between its results in the inputs' dtypes and in float64 is
+    right. One without a backward pass is differentiated numerically. `rtol` defaults to 1e-7 for
+    float64, 1e-4 for float32, 0.0039 for float16, 0.031 for bfloat16 and 0.125 or 0.25 for float8,
+    by the narrowest dtype that `f` uses. `atol` defaults to `rtol` times the typical element of
+    each array, plus twice what the reference loses to rounding. An error that all elements share
+    fails from about half of `rtol`. Give `rtol` for TF32, and for casts in NumPy or compiled code.
 
     Args:
         f: Returns an array, a tensor, a number or a tree of them. Its floats are checked, except
@@ -63,15 +103,16 @@ def check_gradients(
         forward: Also check forward mode, in torch or JAX.
         exhaustive: Compare every entry by itself instead of screening at random. That takes two
             calls for each input element and at least one backward pass for each output element.
-        rtol: The relative tolerance. Left out beside `reference`, it suits the narrowest dtype.
-        atol: The absolute tolerance. Left out beside `reference`, it suits each array's size.
+        rtol: The relative tolerance; by default 1e-4, or beside `reference` one for the dtype.
+        atol: The absolute tolerance; by default it follows the size of the gradient. Rounding may
+            leave as much in doubt as you give here.
 
     Returns:
         The verdict, to use as a `bool`: with what was checked, or the first fault found.
 
     Raises:
         TypeError: For plain arrays without `vjp`, a mix of frameworks, a sparse or unknown type
-            of tensor, or without `reference` an `f` whose rounding hides its slopes.
+            of tensor, or an `f` whose rounding leaves 1 % of a gradient in doubt.
         ValueError: If there are no floats to check, an option is out of range, `f` reads an input
             through a closure that cannot be followed, or `order=2` or `forward=True` meets an
             operation that does not support it.
@@ -89,7 +130,7 @@ def check_gradients(
           input 1:   6 numbers
           in all:    15 numbers
     """
-    options = Options(_if_given("rtol", rtol), _if_given("atol", atol), order, forward, exhaustive)
+    options = Options(rtol, atol, order, forward, exhaustive)
     _validate(options, vjp)
     trees = InputTrees(inputs, wrt)
     if forward and trees.kind not in ("torch", "jax"):
@@ -135,11 +176,12 @@ def gradient_check(
             in the tensor class that `f` returns, or else in that of an imported syna.
         *args: Passed on to `f`, float torch tensors as float64.
         rtol: The relative tolerance.
-        atol: The absolute tolerance.
+        atol: The absolute tolerance. Left out, it shrinks with a gradient that is smaller than 1.
         **kwargs: Passed on like `args`.
 
     Raises:
-        TypeError: If `x` is plain and there is no tensor class to wrap it in.
+        TypeError: If `x` is plain and there is no tensor class to wrap it in, or if the rounding
+            of `f` leaves 1 % of the gradient in doubt.
 
     Examples:
         >>> import numpy as np
@@ -155,7 +197,9 @@ def gradient_check(
         >>> gradient_check(sin, Tensor([0.5, -1.0]))
         True
     """
-    options = Options(rtol, atol)
+    # The signature is syna's, so only identity tells the default from a 1e-5 that was asked for.
+    is_default = atol is (gradient_check.__kwdefaults__ or {})["atol"]
+    options = Options(rtol, None if is_default else atol)
     _validate(options, None)
     with RandomStates() as states, np.errstate(all="ignore"):
         set_up = partial(of_one_input, f, x, args, kwargs, states)
@@ -163,15 +207,6 @@ def gradient_check(
     if not report:
         print(report)
     return bool(report)
-
-
-def _if_given(name: str, value: float) -> float | None:
-    """Return a tolerance, or None if it was left at its default.
-
-    Identity tells them apart: a 1e-4 that the caller wrote must not be widened to suit a dtype.
-    """
-    defaults = check_gradients.__kwdefaults__ or {}
-    return None if value is defaults[name] else value
 
 
 def _validate(options: Options, vjp: Function | None) -> None:

@@ -1,6 +1,7 @@
 """A function of trees of tensors, seen as a function of one float64 vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -76,10 +77,7 @@ class FlatFunction:
 
     def raw(self, point: Floats) -> Floats:
         """Return the outputs at another point, the constant ones as they are."""
-        if self.constant_inputs.size:
-            point = point.copy()
-            point[self.constant_inputs] = self._original[self.constant_inputs]
-        results = self._evaluate(self._substitute(point))
+        results = self._evaluate(self._substitute(self._with_constants(point)))
         arrays = [self._adapter.read(result) for result in results.values()]
         shapes = [array.shape for array in arrays]
         if shapes != self.outputs.shapes:
@@ -99,6 +97,15 @@ class FlatFunction:
     def backward(self, upstream: Floats) -> Floats:
         """Return the vector-Jacobian product: the inputs' gradient for one of the outputs."""
         return self.pull_back(self.seeds(upstream))
+
+    def backward_at(self, point: Floats, upstream: Floats) -> Floats:
+        """Do as `backward`, at another point."""
+        original = self._original
+        self._original, self._linearization = self._with_constants(point), None
+        try:
+            return self.backward(upstream)
+        finally:
+            self._original, self._linearization = original, None
 
     def pull_back(self, seeds: Sequence[Array]) -> Floats:
         """Do as `backward`, from one tensor for each output."""
@@ -135,10 +142,37 @@ class FlatFunction:
         """Return the stand-ins for the inputs, with the inputs' own values."""
         return self._substitute(self._original)
 
+    def varying_outputs(self) -> list[int]:
+        """Return the positions of the output arrays that hold more than constants."""
+        varies = np.ones(len(self.value), bool)
+        varies[self.constant_outputs] = False
+        return [i for i, part in enumerate(self.outputs.slices) if varies[part].any()]
+
+    @contextmanager
+    def only(self, output: int) -> Iterator[None]:
+        """Treat all output arrays but one as constants, for the length of a `with` block."""
+        saved = self.value, self.constant_outputs, self.precision
+        constant = np.ones(len(self.value), bool)
+        constant[self.outputs.slices[output]] = False
+        constant[self.constant_outputs] = True
+        self.value = np.where(constant, 0, self.value)
+        self.constant_outputs = np.flatnonzero(constant)
+        self.precision = _precision([self._results[output]])
+        try:
+            yield
+        finally:
+            self.value, self.constant_outputs, self.precision = saved
+
     @cached_property
     def rounding(self) -> Rounding:
         """What the framework can tell of rounding inside `f`."""
         return self._adapter.rounding(self._evaluate, self.tensors())
+
+    def _with_constants(self, point: Floats) -> Floats:
+        if self.constant_inputs.size:
+            point = point.copy()
+            point[self.constant_inputs] = self._original[self.constant_inputs]
+        return point
 
     def _substitute(self, point: Floats) -> list[Array]:
         return list(map(self._adapter.substitute, self.inputs.split(point), self._leaves))

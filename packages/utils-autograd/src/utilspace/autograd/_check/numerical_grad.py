@@ -1,6 +1,5 @@
 """The gradient by central differences."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,21 +12,26 @@ from utilspace.core.backend import array_kind, as_numpy
 from .._types import Array, Floats, Leaves
 from .adapters.torch_closures import read_through_closure
 from .engine.random_weights import random_weights
-from .engine.step_sizes import EPSILON, LONGEST_STEP, central_steps
-from .problem import framework_adapter, promote, real_values, require_real
+from .engine.refinement import without_rounding
+from .engine.step_sizes import EPSILON, central_steps
+from .flat_function import FlatFunction
+from .problem import Problem, framework_adapter, promote, real_values, require_real
 from .random_states import RandomStates
+
+_BLOCK_ELEMENTS = 2**14  # how many outputs are collected before they are subtracted and summed
 
 
 def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any) -> Floats:
     """Differentiate `f(x, *args, **kwargs).sum()` with respect to `x`, by central differences.
 
-    Each element costs two calls of `f`, which is always handed float64. No step is shorter than
-    6e-6, so a kink or a pole that near spoils the estimate; `gradient_check` copes with those.
-    Even if `f` raises, `x` and the global random generators are put back.
+    Each element costs two calls of `f`, which is always handed float64. One whose difference
+    rounding may have spoilt is measured again with longer steps, in about twenty calls. What is
+    then still lost in rounding comes back as zero if it is negligible, and is refused otherwise.
 
-    `f` may ignore its argument and read `x` from its model, if that is a syna-style tensor or a
-    writable float array: both hold the shifted values meanwhile. A float32 array then limits
-    the accuracy to about 1 %, with a warning if its rounding may have swallowed a gradient whole.
+    No step is shorter than 6e-6, so a kink, a jump or a pole that near spoils the estimate;
+    `gradient_check` copes with those. Even if `f` raises, `x` and the global random generators are
+    put back. `f` may ignore its argument and read `x` from its model, if that is a syna-style
+    tensor or a writable float array: both hold the shifted values meanwhile.
 
     Args:
         f: Returns an array, a tensor or a number. It gets a torch tensor or a JAX array if `x` is
@@ -40,8 +44,9 @@ def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any)
         A float64 NumPy array shaped like `x`.
 
     Raises:
-        TypeError: If `x` or the result of `f` does not hold real numbers, or the result is
-            bfloat16 or float8.
+        TypeError: If `x` or the result of `f` does not hold real numbers, or rounding leaves 1 % of
+            the gradient in doubt. So it does if `f` rounds to half precision, or if its float32
+            result does not change at all.
         ValueError: If `f` reads a torch parameter from its model, which would give only zeros.
 
     Examples:
@@ -53,26 +58,41 @@ def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any)
     point = real_values(x)
     with RandomStates() as states, adapter.session([x]), _mirror(x, point) as mirror:
         rest, options = promote(args, kwargs, kind)
+        result = f(adapter.new(point.copy(), x), *rest, **options)  # f may overwrite the copy
+        value, read = _checked_values(result), _reader(result)
+        call = states.repeatable(lambda argument: f(argument, *rest, **options))
 
-        def call() -> Array:
-            return f(adapter.new(point.copy(), x), *rest, **options)  # f may overwrite the copy
+        def evaluate() -> NDArray[Any]:
+            return read(call(adapter.new(point.copy(), x)))
 
-        value = _checked_values(call())
-        evaluate = states.repeatable(call)
-        gradient = _differences(evaluate, value, point, mirror)
+        def outputs(tensors: Sequence[Array]) -> Leaves:
+            if mirror is not point:
+                mirror[...] = tensors[0]
+            return {(): call(tensors[0].detach() if kind == "torch" else tensors[0])}
+
+        ahead, behind = _ends(evaluate, value, point, mirror)
+        gradient = _differences(evaluate, value, point, mirror, ahead, behind)
+        stand_in = adapter.new(point.copy(), x)
         if kind == "torch" and x.requires_grad and not gradient.any():
-            stand_in = adapter.new(point, x).requires_grad_()
+            _refuse_closure(call, x, stand_in)
+        if not (gradient.size and value.size):
+            return gradient
+        problem = Problem(adapter, outputs, {(0,): stand_in}, 1, vjp=lambda *_: [None])
+        with np.errstate(all="ignore"):  # probes may overflow or leave the function's domain
+            steps = np.ravel(ahead - behind) / 2
+            refined = without_rounding(FlatFunction(problem), gradient.ravel(), steps)
+        return refined.reshape(point.shape)
 
-            def outputs(tensors: Sequence[Array]) -> Leaves:
-                states.rewind()
-                return {(): f(tensors[0].clone(), *rest, **options)}
 
-            if read_through_closure(outputs, {(0,): x}, [stand_in]):
-                raise ValueError(
-                    "f reads the original tensor and ignores its argument, which gives only "
-                    "zeros; hand a module its parameters with torch.func.functional_call"
-                )
-        return gradient
+def _refuse_closure(call: Callable[[Array], Array], x: Array, stand_in: Array) -> None:
+    def outputs(tensors: Sequence[Array]) -> Leaves:
+        return {(): call(tensors[0].clone())}
+
+    if read_through_closure(outputs, {(0,): x}, [stand_in.clone().requires_grad_()]):
+        raise ValueError(
+            "f reads the original tensor and ignores its argument, which gives only "
+            "zeros; hand a module its parameters with torch.func.functional_call"
+        )
 
 
 @contextmanager
@@ -107,30 +127,42 @@ def _checked_values(result: Array) -> NDArray[Any]:
     return values
 
 
+def _reader(result: Array) -> Callable[[Array], NDArray[Any]]:
+    """Return `as_numpy` for results of this kind, without its dispatch on every call."""
+    kind = array_kind(result)
+    if kind == "syna":
+        return lambda tensor: np.asarray(tensor.data)
+    return np.asarray if kind == "numpy" else as_numpy
+
+
 def _differences(
-    evaluate: Callable[[], Array], value: NDArray[Any], point: Floats, mirror: NDArray[Any]
+    evaluate: Callable[[], Array],
+    value: NDArray[Any],
+    point: Floats,
+    mirror: NDArray[Any],
+    ahead: Floats,
+    behind: Floats,
 ) -> Floats:
-    ahead, behind = (ends.ravel() for ends in _ends(evaluate, value, point, mirror))
-    changes = []
     elements, mirrored = point.reshape(-1), mirror.flat
-    places = zip(elements.tolist(), ahead.tolist(), behind.tolist(), strict=True)
-    for i, (centre, high, low) in enumerate(places):
-        elements[i] = mirrored[i] = high
-        high_value = as_numpy(evaluate()).astype(np.float64)  # a copy: it may view the mirror
-        elements[i] = mirrored[i] = low
+    places = np.stack([elements, ahead.ravel(), behind.ravel()], axis=1)
+    size = max(1, min(point.size, _BLOCK_ELEMENTS // max(1, value.size)))
+    highs, lows = np.empty((2, size, *value.shape))
+    changes = np.empty(point.size)
+    for start in range(0, point.size, size):
+        block = places[start : start + size].tolist()
+        for row, (centre, high, low) in enumerate(block):
+            i = start + row
+            elements[i] = mirrored[i] = high
+            highs[row] = evaluate()
+            elements[i] = mirrored[i] = low
+            lows[row] = evaluate()
+            elements[i] = mirrored[i] = centre
         # Subtract before summing, so that unchanged outputs add no rounding error.
-        changes.append(np.add.reduce(high_value - as_numpy(evaluate()), None))
-        elements[i] = mirrored[i] = centre
+        differences = highs[: len(block)] - lows[: len(block)]
+        changes[start : start + size] = differences.reshape(len(block), value.size).sum(axis=1)
     # An infinite element, such as a masked logit, has not moved, so its gradient is 0.
-    widths = np.subtract(ahead, behind, out=np.ones(point.size), where=~np.isinf(elements))
-    gradient: Floats = (np.array(changes) / widths).reshape(point.shape)
-    if value.itemsize < 8 and not gradient.all() and _rounding(value) > LONGEST_STEP / 100:
-        warnings.warn(
-            f"f returns {value.dtype} values too large to show small changes, so zeros in the "
-            "gradient may be rounding; compute it in float64",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    widths = np.subtract(ahead, behind, out=np.ones(point.shape), where=~np.isinf(point))
+    gradient: Floats = (changes / widths.ravel()).reshape(point.shape)
     return gradient
 
 
@@ -142,7 +174,7 @@ def _ends(
     if mirror.itemsize < 8:
         steps = central_steps(sizes, _epsilon(mirror), rounding)
         mirror[...] = point + steps * random_weights(1, point.size).reshape(point.shape)
-        reads_mirror = as_numpy(evaluate()).tobytes() != value.tobytes()
+        reads_mirror = evaluate().tobytes() != value.tobytes()
         mirror[...] = point
         if reads_mirror:
             ahead, behind = np.array([point + steps, point - steps], mirror.dtype).astype(float)

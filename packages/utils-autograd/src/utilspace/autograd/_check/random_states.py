@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+S = TypeVar("S")
 T = TypeVar("T")
 _Generator = tuple[Callable[[], Any], Callable[[Any], object]]
 """The functions that get and set a generator's state."""
@@ -32,7 +33,7 @@ class RandomStates:
         for _, put, state in self._saved:
             put(state)
 
-    def repeatable(self, call: Callable[[], T]) -> Callable[[], T]:
+    def repeatable(self, call: Callable[[S], T]) -> Callable[[S], T]:
         """Take a function that has run once, and make it draw the same numbers whenever it runs.
 
         One that drew nothing is returned as it is: rewinding takes as long as a small layer.
@@ -40,9 +41,9 @@ class RandomStates:
         if not any(_differ(get(), state) for get, _, state in self._saved):
             return call
 
-        def rewound() -> T:
+        def rewound(argument: S) -> T:
             self.rewind()
-            return call()
+            return call(argument)
 
         return rewound
 

@@ -48,16 +48,18 @@ def broke_contract(error: BackwardPassError, order: int) -> GradientReport:
     return GradientReport(reason=str(error), order=order, **_input_fields(error.path))
 
 
-def negligible_gradients(function: FlatFunction, gradients: Floats, atol: float) -> list[str]:
+def negligible_gradients(
+    function: FlatFunction, gradients: list[Floats], atol: Floats | float
+) -> list[str]:
     """Return a note on the inputs whose gradient is about zero, where a pass proves little.
 
     Raises:
         ValueError: If that is because `f` ignores them, and reads the originals.
     """
-    largest = np.abs(gradients).max(axis=0, initial=0)
+    negligible = np.abs(gradients).max(axis=0, initial=0) <= atol
     layout, paths = function.inputs, []
     for path, part in zip(layout.paths, layout.slices, strict=True):
-        if part.stop > part.start and largest[part].max() <= atol:
+        if part.stop > part.start and negligible[part].all():
             paths.append(path)
     if not paths:
         return []
@@ -65,9 +67,7 @@ def negligible_gradients(function: FlatFunction, gradients: Floats, atol: float)
     if problem.order == 1:
         problem.adapter.refuse_ignored(problem.f, problem.inputs, paths)
     names = list_names([describe_input(path) for path in paths])
-    if atol == 0:
-        return [f"the gradient is zero for {names}"]
-    return [f"the gradient is zero, or below atol={atol:g}, for {names}"]
+    return [f"the gradient is negligible or zero for {names}"]
 
 
 def _input_fields(path: Keys) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Compares some columns of the Jacobian, from finite differences, with the derivatives of `f`."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,8 +8,10 @@ from numpy.typing import NDArray
 
 from ..._types import Floats
 from ..flat_function import FlatFunction
-from .faults import Fault, Tolerance, TooCoarseError
+from ..leaves import describe_input
+from .faults import NOT_LINEAR, Fault, SwampedError
 from .finite_differences import FiniteDifferences
+from .margins import DOUBT, Margins
 
 Indices = NDArray[np.intp]
 
@@ -16,8 +19,7 @@ Indices = NDArray[np.intp]
 class Columns:
     """Holds estimates of the columns at `indices`. In its methods, `which` selects among them.
 
-    An entry that passes only because its bounds are more than 1 % wide is added to `loose`.
-    `steepest` is the size of the largest gradient, against which rounding is weighed.
+    An entry that passes only because it lies on a kink or a jump is added to `loose`.
     """
 
     def __init__(
@@ -25,14 +27,25 @@ class Columns:
         function: FlatFunction,
         differences: FiniteDifferences,
         indices: Indices,
-        tolerance: Tolerance,
+        margins: Margins,
         loose: set[tuple[int, int]],
-        steepest: float,
     ) -> None:
         self._function, self._differences, self._indices = function, differences, indices
-        self._tolerance, self._loose, self._steepest = tolerance, loose, steepest
-        self._estimates = np.array([differences.central(column) for column in indices.tolist()])
-        self._bounds: dict[int, tuple[Floats, Floats]] = {}
+        self._margins, self._loose = margins, loose
+        self._bounds = functools.cache(differences.bounds)
+        self._careful = functools.cache(differences.careful)
+        quick = [differences.quick(column) for column in indices.tolist()]
+        self._estimates, errors = np.stack(quick, axis=1)
+        # A column's gradient sums its entries, so the more of them there are, the smaller each is.
+        entries = np.count_nonzero(self._estimates, axis=1).clip(min=1)
+        self._doubt = margins.doubt[indices] / np.sqrt(entries)
+
+        # The slack is how close a value must come to its quick estimate to need no other.
+        sizes = np.abs(self._estimates)
+        tolerances = margins.atol[indices, None] + margins.rtol * sizes
+        doubts = np.maximum(self._doubt[:, None], max(DOUBT, margins.rtol) * sizes)
+        self._slack = np.minimum(tolerances + differences.resolution, doubts - errors)
+        self._slack[np.isinf(sizes)] = np.nan
 
     def check_every_row(self, upstream: Floats) -> Fault | None:
         """Judge each entry by itself, with a backward pass for each row."""
@@ -46,8 +59,9 @@ class Columns:
 
     def check_tangent(self, analytic: Floats) -> Fault | None:
         """Judge the first column as forward mode gave it."""
-        for row in np.flatnonzero(~self._close(analytic, self._estimates[0])).tolist():
-            fault = self._judge_entry(row, int(self._indices[0]), analytic[row], "forward mode")
+        close = np.abs(analytic - self._estimates[0]) <= self._slack[0]
+        for row in np.flatnonzero(~close).tolist():
+            fault = self._judge_entry(row, 0, analytic[row], "forward mode")
             if fault:
                 return fault
         return None
@@ -63,69 +77,62 @@ class Columns:
         """Bisect the rows down to single entries, wherever their weighted sum `gradient` is off."""
         if rows.stop - rows.start == 1:
             return self._judge_row(rows.start, which, gradient / upstream[rows.start])
-        estimates = self._estimates[which, rows]
-        expected, tolerances = estimates @ upstream[rows], self._tolerance.around(estimates)
-        off = ~(np.abs(gradient - expected) <= tolerances.min(axis=1) / 2)
+        expected = self._estimates[which, rows] @ upstream[rows]
+        off = ~(np.abs(gradient - expected) <= self._slack[which, rows].min(axis=1) / 2)
         if not off.any():
             return None
         which, gradient, expected = which[off], gradient[off], expected[off]
-        allowed = 2 * np.nan_to_num(tolerances[off], nan=np.inf).sum(axis=1)
-        del estimates, tolerances  # they would stay alive at every level of the recursion
 
         middle = (rows.start + rows.stop) // 2
-        total = np.zeros(len(which))
+        parts = []
         for half in slice(rows.start, middle), slice(middle, rows.stop):
             part = self._backward(upstream, half, which)
             fault = self._bisect(upstream, half, which, part)
             if fault:
                 return fault
-            total += part
+            parts.append(part)
         # Both halves are right, so the whole is wrong only if it is not their sum.
-        adds_up = np.abs(gradient - total) <= allowed
+        total, sizes = np.sum(parts, axis=0), np.abs(parts).sum(axis=0)
+        adds_up = self._margins.adds_up(gradient, total, sizes, self._indices[which])
         if adds_up.all():
             return None
         first = adds_up.argmin()
-        reason = "the backward pass is not linear in the upstream gradient"
         column = int(self._indices[which[first]])
-        return Fault(reason, column, None, float(gradient[first]), float(expected[first]))
+        return Fault(NOT_LINEAR, column, None, float(gradient[first]), float(expected[first]))
 
     def _judge_row(self, row: int, which: Indices, analytic: Floats) -> Fault | None:
-        off = ~self._close(analytic, self._estimates[which, row])
-        for column, value in zip(self._indices[which[off]].tolist(), analytic[off], strict=True):
-            fault = self._judge_entry(row, column, value, "the backward pass")
+        off = ~(np.abs(analytic - self._estimates[which, row]) <= self._slack[which, row])
+        for place, value in zip(which[off].tolist(), analytic[off], strict=True):
+            fault = self._judge_entry(row, place, value, "the backward pass")
             if fault:
                 return fault
         return None
 
-    def _judge_entry(self, row: int, column: int, analytic: float, source: str) -> Fault | None:
-        """Fail an entry if it lies outside the careful bounds. A quick estimate never fails one."""
-        if column not in self._bounds:
-            self._bounds[column] = self._differences.bounds(column)
-        low, high = (float(bound[row]) for bound in self._bounds[column])
+    def _judge_entry(self, row: int, place: int, analytic: float, source: str) -> Fault | None:
+        """Fail an entry if it lies outside its bounds. A central difference never fails one.
+
+        Raises:
+            SwampedError: If it lies within them, but rounding would hide an error of 1 %.
+        """
+        column = int(self._indices[place])
+        low, high, rounding = (float(values[row]) for values in self._bounds(column))
         nearest = min(max(low, analytic), high)
-        allowed = self._tolerance.around(nearest)
+        allowed = self._margins.of(column).around(nearest)
         if not (math.isfinite(analytic) and abs(analytic - nearest) <= allowed):
             reason = f"{source} disagrees with finite differences"
             return Fault(reason, column, row, float(analytic), (low + high) / 2)
-        if (high - low) / 2 > 0.01 * abs(analytic) + 100 * self._tolerance.atol:
-            self._refuse_if_too_noisy(row, column, analytic, (high - low) / 2)
+
+        doubt = max(self._doubt[place], max(DOUBT, self._margins.rtol) * abs(analytic))
+        if max(analytic - low, high - analytic) <= doubt:
+            return None
+        if 2 * rounding <= doubt:
             self._loose.add((row, column))
+            return None
+        # A central difference takes longer steps than the bounds, so it sees through more rounding.
+        slope, error = (float(values[row]) for values in self._careful(column))
+        if not abs(analytic - slope) <= min(allowed + 4 * error, doubt - error):
+            raise SwampedError(describe_input(self._function.inputs.locate(column).path))
         return None
-
-    def _refuse_if_too_noisy(self, row: int, column: int, analytic: float, doubt: float) -> None:
-        """Raise if rounding makes the bounds too wide to judge, unless a long step agrees."""
-        margin = max(self._steepest, 1000 * self._tolerance.atol) / 10
-        if min(doubt, self._differences.rounding_width(row)) <= margin:
-            return
-        if not abs(analytic - self._differences.above_noise(row, column, margin / 4)) <= margin:
-            raise TooCoarseError(
-                "the outputs of f are so large that rounding hides its slopes, and any gradient "
-                "would pass"
-            )
-
-    def _close(self, analytic: Floats, estimates: Floats) -> NDArray[np.bool_]:
-        within = np.abs(analytic - estimates) <= self._tolerance.around(estimates)
-        return np.isfinite(estimates) & within
 
     def _backward(self, upstream: Floats, rows: slice, which: Indices) -> Floats:
         masked = np.zeros_like(upstream)

@@ -6,6 +6,9 @@ from ..._types import Floats
 from ..adapters.base import BackwardPassError
 from ..flat_function import FlatFunction
 from .faults import Fault, Tolerance
+from .noise import measure_noise
+
+_UNREPEATABLE = "it destroys its saved state, or draws new random numbers"
 
 
 def not_finite(function: FlatFunction) -> Fault | None:
@@ -29,40 +32,44 @@ def nondeterminism(function: FlatFunction) -> Fault | None:
     return Fault(reason, row=int(change.argmax()))
 
 
-def other_primal(function: FlatFunction, tolerance: Tolerance) -> Fault | None:
-    """Fail a `custom_vjp` or `custom_jvp` rule that returns another value than the function."""
-    if not function.problem.adapter.has_forward_rules:
-        return None
-    plain = function.raw(function.point)
-    row = _first_difference(function.raw_value, plain, tolerance, function.precision)
-    if row is None:
-        return None
-    if _first_difference(function.raw(function.point), plain, tolerance, 0) is not None:
-        return nondeterminism(function)
-    reason = "f has another value when it is differentiated: a custom rule returns a wrong primal"
-    return Fault(reason, None, row, float(function.raw_value[row]), float(plain[row]))
-
-
-def unrepeatable_backward(
-    function: FlatFunction, upstream: Floats, gradient: Floats, tolerance: Tolerance
-) -> Fault | None:
-    """Run the backward pass again, straight after it gave `gradient`, with no forward pass."""
+def backward_twice(function: FlatFunction, upstream: Floats) -> tuple[Floats, Floats]:
+    """Run the backward pass, and again with no forward pass between, if the framework allows."""
+    gradient = function.backward(upstream)
     if not function.repeatable:
-        return None
-    cause = "it destroys its saved state, or draws new random numbers"
+        return gradient, gradient
     try:
-        again = function.backward(upstream)
+        return gradient, function.backward(upstream)
     except BackwardPassError:
         raise
     except Exception as error:
-        return Fault(f"the backward pass cannot run twice, so {cause}: {error!r}")
-    column = _first_difference(again, gradient, tolerance, _precision(function))
+        reason = f"the backward pass cannot run twice, so {_UNREPEATABLE}: {error!r}"
+        raise BackwardPassError(reason) from error
+
+
+def inconsistency(
+    function: FlatFunction, upstream: Floats, gradient: Floats, again: Floats, tolerance: Tolerance
+) -> Fault | None:
+    """Fail a function that disagrees with itself, given the results of `backward_twice`."""
+    return (
+        _unrepeatable(function, gradient, again, tolerance)
+        or _upstream_layout_matters(function, upstream, gradient, tolerance)
+        or _other_primal(function, tolerance)
+    )
+
+
+def _unrepeatable(
+    function: FlatFunction, gradient: Floats, again: Floats, tolerance: Tolerance
+) -> Fault | None:
+    # A random gradient looks like a residue of rounding, whose wide tolerance must not excuse it.
+    atol = np.minimum(tolerance.atol, tolerance.rtol * _largest(gradient))
+    column = _first_difference(again, gradient, tolerance._replace(atol=atol), _precision(function))
     if column is None:
         return None
-    return Fault(f"the backward pass gives another result when it runs again: {cause}", column)
+    reason = f"the backward pass gives another result when it runs again: {_UNREPEATABLE}"
+    return Fault(reason, column)
 
 
-def upstream_layout_matters(
+def _upstream_layout_matters(
     function: FlatFunction, upstream: Floats, gradient: Floats, tolerance: Tolerance
 ) -> Fault | None:
     """Fail a backward pass that needs a contiguous upstream gradient; `sum` gives a strided one."""
@@ -80,6 +87,29 @@ def upstream_layout_matters(
     return Fault(reason, column)
 
 
+def _other_primal(function: FlatFunction, tolerance: Tolerance) -> Fault | None:
+    """Fail a `custom_vjp` or `custom_jvp` rule that returns another value than the function."""
+    if not function.problem.adapter.has_forward_rules:
+        return None
+    plain = function.raw(function.point)
+    tolerance = tolerance._replace(atol=np.max(tolerance.atol))
+    if _first_difference(function.raw_value, plain, tolerance, function.precision) is None:
+        return None
+    if _first_difference(function.raw(function.point), plain, tolerance, 0) is not None:
+        return nondeterminism(function)
+    # The two programs may round differently, which shows in an output that cancels to zero.
+    tolerance = tolerance._replace(atol=tolerance.atol + 16 * measure_noise(function)[0])
+    row = _first_difference(function.raw_value, plain, tolerance, function.precision)
+    if row is None:
+        return None
+    reason = "f has another value when it is differentiated: a custom rule returns a wrong primal"
+    return Fault(reason, None, row, float(function.raw_value[row]), float(plain[row]))
+
+
+def _largest(values: Floats) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
 def _precision(function: FlatFunction) -> float:
     return max(function.precision, function.input_precision)
 
@@ -90,7 +120,7 @@ def _first_difference(
     """Return the first position at which two results differ by more than a reordered sum would."""
     if np.array_equal(found, expected):
         return None
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    atol = tolerance.atol + 8 * precision * largest
-    close = np.isclose(found, expected, tolerance.rtol, atol, equal_nan=True)
+    allowed = tolerance.around(expected) + 8 * precision * _largest(expected)
+    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    close = same | (np.isfinite(expected) & (np.abs(found - expected) <= allowed))
     return None if close.all() else int(close.argmin())

@@ -10,9 +10,11 @@ from ..._types import Floats
 from ..flat_function import FlatFunction
 from . import consistency
 from .columns import Columns, Indices
-from .faults import Fault, Tolerance
+from .faults import NOT_LINEAR, Fault
 from .finite_differences import FiniteDifferences
 from .hidden_rounding import refuse_false_fault, refuse_false_pass
+from .margins import DOUBT, Margins, fit_margins
+from .noise import true_precision
 from .random_directions import suspects
 from .random_weights import both_signs
 from .step_sizes import EPSILON
@@ -21,53 +23,75 @@ _BLOCK_ENTRIES = 2**20  # how much of the Jacobian is held at once
 
 
 class FaultSearch:
-    """Checks one function against finite differences. Each method returns the first fault or None.
+    """Checks one function against finite differences.
+
+    Args:
+        function: What to check.
+        upstream: Two random gradients of its outputs.
+        gradients: Their vector-Jacobian products.
+        margins: What the entries of the Jacobian are held to.
+        exhaustive: Whether to measure every entry, without screening.
 
     Attributes:
-        gradients: The vector-Jacobian products of two random upstream gradients.
-        loose: The entries, as (row, column), that passed only within wide bounds.
+        loose: The entries, as (row, column), that passed only since they lie on a kink or a jump.
     """
 
-    def __init__(self, function: FlatFunction, tolerance: Tolerance, exhaustive: bool) -> None:
-        self._function, self._tolerance, self._exhaustive = function, tolerance, exhaustive
-        self._upstream = both_signs(len(function.value))
-        self.gradients: list[Floats] = []
+    def __init__(
+        self,
+        function: FlatFunction,
+        upstream: Floats,
+        gradients: list[Floats],
+        margins: Margins,
+        exhaustive: bool,
+    ) -> None:
+        self._function, self._upstream, self._gradients = function, upstream, gradients
+        self._margins, self._exhaustive = margins, exhaustive
         self.loose: set[tuple[int, int]] = set()
 
-    def reverse_mode(self) -> Fault | None:
-        """Check the backward pass.
+    def run(self, forward: bool) -> Fault | None:
+        """Return the first fault of the backward pass, and then of forward mode if asked to.
 
         Raises:
-            TooCoarseError: If `f` rounds so coarsely inside that no verdict would be sound.
+            TooCoarseError: If `f` rounds so coarsely that no verdict would be sound.
         """
-        function, (first, second) = self._function, self._upstream
-        fault = consistency.not_finite(function)
-        if fault:
-            return fault
-        gradient = function.backward(first)
-        unrepeatable = consistency.unrepeatable_backward(function, first, gradient, self._tolerance)
-        if unrepeatable:
-            return unrepeatable
-        self.gradients = [gradient, function.backward(second)]
-        if not (function.point.size and function.value.size):
-            return None
-        fault = consistency.upstream_layout_matters(function, first, gradient, self._tolerance)
-        fault = fault or consistency.other_primal(function, self._tolerance)
-        if fault:
-            return fault
+        outputs = self._function.varying_outputs()
+        if len(outputs) > 1:
+            return self._run_by_output(outputs, forward)
+        return self._reverse_mode() or (self._forward_mode() if forward else None)
 
+    def _run_by_output(self, outputs: list[int], forward: bool) -> Fault | None:
+        """Search each output array with margins of its own, lest a large one hide a small one."""
+        function, margins = self._function, self._margins
+        total, sizes = np.zeros_like(function.point), np.zeros_like(function.point)
+        for output in outputs:
+            with function.only(output):
+                function.precision = true_precision(function)
+                gradients = [function.backward(upstream) for upstream in self._upstream]
+                own = fit_margins(function, self._upstream, gradients, margins.rtol, margins.given)
+                search = FaultSearch(function, self._upstream, gradients, own, self._exhaustive)
+                fault = search.run(forward)
+            if fault:
+                return fault
+            self.loose |= search.loose
+            total, sizes = total + gradients[0], sizes + np.abs(gradients[0])
+        whole = self._gradients[0]
+        adds_up = margins.adds_up(whole, total, sizes, slice(None))
+        if adds_up.all():
+            return None
+        column = int(adds_up.argmin())
+        return Fault(NOT_LINEAR, column, None, float(whole[column]), float(total[column]))
+
+    def _reverse_mode(self) -> Fault | None:
         fault = self._search_columns()
         if fault is None:
-            refuse_false_pass(function, self._upstream, self.gradients, self._tolerance)
+            refuse_false_pass(self._function, self._upstream, self._gradients, self._margins)
         elif fault.column is not None:
-            refuse_false_fault(function, first, fault.column)
+            refuse_false_fault(self._function, self._upstream[0], fault.column)
         return fault
 
-    def forward_mode(self) -> Fault | None:
+    def _forward_mode(self) -> Fault | None:
         """Check Jacobian-vector products, once the backward pass has been found right."""
         function = self._function
-        if not (function.point.size and function.value.size):
-            return None
         for tangent in both_signs(len(function.point)):
             fault = self._search_forward(tangent, slice(0, len(tangent)), function.forward(tangent))
             if fault:
@@ -76,13 +100,10 @@ class FaultSearch:
 
     @cached_property
     def _differences(self) -> FiniteDifferences:
-        return FiniteDifferences(self._function)
+        return FiniteDifferences(self._function, self._margins.doubt / DOUBT)
 
     def _columns(self, indices: Indices) -> Columns:
-        steepest = float(np.abs(np.nan_to_num(self.gradients, posinf=0, neginf=0)).max()) / 2
-        return Columns(
-            self._function, self._differences, indices, self._tolerance, self.loose, steepest
-        )
+        return Columns(self._function, self._differences, indices, self._margins, self.loose)
 
     def _search_columns(self) -> Fault | None:
         function = self._function
@@ -90,7 +111,7 @@ class FaultSearch:
         if self._exhaustive or function.input_precision > EPSILON:
             candidates = iter(range(len(function.point)))
         else:
-            candidates = suspects(function, self._upstream, self.gradients, self._tolerance)
+            candidates = suspects(function, self._upstream, self._gradients, self._margins)
         for number, batch in enumerate(self._batches(candidates)):
             if number == 0:
                 fault = consistency.nondeterminism(function)
@@ -101,7 +122,7 @@ class FaultSearch:
                 fault = columns.check_every_row(self._upstream[0])
                 if fault:
                     return fault
-            for upstream, gradient in zip(self._upstream, self.gradients, strict=True):
+            for upstream, gradient in zip(self._upstream, self._gradients, strict=True):
                 fault = columns.search(upstream, gradient[batch])
                 if fault:
                     return fault
@@ -135,7 +156,8 @@ class FaultSearch:
             fault = self._search_forward(tangent, half, parts[-1])
             if fault:
                 return fault
-        allowed = (group.stop - group.start) * self._tolerance.around(np.abs(parts).sum(axis=0))
+        rtol = (group.stop - group.start) * self._margins.rtol
+        allowed = self._margins.atol[group].sum() + rtol * np.abs(parts).sum(axis=0)
         adds_up = np.abs(product - parts[0] - parts[1]) <= allowed
         if adds_up.all():
             return None
@@ -143,8 +165,9 @@ class FaultSearch:
 
     def _confirmed(self, tangent: Floats, group: slice, product: Floats) -> bool:
         """Tell whether forward and reverse mode agree on `upstream @ Jacobian @ tangent`."""
-        allowed = self._tolerance.atol / 2 + 100 * EPSILON * np.linalg.norm(product)
+        terms = np.linalg.norm(product) + np.linalg.norm(self._gradients[0][group])
+        allowed = self._margins.atol[group].min() / 2 + 100 * EPSILON * terms
         return all(
             abs(upstream @ product - gradient[group] @ tangent[group]) <= allowed
-            for upstream, gradient in zip(self._upstream, self.gradients, strict=True)
+            for upstream, gradient in zip(self._upstream, self._gradients, strict=True)
         )

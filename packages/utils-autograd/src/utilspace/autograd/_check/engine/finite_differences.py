@@ -1,62 +1,86 @@
-"""Finite differences along one input: a quick central difference, and careful bounds."""
+"""Finite differences along one input: quick and careful central ones, and one-sided bounds."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._types import Floats
 from ..flat_function import NEARBY, FlatFunction
 from ..leaves import FLOAT32_EPSILON
-from .random_weights import random_weights
+from .noise import measure_noise
 from .step_sizes import EPSILON, central_steps
 
 _COARSE = 1e-9  # above this relative error, a function is treated like one in float32
 _LONGEST = 1.1  # the longest step that bounds are taken from, for inputs of ordinary size
 _RATIO = 3.7  # of one step to the next; with powers of two, rounding errors would look regular
-_UNEVEN = np.arange(1, 17) + np.sqrt(np.arange(2, 18)) * 7 % 0.6  # for the same reason
+
+
+class Estimate(NamedTuple):
+    """The slope of each output, and how far it may be off."""
+
+    slopes: Floats
+    errors: Floats
+
+
+class Bounds(NamedTuple):
+    """The least and the greatest slope of each output, and how much rounding has widened them."""
+
+    low: Floats
+    high: Floats
+    rounding: Floats
 
 
 class FiniteDifferences:
-    """Estimates columns of the Jacobian."""
+    """Estimates columns of the Jacobian.
 
-    def __init__(self, function: FlatFunction) -> None:
+    Attributes:
+        noise: The rounding error of each output.
+        constant: The outputs that ignore the inputs while others move, as masked logits do.
+        resolution: The least that rounding widens the bounds of each output's slopes.
+    """
+
+    def __init__(self, function: FlatFunction, sizes: Floats) -> None:
+        """Measure the rounding of a function whose columns have about these `sizes`."""
         self._function = function
-        rounding = function.precision * np.abs(function.value)
-        self._noise = np.maximum(rounding, self._measure_noise())
-        largest = max(float(self._noise.max()), EPSILON)
-        measured = largest / max(np.abs(function.value).max(), 1)
+        self.noise, self.constant = measure_noise(function)
+        self.resolution = 8 * self.noise * _RATIO**3 / _LONGEST
+        self._sizes, unit = sizes, min(sizes.max(), 1)
+        largest = max(float(self.noise[~self.constant].max()) / unit, EPSILON)
+        measured = largest / max(np.abs(function.value[~self.constant]).max() / unit, 1)
         self._coarse = max(function.precision, function.input_precision, measured) > _COARSE
         epsilon = FLOAT32_EPSILON if self._coarse else EPSILON
         self._steps = central_steps(np.abs(function.point), epsilon, largest)
 
-    def central(self, column: int) -> Floats:
+    def quick(self, column: int) -> Estimate:
         """Return a central difference. Enough to confirm a gradient, not to reject one."""
         step = self._steps[column]
-        if not self._coarse:
+        if self._coarse:
+            # Only long steps rise above float32's rounding. Extrapolation removes their curvature.
+            step = min(16 * step, max(_LONGEST / 8, abs(self._function.point[column]) / 100))
+            slopes = (4 * self._central(column, step) - self._central(column, 2 * step)) / 3
+        else:
             slopes = self._central(column, step)
-            swallowed = (slopes == 0) & (self._noise > step / 100)
-            if swallowed.any():  # these zeros may be due to rounding: retry with a long step
-                slopes[swallowed] = self._central(column, max(step, _LONGEST / 4))[swallowed]
-            return slopes
-        # Only long steps rise above float32's rounding. Extrapolation takes their curvature out.
-        return (4 * self._central(column, 16 * step) - self._central(column, 32 * step)) / 3
+        return Estimate(slopes, np.where(self.constant, 0, self.noise / step))
 
-    def rounding_width(self, row: int) -> float:
-        """Return the width that rounding alone gives the bounds of an output's slopes."""
-        return float(8 * self._noise[row] * _RATIO**3 / _LONGEST)
+    def careful(self, column: int, step: float | None = None) -> Estimate:
+        """Lengthen a central difference until its curvature outweighs the gain in rounding."""
+        x = abs(self._function.point[column])
+        useful = 100 * self.noise[~self.constant].max() / self._sizes[column]
+        step = step or min(self._steps[column], max(useful, 1e-10 * max(x, 1)))
+        longest = max(_LONGEST, x / 10)
+        current = self._central(column, step)
+        slopes, errors = current.copy(), np.full_like(current, np.inf)
+        improving = np.ones(len(current), bool)
+        while improving.any():
+            longer = self._central(column, _RATIO * step)
+            error = self.noise / step + np.abs(longer - current) / (_RATIO - 1)
+            improving &= error < errors
+            slopes[improving], errors[improving] = current[improving], error[improving]
+            current, step = longer, _RATIO * step
+            improving &= step <= longest
+        return Estimate(slopes, errors)
 
-    def above_noise(self, row: int, column: int, error: float) -> float:
-        """Return the slope over a step that keeps rounding below `error`; NaN if too long."""
-        step = self._noise[row] / error
-        if step > max(_LONGEST, abs(self._function.point[column]) / 10):
-            return np.nan
-        return float(self._central(column, step)[row])
-
-    def _central(self, column: int, step: float) -> Floats:
-        x = self._function.point[column]
-        ahead, behind = x + step, x - step
-        slopes: Floats = (self._at(column, ahead) - self._at(column, behind)) / (ahead - behind)
-        return slopes
-
-    def bounds(self, column: int) -> tuple[Floats, Floats]:
+    def bounds(self, column: int) -> Bounds:
         """Return the least and the greatest value that each derivative may have.
 
         Each side is measured apart. A kink nearby then spoils one at most, and on a kink the
@@ -66,20 +90,23 @@ class FiniteDifferences:
         longest = max(_LONGEST, abs(x) / 1000)
         shortest = max(abs(x) * 1e-14, min(1e-13, abs(x) * 1e-8), 1e-300) if x else 1e-13
         steps = np.exp(np.arange(np.log(longest), np.log(shortest), -np.log(_RATIO)))
-        left, left_error = self._one_sided(column, x - steps)
-        right, right_error = self._one_sided(column, x + steps)
+        sides = self._one_sided(column, x - steps), self._one_sided(column, x + steps)
+        slopes, errors, rounding = np.stack(sides, axis=1)
         # Drop a side that crosses a jump: its huge error would let any value pass.
-        left_relative = _relative_error(left, left_error)
-        right_relative = _relative_error(right, right_error)
-        left[(left_relative > 1) & (right_relative < 1e-3)] = np.nan
-        right[(right_relative > 1) & (left_relative < 1e-3)] = np.nan
-        return (
-            np.fmin(left - left_error, right - right_error),
-            np.fmax(left + left_error, right + right_error),
-        )
+        jumps = (errors > np.abs(slopes)) & (errors > 1000 * errors[::-1])
+        slopes[jumps] = np.nan
+        rounding[np.isnan(slopes)] = 0
+        low, high = np.fmin(*(slopes - errors)), np.fmax(*(slopes + errors))
+        return Bounds(low, high, rounding.max(axis=0))
 
-    def _one_sided(self, column: int, places: Floats) -> tuple[Floats, Floats]:
-        """Return each output's slope and its error, from the step with the least error."""
+    def _central(self, column: int, step: float) -> Floats:
+        x = self._function.point[column]
+        ahead, behind = x + step, x - step
+        slopes: Floats = (self._at(column, ahead) - self._at(column, behind)) / (ahead - behind)
+        return slopes
+
+    def _one_sided(self, column: int, places: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return each output's slope at its best step, the error, and rounding's part of that."""
         steps = (places - self._function.point[column])[:, None]
         changes = np.array([self._at(column, place) for place in places]) - self._function.value
         moved = changes.any(axis=0)
@@ -87,32 +114,16 @@ class FiniteDifferences:
         for factor in _RATIO, _RATIO**2:  # Richardson extrapolation
             slopes = (factor * slopes[1:] - slopes[:-1]) / (factor - 1)
         drift = np.abs(np.diff(slopes, axis=0))
-        noise = self._noise[moved] / np.abs(steps[3:-1])
-        slopes, errors = slopes[1:-1], 2 * np.maximum(drift[1:], drift[:-1]) + 8 * noise
-        best = _relative_error(slopes, errors).argmin(axis=0), np.arange(slopes.shape[1])
-        slope, error = np.zeros_like(self._noise), 8 * self._noise / abs(steps[3, 0])
+        noise = 8 * self.noise[moved] / np.abs(steps[3:-1])
+        slopes, errors = slopes[1:-1], 2 * np.maximum(drift[1:], drift[:-1]) + noise
+        # Go by relative errors: absolute ones favour long steps, where `f` looks flat.
+        relative = errors / (np.abs(slopes) + min(self._sizes[column], 1) / 1000)
+        best = np.nan_to_num(relative, nan=np.inf).argmin(axis=0), np.arange(slopes.shape[1])
+        slope, error = np.zeros_like(self.noise), 8 * self.noise / abs(steps[3, 0])
+        rounding = error.copy()
         slope[moved], error[moved] = slopes[best], errors[best]
-        return slope, error
-
-    def _measure_noise(self) -> Floats:
-        """Measure rounding that the output dtype hides: cancellation, or float32 on the way.
-
-        Over steps this short, fourth differences are pure noise. Their median ignores a kink.
-        """
-        point, value = self._function.point, self._function.value
-        direction = random_weights(1, len(point))[0] * np.minimum(np.abs(point), 10)
-        direction[point == 0] = 1e-2
-        noise = np.full_like(value, np.nan)
-        for spacing in 1e-6, 1e-4, 1e-2:  # the longer ones are for outputs too coarse to move
-            values = np.array(
-                [self._function.attempt(point + t * spacing * direction) for t in _UNEVEN]
-            )
-            new = np.isnan(noise) & np.diff(values, axis=0).all(axis=0)
-            noise[new] = 1.5 * np.median(np.abs(_fourth_differences(values[:, new])), axis=0)
-            if not np.isnan(noise).any():
-                break
-        plausible = 1e-4 * max(1, np.abs(value).max())  # more is steepness, not rounding
-        return np.where(noise < plausible, noise, 0)
+        rounding[moved] = np.minimum(errors[best], 100 * noise[best])
+        return slope, error, rounding
 
     def _at(self, column: int, place: float) -> Floats:
         point = self._function.point.copy()
@@ -121,18 +132,3 @@ class FiniteDifferences:
         if distance <= NEARBY * abs(place):
             return self._function(point)
         return self._function.attempt(point)
-
-
-def _relative_error(slopes: Floats, errors: Floats) -> Floats:
-    """Scale errors by the slopes. Absolute ones favour long steps, where `f` looks flat."""
-    return np.nan_to_num(errors / (np.abs(slopes) + 1e-3), nan=np.inf)
-
-
-def _fourth_differences(values: Floats) -> Floats:
-    """Return fourth differences of rows sampled at `_UNEVEN`, scaled to keep the noise level."""
-    weights = np.eye(len(_UNEVEN))
-    for order in range(1, 5):
-        weights = np.diff(weights, axis=0) / (_UNEVEN[order:] - _UNEVEN[:-order])[:, None]
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    differences: Floats = weights @ (values - values[0])
-    return differences

@@ -15,6 +15,7 @@ from ..._types import Floats
 from ..flat_function import FlatFunction
 from ..leaves import FLOAT32_EPSILON
 from .faults import Tolerance, TooCoarseError
+from .margins import Margins
 from .random_weights import random_weights
 from .staircases import Line, Stairs, finite, stairs_at
 from .step_sizes import EPSILON
@@ -31,22 +32,18 @@ _MOST_EQUAL_HALF_STEPS = 2048
 _DIVISORS = (*(10**decimals for decimals in range(1, 7)), *(2**bits - 1 for bits in range(2, 17)))
 _REASON = (
     "f rounds inside, as a cast to float16 or bfloat16 does, or one of large numbers to float32, "
-    "so finite differences would take zero for its gradient"
+    "so finite differences would take zero for its gradient; compute f in float64"
 )
 
 
 def refuse_false_pass(
-    function: FlatFunction, upstream: Floats, gradients: list[Floats], tolerance: Tolerance
+    function: FlatFunction, upstream: Floats, gradients: list[Floats], margins: Margins
 ) -> None:
     """Raise if the gradients passed only because `f` rounds: they give one tread's slope."""
     if _only_float64(function):
         return
-    moves = [_towards_zero(function, _SHORT)]
-    if not gradients[0].all():
-        moves.append(np.where(gradients[0] == 0, _towards_zero(function, _LONG), 0))
-    for move in moves:
-        ahead, behind = (function.attempt(function.point + step) for step in (move, -move))
-        change = finite(ahead - behind) / 2
+    for move in _probes(function, gradients[0]):
+        change = _change(function, move)
         for weights, gradient in zip(upstream, gradients, strict=True):
             line = Line(function, weights, function.point, function.value, move)
             predicted = float(gradient @ move)
@@ -56,7 +53,7 @@ def refuse_false_pass(
                 continue
             if abs(line.slope() - predicted) <= size / 100 + line.noise:
                 stairs = _find_stairs(function, line)
-                if stairs and _ignores_jumps(function, stairs, tolerance):
+                if stairs and _ignores_jumps(function, stairs, margins.of(stairs.column)):
                     _refuse_unless_deliberate(function, stairs)
             break
 
@@ -68,17 +65,50 @@ def refuse_false_fault(function: FlatFunction, upstream: Floats, column: int) ->
     alone = np.zeros_like(function.point)
     alone[column] = _towards_zero(function, _LONG)[column]
     for move in alone, _towards_zero(function, _SHORT):
-        line = Line(function, upstream, function.point, function.value, move)
-        stairs = _find_stairs(function, line)
-        if stairs is None:
-            continue
-        input_size = max(abs(function.point[stairs.column]), 0.1)
-        if stairs.tread >= _NARROWEST_TREAD * input_size:
-            _refuse_unless_deliberate(function, stairs)
+        _refuse_wide_treads(function, upstream, move)
+
+
+def refuse_false_slopes(function: FlatFunction, weights: Floats, gradient: Floats) -> bool:
+    """Raise if short differences gave the slopes of treads. Return whether long ones agree."""
+    followed = _follows(function, weights, gradient)
+    moves = _probes(function, gradient)[1 if followed else 0 :]
+    if moves and not _only_float64(function):
+        for move in moves:
+            _refuse_wide_treads(function, weights, move)
+    return followed
+
+
+def _follows(function: FlatFunction, weights: Floats, gradient: Floats) -> bool:
+    """Tell whether `f` follows a gradient over long steps, as it would not follow noise."""
+    for signs in np.sign(random_weights(2, len(gradient))):
+        move = signs * _towards_zero(function, _SHORT)
+        miss = abs(weights @ _change(function, move) - gradient @ move)
+        if not miss <= np.linalg.norm(gradient * move) / 500:
+            return False
+    return True
+
+
+def _refuse_wide_treads(function: FlatFunction, weights: Floats, move: Floats) -> None:
+    stairs = _find_stairs(function, Line(function, weights, function.point, function.value, move))
+    if stairs and stairs.tread >= _NARROWEST_TREAD * max(abs(function.point[stairs.column]), 0.1):
+        _refuse_unless_deliberate(function, stairs)
 
 
 def _only_float64(function: FlatFunction) -> bool:
     return function.rounding.rules_out_half and function.rounding.epsilon == EPSILON
+
+
+def _probes(function: FlatFunction, gradient: Floats) -> list[Floats]:
+    """Return a move of all inputs over a few treads, and a longer one of those without a slope."""
+    moves = [_towards_zero(function, _SHORT)]
+    if not gradient.all():
+        moves.append(np.where(gradient == 0, _towards_zero(function, _LONG), 0))
+    return moves
+
+
+def _change(function: FlatFunction, move: Floats) -> Floats:
+    ahead, behind = (function.attempt(function.point + step) for step in (move, -move))
+    return finite(ahead - behind) / 2
 
 
 def _towards_zero(function: FlatFunction, fraction: float) -> Floats:

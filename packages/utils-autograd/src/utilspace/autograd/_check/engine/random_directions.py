@@ -7,17 +7,18 @@ import numpy as np
 
 from ..._types import Floats
 from ..flat_function import NEARBY, FlatFunction
-from .faults import Tolerance
+from .margins import ATOL, Margins, size_of
+from .noise import measure_noise
 from .random_weights import random_weights
 
 _DIRECTIONS = 2  # in one direction alone, two errors could cancel
 _SMALL_GROUP = 4  # so few inputs are cheaper to measure one by one than to bisect
-_LONGEST_STEP = 1e-3
-_GAINS = (1, 30, 1000)  # how much noisier than its dtype a function may turn out to be
+_USUAL_STEP = 1e-4  # beyond it, curvature soon outweighs rounding
+_LONGEST_STEP = 1e-2  # for inputs of size 1 or less
 
 
 def suspects(
-    function: FlatFunction, upstream: Floats, gradients: list[Floats], tolerance: Tolerance
+    function: FlatFunction, upstream: Floats, gradients: list[Floats], margins: Margins
 ) -> Iterator[int]:
     """Yield the inputs whose gradients random probes cannot confirm.
 
@@ -27,36 +28,42 @@ def suspects(
         function: What to probe.
         upstream: Gradients of the outputs, one a row.
         gradients: The vector-Jacobian product of each row.
-        tolerance: That of an entry of the Jacobian.
+        margins: What each input's gradient is held to.
     """
-    screen = _Screen(function, upstream, gradients, tolerance)
     everything = slice(0, len(function.point))
-    mismatches = []
-    for gain in _GAINS:
-        mismatches.append(screen.mismatch(everything, gain))
-        if mismatches[-1] <= 1:
-            return
-    # Only a mismatch due to rounding shrinks with longer steps. Take the shortest that help.
-    gain = next(g for g, m in zip(_GAINS, mismatches, strict=True) if m <= 8 * min(mismatches))
-    yield from _bisect(screen, everything, gain)
+    threshold = 24 * function.precision * math.sqrt(function.value @ function.value)
+    screen = _Screen(function, upstream, gradients, margins, threshold)
+    if screen.confirms(everything):
+        return
+    # Cancellation makes a function noisier than its dtype. No kink lies within steps this short.
+    measured = 12 * float(np.linalg.norm(measure_noise(function, [1e-9])[0]))
+    if measured > threshold:
+        screen = _Screen(function, upstream, gradients, margins, measured)
+    if screen.meets_kinks():
+        screen.shorten()
+    yield from _bisect(screen, everything)
 
 
-def _bisect(screen: "_Screen", group: slice, gain: float) -> Iterator[int]:
+def _bisect(screen: "_Screen", group: slice) -> Iterator[int]:
+    if screen.confirms(group):
+        return
     if group.stop - group.start <= _SMALL_GROUP:
         yield from range(group.start, group.stop)
         return
     middle = (group.start + group.stop) // 2
-    for half in slice(group.start, middle), slice(middle, group.stop):
-        if screen.mismatch(half, gain) > 1:
-            yield from _bisect(screen, half, gain)
+    yield from _bisect(screen, slice(group.start, middle))
+    yield from _bisect(screen, slice(middle, group.stop))
 
 
 class _Screen:
     """Moves each input by a step inverse to its tolerance.
 
-    One gradient that is off by its tolerance then changes the outputs by ten times `_threshold`,
+    One gradient that is off by its tolerance then changes the outputs by ten times `threshold`,
     however many inputs move with it. The threshold sits just above the rounding error, which
     keeps the steps as short, and as clear of kinks, as they can be.
+
+    The tolerance of a small gradient may call for a step too long to be of use. That is cut
+    short, but always stays long enough to show an error of the size that may be left in doubt.
     """
 
     def __init__(
@@ -64,42 +71,68 @@ class _Screen:
         function: FlatFunction,
         upstream: Floats,
         gradients: list[Floats],
-        tolerance: Tolerance,
+        margins: Margins,
+        threshold: float,
     ) -> None:
-        rtol, atol = tolerance
         self._function, self._upstream, self._gradients = function, upstream, gradients
         self._directions = random_weights(_DIRECTIONS, len(function.point))
-        rounding = function.precision * math.sqrt(function.value @ function.value)
-        self._threshold = max(24 * rounding, 1e-8 * atol, 1e-300)
+        self._threshold = max(threshold, 1e-8 * margins.atol.min(), 1e-300)
 
         # A gradient is a column's sum with random signs, so it gives the size of a typical entry.
-        sizes = np.abs(gradients[0])
-        tolerances = atol + sizes * (rtol / 2 / math.sqrt(len(function.value)))
-        # A step that is lost in rounding, to float32 too, would confirm a gradient of zero.
-        shortest = np.abs(function.point) * 1e-14
-        if sizes.min() == 0:
-            shortest[sizes == 0] = 1e-6 + 1e7 * shortest[sizes == 0]
-        self._steps = np.maximum(5 * self._threshold / tolerances, shortest)
+        per_entry = 1 / math.sqrt(len(function.value) - len(function.constant_outputs) or 1)
+        relative = np.abs(gradients[0]) * (margins.rtol / 2 * per_entry)
+        widest = (ATOL if margins.given is None else margins.given) + relative
+        self._shortest = self._threshold / np.minimum(widest / 5, margins.doubt * per_entry / 2)
+        self._steps = 5 * self._threshold / (margins.atol + relative)
 
-    def mismatch(self, group: slice, gain: float) -> float:
-        """Return how far the outputs are from the gradients' prediction; up to 1 is a match."""
-        steps, centre = gain * self._steps[group], self._function.point[group]
-        longest = steps.max()
-        if not longest <= _LONGEST_STEP:
-            return math.inf
-        f = self._function.__call__ if longest <= NEARBY else self._function.attempt
-        pairs = [(u, g[group]) for u, g in zip(self._upstream, self._gradients, strict=True)]
-        for direction in self._directions:
-            ahead = centre + steps * direction[group]
-            move = ahead - centre  # as it was rounded
-            change = f(self._with(group, ahead)) - f(self._with(group, centre - move))
-            errors = [u.dot(change) - 2 * g.dot(move) for u, g in pairs]
-            mismatch = math.hypot(*errors) / (gain * self._threshold)
-            if math.isnan(mismatch):
-                return math.inf
-            if mismatch > 1:
-                return mismatch
-        return 0
+        magnitudes = np.abs(function.point)
+        self._too_long = np.empty(len(magnitudes), bool)
+        for part in function.inputs.slices:
+            scale = size_of(magnitudes[part]) or 1
+            # An array without any gradient gets long steps, on which a missing small one shows.
+            usual = _USUAL_STEP * max(1, scale) if gradients[0][part].any() else math.inf
+            self._steps[part] = np.minimum(self._steps[part], min(usual, scale / 100))
+            self._too_long[part] = ~(self._shortest[part] <= _LONGEST_STEP * max(1, scale))
+        # A step that is lost in rounding, to float32 too, would confirm a gradient of zero.
+        felt = magnitudes * 1e-14
+        zeros = gradients[0] == 0
+        felt[zeros] = max(1e-6, 1e4 * function.precision) * (1 + magnitudes[zeros] / 10)
+        self._shortest = np.where(self._too_long, 0, np.maximum(self._shortest, felt))
+        self._steps = np.maximum(self._steps, self._shortest)
+
+    def confirms(self, group: slice) -> bool:
+        """Tell whether the outputs follow the gradients of a group of inputs."""
+        return not self._too_long[group].any() and all(
+            math.hypot(*self._errors(group, direction[group])) <= self._threshold
+            for direction in self._directions
+        )
+
+    def meets_kinks(self) -> bool:
+        """Tell whether the mismatch is out of proportion to the steps, as at kinks and jumps."""
+        everything = slice(0, len(self._steps))
+        for direction in np.where(self._too_long, 0, self._directions):
+            errors = self._errors(everything, direction)
+            size = math.hypot(*errors)
+            shrink = min(max(2, size / (100 * self._threshold)), 1e4)  # to stay above rounding
+            scaled = shrink * self._errors(everything, direction / shrink)
+            if not math.hypot(*(errors - scaled)) <= shrink * self._threshold + size / 20:
+                return True
+        return False
+
+    def shorten(self) -> None:
+        """Take the shortest steps that will do. Each kink that they cross costs a bisection."""
+        self._steps = self._shortest
+
+    def _errors(self, group: slice, direction: Floats) -> Floats:
+        """Return how far the outputs move from what each gradient predicts."""
+        steps, centre = self._steps[group], self._function.point[group]
+        f = self._function.__call__ if steps.max() <= NEARBY else self._function.attempt
+        ahead = centre + steps * direction
+        move = ahead - centre  # as it was rounded
+        change = f(self._with(group, ahead)) - f(self._with(group, centre - move))
+        predicted = [2 * gradient[group].dot(move) for gradient in self._gradients]
+        errors: Floats = self._upstream @ change - predicted
+        return errors
 
     def _with(self, group: slice, values: Floats) -> Floats:
         point = self._function.point

@@ -10,15 +10,21 @@ from ..flat_function import FlatFunction
 from ..layout import Layout
 from ..leaves import FLOAT32_EPSILON
 from .faults import Fault, Tolerance
+from .noise import true_precision
 from .random_weights import both_signs
+from .refinement import refuse_rounding
 from .step_sizes import EPSILON, central_steps
 
 
 class Probes(NamedTuple):
-    """The upstream gradients and tangents that both functions get, one in each row."""
+    """The upstream gradients and tangents that both functions get, one in each row.
+
+    The first `apart` upstream gradients each reach one output array alone.
+    """
 
     upstream: Floats
     tangents: Floats
+    apart: int
 
 
 class Results(NamedTuple):
@@ -44,7 +50,13 @@ def make_probes(function: FlatFunction, forward: bool, exhaustive: bool) -> Prob
     tangents = np.zeros((0, len(function.point)))
     if forward:
         tangents = vectors(len(function.point), function.constant_inputs.tolist())
-    return Probes(vectors(len(function.value), function.constant_outputs.tolist()), tangents)
+    upstream = vectors(len(function.value), function.constant_outputs.tolist())
+    # A large output would hide a wrong gradient of a small one.
+    parts = [function.outputs.slices[output] for output in function.varying_outputs()]
+    apart = np.zeros((len(parts) if len(parts) > 1 else 0, len(function.value)))
+    for row, part in zip(apart, parts, strict=False):
+        row[part] = upstream[-1, part]
+    return Probes(np.concatenate([apart, upstream]), tangents, len(apart))
 
 
 def differentiate(function: FlatFunction, probes: Probes) -> Results:
@@ -57,6 +69,7 @@ def differentiate(function: FlatFunction, probes: Probes) -> Results:
 
 def differentiate_numerically(function: FlatFunction, probes: Probes) -> list[Results]:
     """Do the same for a function with no backward pass: from the left, and from the right."""
+    function.precision = true_precision(function)
     rounding = function.precision * np.abs(function.value).max(initial=1)
     steps = central_steps(np.abs(function.point), function.precision, rounding)
     sides = []
@@ -70,6 +83,8 @@ def differentiate_numerically(function: FlatFunction, probes: Probes) -> list[Re
             gradients[:, column] = probes.upstream @ slopes
             tangents += np.outer(probes.tangents[:, column], slopes)
         sides.append(Results(function.raw_value[None], gradients, tangents))
+    central = (sides[0].gradients[-1] + sides[1].gradients[-1]) / 2
+    refuse_rounding(function, probes.upstream[-1], central, steps)
     return sides
 
 
@@ -88,6 +103,7 @@ def compare(
     function: FlatFunction,
     ours: Results,
     trusted: Sequence[Results],
+    apart: int,
     rtol: float,
     atol: float | None,
 ) -> Fault | None:
@@ -97,6 +113,7 @@ def compare(
         function: What gave `ours`.
         ours: Its results.
         trusted: Those of the reference, once or twice: in two dtypes, or from two sides.
+        apart: How many of the first gradients each belong to one output array.
         rtol: The relative tolerance.
         atol: The absolute one. With None each array gets its own, from its size.
     """
@@ -105,8 +122,14 @@ def compare(
         ("the backward pass", function.inputs, ours.gradients, [r.gradients for r in trusted]),
         ("forward mode", function.outputs, ours.tangents, [r.tangents for r in trusted]),
     ]
-    for subject, layout, found, expected in subjects:
-        miss = _worst_miss(found, np.array(expected), layout, rtol, atol)
+    for subject, layout, results, expected in subjects:
+        largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
+        split = apart if layout is function.inputs else 0
+        for rows in slice(split, None), *(slice(row, row + 1) for row in range(split)):
+            found, theirs = results[rows], np.array([e[rows] for e in expected])
+            miss = _worst_miss(found, theirs, layout, largest, rtol, atol)
+            if miss:
+                break
         if miss is None:
             continue
         probe, position, nearest = miss
@@ -120,7 +143,7 @@ def compare(
 
 
 def _worst_miss(
-    found: Floats, trusted: Floats, layout: Layout, rtol: float, atol: float | None
+    found: Floats, trusted: Floats, layout: Layout, largest: float, rtol: float, atol: float | None
 ) -> tuple[int, int, float] | None:
     """Return the row and the position of an element that is off, and the nearest trusted value."""
     same_infinity = (np.isinf(found) & (found == trusted)).any(axis=0)
@@ -135,7 +158,7 @@ def _worst_miss(
             continue
         margin = atol
         if margin is None:
-            margin = _margin(sizes[:, part], spread[:, part], sizes.max(), rtol)
+            margin = _margin(sizes[:, part], spread[:, part], largest, rtol)
         excess = np.abs(errors[:, part]) - Tolerance(rtol, margin).around(sizes[:, part])
         # Also look for a bias. Rounding errors have random signs, so a small one stands out.
         length = np.linalg.norm(sizes[:, part])

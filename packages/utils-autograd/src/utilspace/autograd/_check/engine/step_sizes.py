@@ -7,7 +7,7 @@ import numpy as np
 from ..._types import Floats
 
 EPSILON = 2.0**-52
-LONGEST_STEP = 0.1
+_LONGEST_STEP = 0.1
 
 
 def central_steps(sizes: Floats, epsilon: float, rounding: float) -> Floats:
@@ -20,7 +20,7 @@ def central_steps(sizes: Floats, epsilon: float, rounding: float) -> Floats:
     """
     steps: Floats
     if epsilon > EPSILON:
-        shortest = min(3 * math.sqrt(rounding), LONGEST_STEP)
+        shortest = min(3 * math.sqrt(rounding), _LONGEST_STEP)
         steps = np.maximum(shortest, 3 * math.sqrt(epsilon) * np.maximum(1, sizes))
     else:
         # Large inputs need long steps only where the outputs are large too: their square does,
