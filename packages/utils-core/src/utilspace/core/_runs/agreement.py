@@ -49,7 +49,8 @@ class Agreement:
             messages = self._group.all_gather(data[:_SHORT].ljust(_SHORT, b"\n"))
         if not all(start.endswith(b"\n") for start in messages):
             messages = gather_messages(data, self._group.all_gather)
-        return [json.loads(data) for data in messages]
+        parsed = {data: json.loads(data) for data in set(messages)}  # thousands may say the same
+        return [parsed[data] for data in messages]
 
     def broadcast(self, data: bytes) -> bytes:
         """Return rank 0's bytes, of any length."""

@@ -43,6 +43,7 @@ class SavedStreams:
         self._step, self._saved_size = reader.head.step, reader.head.ranks
         self._is_exact = self._saved_size == ranks.size
         self._states = reader.random_state(ranks.rank if self._is_exact else 0)
+        reader.guarded(lambda: [decode(state, _decode_vector) for state in self._states.values()])
         self._counts = (
             {} if self._is_exact else {name: reader.streams(name) for name in self._states}
         )

@@ -20,6 +20,7 @@ from .._formats.shards.writing import HeldBox
 from .agreement import Agreement
 
 _SMALL = 1 << 16  # bytes; a bundle's first rank writes such boxes, so that readers open few files
+_MOST_WRITERS = 64  # of a bundle, each of whose files every member opens to resume
 
 Digests = list[int]
 
@@ -44,7 +45,7 @@ class Replicas:
         for number, bundle in enumerate(self._bundles()):
             own = digests[ranks.rank][number]
             members = [rank for rank, each in enumerate(digests) if each[number] == own]
-            _share_out(bundle, members)
+            _share_out(bundle, members, own)
             for each in bundle.values():
                 each.is_common = len(members) == ranks.size
 
@@ -76,9 +77,11 @@ def _identity(held: HeldBox) -> int:
     return digest(f"{held.key} {held.box.start} {held.box.shape} {dtype} {held.checksum}")
 
 
-def _share_out(bundle: dict[int, HeldBox], members: list[int]) -> None:
+def _share_out(bundle: dict[int, HeldBox], members: list[int], seed: int) -> None:
     """Give each box, from the largest on, to the member that has the least so far."""
-    loads = [(0, rank) for rank in members[: len(bundle)]]
+    # Neighbours share a host. So every so many write, and not the same ones for each bundle.
+    stride = -(-len(members) // _MOST_WRITERS)
+    loads = [(0, rank) for rank in members[seed % stride :: stride]]
     for negative_size, identity in sorted((-each.spec.nbytes, i) for i, each in bundle.items()):
         load, rank = loads[0]
         bundle[identity].writer = members[0] if -negative_size < _SMALL else rank

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from .._formats.shards.index import Head
 from .._formats.shards.ledger import Ledger
 from .._formats.shards.names import new_token
+from .._formats.shards.writing import RankContents, Values
 from .._frameworks.lookup import adapter_of
 from .._frameworks.protocol import Array
 from .._python.garbage import collector_paused
@@ -26,6 +27,7 @@ from .snapshot import Snapshot, Stagers
 TIME_TO_SHOW = 10.0  # seconds in which a shared folder shows a file that another rank has written
 
 Metrics = dict[str, float]
+Arguments = Callable[[], tuple[int, Metrics | None]]
 
 
 class Saver:
@@ -40,9 +42,7 @@ class Saver:
         self._in_flight: PendingSave | None = None
         self._known_writer: str | None = None
 
-    def save(
-        self, arguments: Callable[[], tuple[int, Metrics | None]], tree: Tree, background: bool
-    ) -> None:
+    def save(self, arguments: Arguments, tree: Tree, background: bool) -> None:
         """Finish the last save and start the next. This is a collective.
 
         Args:
@@ -51,33 +51,11 @@ class Saver:
             background: Whether a thread writes it.
         """
         self.wait()
-        ranks, run = Agreement(self._group()), self._run
-        with ranks.agreeing() as exchange:
-            step, metrics = arguments()
-            with collector_paused():
-                snapshot = Snapshot(tree, ranks.rank, ranks.size)
-                digests = self._replicas.digests(snapshot.compared())
-            exchange.mine = [step, metrics, digests, None, None]
-            earlier_metrics: Metrics = {}
-            if ranks.rank == 0:
-                with nullcontext() if run.is_prepared_for(step) else ranks.busy():
-                    writer, earlier_metrics = run.prepare(step)
-                exchange.mine[3:] = writer, new_token()
-        steps, all_metrics, all_digests, (writer, *_), (token, *_) = zip(
-            *exchange.of_each_rank, strict=True
-        )
-        check_same_step(steps)
-        self._check_folder_is_shared(writer, ranks)
-        # Without metrics a step keeps its own, or rotation would forget that it is the best.
-        metrics = self._mean(all_metrics, earlier_metrics)
-        self._replicas.assign_writers(all_digests, ranks)
-        with ranks.agreeing(), collector_paused():
-            contents, values = snapshot.take(self._stagers, copy=background)
-
-        head = Head(step, token, ranks.size, metrics, run.retention.best, run.retention.mode)
-        pending = PendingSave(run, ranks.rank, head)
+        ranks = Agreement(self._group())
+        with collector_paused():
+            head, contents, values = self._take(arguments, tree, ranks, copy=background)
+        pending = PendingSave(self._run, ranks.rank, head)
         if background:
-            del snapshot  # freeing a tensor would hand the GIL to the new thread
             self._in_flight = pending
             pending.write_in_background(contents, values)
         else:
@@ -142,6 +120,34 @@ class Saver:
             logging.shutdown()
             sys.stdout.flush()
             os._exit(1)
+
+    def _take(
+        self, arguments: Arguments, tree: Tree, ranks: Agreement, copy: bool
+    ) -> tuple[Head, RankContents, Values]:
+        """Agree on the save and on who writes what, and take this rank's share."""
+        run = self._run
+        with ranks.agreeing() as exchange:
+            step, metrics = arguments()
+            snapshot = Snapshot(tree, ranks.rank, ranks.size)
+            digests = self._replicas.digests(snapshot.compared())
+            exchange.mine = [step, metrics, digests, None, None]
+            earlier_metrics: Metrics = {}
+            if ranks.rank == 0:
+                with nullcontext() if run.is_prepared_for(step) else ranks.busy():
+                    writer, earlier_metrics = run.prepare(step)
+                exchange.mine[3:] = writer, new_token()
+        steps, all_metrics, all_digests, (writer, *_), (token, *_) = zip(
+            *exchange.of_each_rank, strict=True
+        )
+        check_same_step(steps)
+        self._check_folder_is_shared(writer, ranks)
+        # Without metrics a step keeps its own, or rotation would forget that it is the best.
+        metrics = self._mean(all_metrics, earlier_metrics)
+        self._replicas.assign_writers(all_digests, ranks)
+        with ranks.agreeing():
+            contents, values = snapshot.take(self._stagers, copy)
+        head = Head(step, token, ranks.size, metrics, run.retention.best, run.retention.mode)
+        return head, contents, values
 
     def _free(self, sweep: bool) -> None:
         if os.getpid() == self._pid:

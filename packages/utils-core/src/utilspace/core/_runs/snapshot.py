@@ -31,7 +31,7 @@ class Snapshot:
     """What one rank has at one save. Making it touches no array's data, and no other rank."""
 
     def __init__(self, tree: Tree, rank: int, size: int) -> None:
-        self._rank = rank
+        self._rank, self._size = rank, size
         self._plan = plan = _plan_run(tree)
         self._holdings: dict[Framework, list[_Holding]] = {}
         for key, planned in plan.arrays.items():
@@ -79,7 +79,7 @@ class Snapshot:
             for each in holdings
             if each.is_compared and not each.held.is_common
         )
-        return RankContents(shared, own, held, written, self._random), values
+        return RankContents(shared, own, held, written, self._random, self._size), values
 
     def _sections(self) -> tuple[Section, Section]:
         plan = self._plan

@@ -28,6 +28,7 @@ _UPLOADS_AT_ONCE = 8  # each holds a segment in memory
 # An open file outlives its deletion by the writer. Further files are opened for each read, to stay
 # under the limit on open files.
 _FILES_KEPT_OPEN = 128
+_TRUSTED_BYTES = 1 << 30  # before more is allocated, the last segment must show that it is there
 
 
 def with_checksum(data: bytes, name: str, offset: int) -> bytes:
@@ -99,10 +100,12 @@ class DataFiles:
             blob.close()
 
     def set_size(self, rank: int, size: int) -> None:
-        """Note the length of a rank's data, and hold its first file against that."""
+        """Note the length of a rank's data, and hold the files against that."""
         self.sizes[rank] = size
         with self._opened(rank, 0):
             pass
+        if size > _TRUSTED_BYTES:
+            self._fill(rank, memoryview(bytearray(1)), size - 1)
 
     def expect(self, rank: int, spans: Iterable[range]) -> None:
         """Announce what will be read of a rank's data, if that helps the store."""
@@ -137,14 +140,17 @@ class DataFiles:
 
     def _read(self, rank: int, data: memoryview, offset: int, stride: int) -> None:
         """Fill `data`, which has a checksum at the end of every `stride` bytes."""
-        name, rest = data_name(self._token, rank), data
-        for segment, part in self._split(range(offset, offset + len(data))):
-            with self._opened(rank, segment) as blob:
-                fill(blob, rest[: len(part)], part.start)
-            rest = rest[len(part) :]
+        self._fill(rank, data, offset)
+        name = data_name(self._token, rank)
         for at in range(0, len(data), stride):
             if _checksum(data[at : at + stride], name, offset + at) != _RESIDUE:
                 raise DamagedFileError(f"the checksum of {name} is wrong from byte {offset + at:,}")
+
+    def _fill(self, rank: int, data: memoryview, offset: int) -> None:
+        for segment, part in self._split(range(offset, offset + len(data))):
+            with self._opened(rank, segment) as blob:
+                fill(blob, data[: len(part)], part.start)
+            data = data[len(part) :]
 
     def _split(self, span: range) -> Iterator[tuple[int, range]]:
         length = self._segment_bytes

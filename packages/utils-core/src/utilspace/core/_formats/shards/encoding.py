@@ -19,6 +19,7 @@ from ..checksums import crc32
 from ..errors import DamagedFileError, NewerFormatError
 
 MAX_BYTES = 1 << 30  # of the index, the ledger, and each part of a manifest
+MAX_RANKS = 1 << 20
 
 _PLAIN = Encoder(lambda path, node: None, "save")
 
@@ -42,6 +43,7 @@ def seal(*lines: bytes) -> bytes:
 
 def unseal(sealed: bytes, what: str) -> list[bytes]:
     """Return the lines that `seal` was given."""
+    sealed = sealed.replace(b"\r\n", b"\n")  # as git leaves a text file on Windows
     length = len(_checksum_line(b""))
     data = sealed[:-length]
     if sealed[-length:] != _checksum_line(data):
@@ -65,6 +67,16 @@ def inflate(data: bytes) -> bytes:
     if not stream.eof:
         raise ValueError(f"expected at most {MAX_BYTES:,} bytes, found more or an early end")
     return inflated
+
+
+def pack_numbers(numbers: ArrayLike) -> str:
+    """Return integers as text, which unlike a list is one object to whoever parses the JSON."""
+    return base64.b64encode(np.asarray(numbers, "<i8").tobytes()).decode()
+
+
+def unpack_numbers(text: str) -> NDArray[np.int64]:
+    """Undo `pack_numbers`."""
+    return np.frombuffer(base64.b64decode(text), "<i8")
 
 
 def pack_rows(rows: ArrayLike) -> str:

@@ -98,6 +98,7 @@ class Index:
         step, token = fields["step"], fields["token"]
         ranks = len(fields["sizes"]) if fields["version"] == 1 else fields["ranks"]
         encoding.check_counts([step, ranks, ranks - 1])
+        check_limit("the number of ranks", ranks, encoding.MAX_RANKS)
         if not re.fullmatch("[0-9a-f]{16}", token):  # it is part of file names
             raise ValueError(f"expected a token of 16 hex digits, found {token!r}")
         metrics = encoding.decode_metrics(fields["metrics"])

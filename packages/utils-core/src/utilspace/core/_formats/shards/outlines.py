@@ -28,15 +28,31 @@ def rewritten(outline: Json, leaf: Callable[[str, str], Json]) -> Json:
         return [rewritten(child, leaf) for child in outline]
     if not isinstance(outline, dict):
         return outline
-    tag = next(iter(outline))
-    if tag in _LEAF_TAGS:
-        return leaf(tag, outline[tag])
+    if is_reference(outline):
+        [(tag, key)] = outline.items()
+        return leaf(tag, key)
     return {field: rewritten(child, leaf) for field, child in outline.items()}
+
+
+def is_reference(outline: Json) -> bool:
+    """Tell whether a node names an array or a `PerRank`."""
+    return isinstance(outline, dict) and next(iter(outline), None) in _LEAF_TAGS
+
+
+def is_flat_list(outline: Json) -> bool:
+    """Tell whether a node is a list or a tuple of numbers or strings, which is one value."""
+    items = outline.get("tuple") if isinstance(outline, dict) else outline
+    return isinstance(items, list) and not any(isinstance(item, list | dict) for item in items)
+
+
+def is_same(data: Json, other: Json) -> bool:
+    """Compare JSON data. To `==`, 0, 0.0 and False are all the same."""
+    return data is other or (data == other and repr(data) == repr(other))
 
 
 def interned(data: Json, other: Json) -> Json:
     """Return JSON data that shares its memory with other data wherever the two are equal."""
-    if data == other:
+    if is_same(data, other):
         return other
     if isinstance(data, list) and isinstance(other, list) and len(data) == len(other):
         return list(map(interned, data, other))
@@ -49,7 +65,7 @@ def split_outline(outline: Json) -> tuple[str, Sequence[Json], Sequence[Json]] |
     """Return the tag, the keys and the children of a container; None for any other node."""
     if isinstance(outline, list):
         return "list", range(len(outline)), outline
-    if not isinstance(outline, dict):
+    if not isinstance(outline, dict) or not outline:
         return None
     tag, children = next(iter(outline.items()))
     if "keys" in outline:

@@ -11,10 +11,10 @@ from ..._stores.lookup import store_of
 from ..._trees.plain import Json
 from ..errors import parse_or_refuse
 from ..parallel import in_order
-from .encoding import check_counts, decode_spec, unpack_rows
+from .encoding import check_counts, decode_spec
 from .index import Index
 from .merging import Merger, stored_key
-from .outlines import RankOutlines, interned, rewritten
+from .outlines import RankOutlines, rewritten
 from .saved_ranks import DAMAGED, SavedRanks
 from .step_reader import StepReader
 from .tiles import Piece
@@ -48,7 +48,7 @@ class Version2Reader(StepReader):
         self._contents = parse_or_refuse(partial(_contents, index), "its index is damaged: {}")
         super().__init__(folder, index.head, self._contents["segment"])
         self._rank = rank
-        self._saved = SavedRanks(self._files, self._contents["grids"])
+        self._saved = SavedRanks(self._files, index.head.ranks, self._contents)
         self._sources: dict[str, _Source] = {}
         try:
             self.outline = self.guarded(self._outline)
@@ -91,7 +91,7 @@ class Version2Reader(StepReader):
         if rank is not None:
             manifest.expect_all()
         section = manifest.shared()
-        self.notes = dict(section["notes"])
+        self.notes = section["notes"]
         for key in section["arrays"]:
             self._offer(key, key, rank or 0, section)
         if not section["has_per_rank"]:
@@ -106,21 +106,14 @@ class Version2Reader(StepReader):
     def has_several_trees(self) -> bool:
         """Whether the ranks differed in anything outside a `PerRank`."""
         grids = self._contents["grids"]
-        return self._contents["alike"] is not None or not all(map(self._saved.agree, grids))
+        return len(self._contents["witnesses"]) > 1 or not all(map(self._saved.agree, grids))
 
     def _merged(self) -> Json:
-        first_alike = [0] * self.head.ranks
-        if self._contents["alike"] is not None:
-            first_alike = unpack_rows(self._contents["alike"], 1).reshape(self.head.ranks).tolist()
-        others, base = sorted(set(first_alike) - {0}), self._saved.manifest(0).shared()
-
-        def read(rank: int) -> Json:
-            return interned(self._saved.manifest(rank).shared(), base)
-
-        jobs = ((0, partial(read, rank)) for rank in others)
-        found = in_order(jobs, 0, store_of(self.name).requests_at_once)
-        sections = {0: base} | dict(zip(others, found, strict=True))
-        merger = Merger(self._saved, sections, first_alike, self._offer, self._marked)
+        ranks = self._contents["witnesses"]
+        jobs = ((0, partial(self._saved.shared, rank)) for rank in ranks)
+        sections = list(in_order(jobs, 0, store_of(self.name).requests_at_once))
+        witnesses = dict(zip(ranks, sections, strict=True))
+        merger = Merger(self._saved, witnesses, self._offer, self._marked)
         self.notes = merger.notes
         return merger.merge()
 
@@ -129,6 +122,9 @@ class Version2Reader(StepReader):
 
         def outline_of(rank: int) -> Json:
             own, suffix = self._saved.own(rank), "" if rank == self._rank else f" of rank {rank}"
+            if path not in own["tree"]:  # it had none there, which its tree must bear out
+                tree = self._saved.shared(rank)["tree"]
+                rewritten(tree, lambda tag, key: tag == "per_rank" and own["tree"][key])
             return rewritten(
                 own["tree"].get(path),
                 lambda tag, key: {tag: self._offer(key + suffix, key, rank, own)},
@@ -139,20 +135,31 @@ class Version2Reader(StepReader):
     def _offer(self, name: str, key: str, rank: int, section: Json) -> str:
         """Make a rank's array readable under a name, and return that."""
         if name not in self._sources:
-            *spec, grid = section["arrays"][key]
+            *spec, grid = described = section["arrays"][key]
             first = stored_key(section, key)
-            self.specs[name], self._sources[name] = decode_spec(*spec), _Source(rank, first, grid)
+            if section["arrays"].get(first, described) != described:
+                raise ValueError(f"it ties {key!r} to {first!r}, which is unlike it")
+            if grid is not None and self._contents["grids"][grid]["shape"] != spec[2]:
+                raise ValueError(f"{key!r} has another shape than its grid")
             if key in section["traits"]:
                 self.traits |= decode_traits({name: section["traits"][key]})
             if first != key:
                 self.aliases[name] = first + name.removeprefix(key)
             if key in section["ties"]:
                 self.ties[name] = self.aliases[name]
+            self.specs[name], self._sources[name] = decode_spec(*spec), _Source(rank, first, grid)
         return name
 
 
 def _contents(index: Index) -> Json:
     contents = index.contents()
     contents |= {name: dict(contents[name]) for name in ("grids", "streams")}
-    check_counts([(contents["segment"] or 1) - 1, *contents["streams"].values()])
+    segment, witnesses = contents["segment"], contents["witnesses"]
+    check_counts([*witnesses, *contents["streams"].values()])
+    if segment is not None:
+        check_counts([segment, segment - 1])
+    if witnesses[0] != 0 or max(witnesses) >= index.head.ranks:
+        raise ValueError(f"expected witnesses from rank 0 to the last, found {witnesses}")
+    if (contents["alike"] is None) != (len(set(witnesses)) == 1):
+        raise ValueError("expected several witnesses if, and only if, the ranks differ")
     return contents

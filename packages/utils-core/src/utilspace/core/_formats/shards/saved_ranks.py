@@ -5,6 +5,9 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..._arrays.boxes import Box
 from ..._arrays.specs import ArraySpec
 from ..._trees.plain import Json
@@ -13,7 +16,8 @@ from .data_file import DataFiles
 from .encoding import unpack_rows
 from .grids import Grid, columns
 from .manifest import Manifest, Row, box_id
-from .tiles import Piece, tile_shape
+from .outlines import interned
+from .tiles import Piece, stored_size, tile_shape
 
 T = TypeVar("T")
 
@@ -25,18 +29,31 @@ class SavedRanks:
 
     Args:
         files: The data files.
-        grids: As the index has them, by name.
+        ranks: How many saved.
+        contents: The second line of the index.
     """
 
-    def __init__(self, files: DataFiles, grids: dict[str, Json]) -> None:
+    def __init__(self, files: DataFiles, ranks: int, contents: Json) -> None:
+        self.ranks = ranks
         self._files = files
-        self._grids = grids
+        self._grids = contents["grids"]
+        self._alike, self._witnesses = contents["alike"], contents["witnesses"]
         self._known: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def manifest(self, rank: int) -> Manifest:
         """Return a rank's manifest."""
-        return self._once(rank, partial(Manifest, self._files, rank))
+        return self._once(rank, lambda: Manifest(self._files, rank, self.ranks))
+
+    def shared(self, rank: int) -> Json:
+        """Return a rank's shared section. What is equal in those of several is held once."""
+        first = 0 if self._alike is None else int(self._once("alike", self._unpack_alike)[rank])
+
+        def read() -> Json:
+            section = self.manifest(first).shared()
+            return interned(section, self.shared(0)) if first else section
+
+        return self._once(("shared", first), read)
 
     def own(self, rank: int) -> Json:
         """Return a rank's own section."""
@@ -50,26 +67,17 @@ class SavedRanks:
         self, key: str, spec: ArraySpec, grid: str | None, rank: int, box: Box
     ) -> list[Piece]:
         """Return where the values are that touch a box of an array, as a rank had that array."""
-        if grid is None:
-            holders = [(rank, Box.whole(spec.shape))]
-        elif self.manifest(rank).row(box_id(key, box)):  # the usual resume needs no grid
-            holders = [(rank, box)]
-        else:
-            holders = self._holders(grid, spec, box, rank)
-        pieces = []
-        for holder, held in holders:
-            row = self._row(holder, key, held)
-            offset = row.offset if row.writer == holder else self._row(row.writer, key, held).offset
-            tile = tile_shape(held.shape, spec.dtype.itemsize)
-            pieces.append(Piece(row.writer, self.manifest(row.writer).end + offset, held, tile))
-        return pieces
+        own = None if grid is None else self.manifest(rank).row(box_id(key, box))
+        if grid is None or own is not None:  # the usual resume needs no grid
+            return [self._piece(key, spec, rank, box if own else Box.whole(spec.shape))]
+        return [self._piece(key, spec, *each) for each in self._holders(grid, spec, box, rank)]
 
     def checksums(self, key: str, spec: ArraySpec, grid: str, rank: int) -> Hashable:
         """Return each box and its checksum, of the copy of a sharded array that a rank was in."""
 
         def collect() -> Hashable:
             holders = self._grid(grid, spec).holders(Box.whole(spec.shape), rank)
-            return tuple((box, self._row(holder, key, box).checksum) for holder, box in holders)
+            return tuple((box, self._row(holder, key, box)[0].checksum) for holder, box in holders)
 
         if not spec.nbytes:
             return ()
@@ -85,9 +93,28 @@ class SavedRanks:
 
         return self._once((name, spec.shape), lambda: parse_or_refuse(unpack, DAMAGED))
 
-    def _row(self, rank: int, key: str, box: Box) -> Row:
+    def _unpack_alike(self) -> NDArray[np.int64]:
+        alike = unpack_rows(self._alike, 1).reshape(self.ranks)
+        firsts = np.concatenate([self._witnesses, alike])
+        if firsts.min() < 0 or (alike[firsts] != firsts).any():
+            raise ValueError("expected for each rank the first that has the same tree")
+        return alike
+
+    def _piece(self, key: str, spec: ArraySpec, holder: int, box: Box) -> Piece:
+        row, length = self._row(holder, key, box)
+        writer, itemsize = row.writer, spec.dtype.itemsize
+        if writer != holder:
+            checksum, (row, length) = row.checksum, self._row(writer, key, box)
+            if row.checksum != checksum:
+                raise DamagedFileError(f"ranks {holder} and {writer} disagree about {key}")
+        tile = tile_shape(box.shape, itemsize)
+        if length != stored_size(box.shape, tile, itemsize):
+            raise DamagedFileError(f"the table of rank {writer} has a wrong length for {key}")
+        return Piece(writer, self.manifest(writer).end + row.offset, box, tile)
+
+    def _row(self, rank: int, key: str, box: Box) -> tuple[Row, int]:
         row = self.manifest(rank).row(box_id(key, box))
-        if row is None or row.offset < 0:
+        if row is None:
             raise DamagedFileError(f"the table of rank {rank} lacks a box of {key}")
         return row
 

@@ -21,6 +21,8 @@ from .data_file import DataFiles
 from .index import Head, Index, StepGoneError
 from .tiles import Piece, strips
 
+_Pieces = list[tuple[Box, list[Piece]]]
+
 
 class StepReader(Reader):
     """An open step.
@@ -60,20 +62,21 @@ class StepReader(Reader):
     def start_reading(self, read: Read) -> ReadJob:
         """Allocate the boxes, and return the job that reads the tiles that they touch."""
         spec, boxes = self.specs[read.key], self._boxes(read)
+        found = self._find(read) if read.into is None else None  # to allocate no false shape
         is_new_shard = read.boxes is not None and read.into is None
         allocate = self._shards.allocate if is_new_shard else partial(target_array, into=read.into)
         targets = [allocate(spec.reshaped(box.shape)) for box in boxes]
 
         def job() -> list[StoredArray]:
-            self._read(read.key, boxes, targets)
+            self._read(read.key, found or self._find(read), targets)
             return [StoredArray(target, spec.extra_dtype) for target in targets]
 
         return job
 
     def start_verifying(self, read: Read) -> Callable[[], None]:
         """Return the job that compares the checksums of the tiles that the boxes touch."""
-        boxes = self._boxes(read)
-        return partial(self._read, read.key, boxes, [None] * len(boxes))
+        pieces = self._find(read)
+        return partial(self._read, read.key, pieces, [None] * len(pieces))
 
     def expect(self, reads: Sequence[Read]) -> None:
         """Tell a remote store all that is wanted, so that it can join the requests."""
@@ -104,22 +107,27 @@ class StepReader(Reader):
     def _boxes(self, read: Read) -> Sequence[Box]:
         return read.boxes or [Box.whole(self.specs[read.key].shape)]
 
-    def _touched(self, key: str, box: Box) -> list[Piece]:
-        return self._pieces(key, box) if box.size and self.specs[key].nbytes else []
+    def _find(self, read: Read) -> _Pieces:
+        """Return each box of a read with the pieces that it touches."""
+        spec = self.specs[read.key]
+        with self.while_committed():
+            return [
+                (box, self._pieces(read.key, box) if box.size and spec.nbytes else [])
+                for box in self._boxes(read)
+            ]
 
     def _spans(self, read: Read) -> list[tuple[int, range]]:
         itemsize = self.specs[read.key].dtype.itemsize
-        with self.while_committed():
-            return [
-                (rank, range(offset + strip.offset, offset + strip.offset + strip.size))
-                for box in self._boxes(read)
-                for rank, offset, stored, tile in self._touched(read.key, box)
-                for strip in strips(stored, tile, itemsize, box)
-            ]
+        return [
+            (rank, range(offset + strip.offset, offset + strip.offset + strip.size))
+            for box, pieces in self._find(read)
+            for rank, offset, stored, tile in pieces
+            for strip in strips(stored, tile, itemsize, box)
+        ]
 
-    def _read(self, key: str, boxes: Sequence[Box], targets: Sequence[NDArray[Any] | None]) -> None:
+    def _read(self, key: str, found: _Pieces, targets: Sequence[NDArray[Any] | None]) -> None:
         dtype = self.specs[key].dtype
         with self.while_committed():
-            for box, target in zip(boxes, targets, strict=True):
-                for piece in self._touched(key, box):
+            for (box, pieces), target in zip(found, targets, strict=True):
+                for piece in pieces:
                     self._files.read_piece(piece, dtype, box, target)

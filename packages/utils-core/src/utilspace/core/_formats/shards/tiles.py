@@ -81,6 +81,7 @@ def tile_shape(shape: Shape, itemsize: int) -> Shape:
     return tuple(tile)
 
 
+@functools.lru_cache(maxsize=1024)
 def stored_size(shape: Shape, tile: Shape, itemsize: int) -> int:
     """Return how many bytes a piece takes in its file."""
     count = math.prod(-(-length // step) for length, step in zip(shape, tile, strict=True))

@@ -12,12 +12,24 @@ from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import ORDINARY, Traits, encode_traits
 from ..._files.retries import persistently
 from ..._trees.plain import Json
+from ..errors import check_limit
 from .data_file import encode_data, store_data
-from .encoding import digest, encode_spec, pack_rows, to_json
+from .encoding import (
+    MAX_RANKS,
+    digest,
+    encode_spec,
+    pack_numbers,
+    pack_rows,
+    to_json,
+    unpack_numbers,
+)
 from .grids import Grid, columns
-from .manifest import Row, box_id, encode_manifest
+from .manifest import box_id, encode_manifest
 from .names import data_name
 from .tiles import stored_size, tile_shape
+from .witnesses import choose_witnesses, fingerprint
+
+_MAX_GRID_NUMBERS = 1 << 26  # keeps the index, and each grid in it, under `MAX_BYTES`
 
 Values = Callable[[], Iterable[NDArray[Any]]]
 """Yields the values of the boxes that a rank writes. It is called again after a passing error."""
@@ -75,6 +87,7 @@ class RankContents(NamedTuple):
         held: Its boxes.
         written: Those that it writes, in the order of their values.
         random: The state of each global generator.
+        ranks: How many are saving.
     """
 
     shared: Section
@@ -82,35 +95,44 @@ class RankContents(NamedTuple):
     held: Sequence[HeldBox]
     written: Sequence[HeldBox]
     random: Mapping[str, Json]
+    ranks: int
 
 
 def write_rank(folder: str, token: str, rank: int, contents: RankContents, values: Values) -> Json:
-    """Store a rank's data, and return its report."""
-    shared, own, held, written, random = contents
+    """Store a rank's data, and return its report. Past a limit, nothing is stored."""
+    shared, own, held, written, random, ranks = contents
     grids = _name_grids(shared) | _name_grids(own)
+    boxes = _boxes_by_grid(contents, grids)
+    check_limit("the number of ranks", ranks, MAX_RANKS)
+    what = "the number of ranks times the integers that describe one rank's shards"
+    check_limit(what, ranks * sum(map(len, boxes.values())), _MAX_GRID_NUMBERS)
     offsets, size = {}, 0
     for each in written:
         offsets[id(each)] = size
         shape, itemsize = each.spec.shape, each.spec.dtype.itemsize
         size += stored_size(shape, tile_shape(shape, itemsize), itemsize)
-    rows = [Row(box_id(h.key, h.box), h.writer, offsets.get(id(h), 0), h.checksum) for h in held]
+    rows = [(box_id(h.key, h.box), h.writer, offsets.get(id(h), 0), h.checksum) for h in held]
     differing = (
         h for h in held if h.key not in grids and h.key in shared.arrays and not h.is_common
     )
     checksums = {each.key: each.checksum for each in differing if each.checksum}
     more = {"checksums": checksums, "has_per_rank": bool(own.tree)}
-    text = to_json(_encode_section(shared, grids) | more)
+    section = _encode_section(shared, grids) | more
+    text = to_json(section)
     own_text = to_json(_encode_section(own, grids) | {"random": random})
     name = data_name(token, rank)
-    manifest = encode_manifest(name, rows, text, own_text, size)
+    manifest = encode_manifest(name, rows, text, own_text, size, ranks)
     size += len(manifest)
     persistently(
         lambda: store_data(folder, token, rank, encode_data(name, manifest, values()), size)
     )
+    structure, value_digests = fingerprint(section) if ranks > 1 else (0, "")
     return {
         "size": size,
         "shared": digest(text),
-        "grids": _report_grids(contents, grids),
+        "structure": structure,
+        "values": value_digests,
+        "grids": {name: pack_numbers(numbers) for name, numbers in boxes.items()},
         "streams": {name: digest(to_json(state)) for name, state in random.items()},
     }
 
@@ -118,18 +140,20 @@ def write_rank(folder: str, token: str, rank: int, contents: RankContents, value
 def index_contents(reports: Sequence[Json], segment_bytes: int | None) -> Json:
     """Return the second line of the index, or raise ValueError if an array is not whole."""
     firsts: dict[int, int] = {}
-    alike = [[firsts.setdefault(report["shared"], rank)] for rank, report in enumerate(reports)]
-    holders: dict[str, list[int]] = {}
+    alike = [firsts.setdefault(report["shared"], rank) for rank, report in enumerate(reports)]
+    witnesses = choose_witnesses((report["structure"], report["values"]) for report in reports)
+    holders: dict[str, dict[int, str]] = {}
     streams: dict[str, set[int]] = {}
     for rank, report in enumerate(reports):
-        for name in report["grids"]:
-            holders.setdefault(name, []).append(rank)
+        for name, boxes in report["grids"].items():
+            holders.setdefault(name, {})[rank] = boxes
         for name, state in report["streams"].items():
             streams.setdefault(name, set()).add(state)
     return {
         "segment": segment_bytes,
-        "alike": pack_rows(alike) if len(firsts) > 1 else None,
-        "grids": {name: _join_grid(name, ranks, reports) for name, ranks in holders.items()},
+        "alike": pack_rows(np.array(alike)[:, None]) if len(witnesses) > 1 else None,
+        "witnesses": witnesses,
+        "grids": {name: _join_grid(name, boxes) for name, boxes in holders.items()},
         "streams": {name: len(states) for name, states in streams.items()},
     }
 
@@ -149,38 +173,37 @@ def _name_grids(section: Section) -> dict[str, str]:
 def _encode_section(section: Section, grids: dict[str, str]) -> Json:
     arrays, firsts = section.arrays.items(), section.ties | section.aliases
     return vars(section) | {
-        "arrays": {k: [*encode_spec(a.spec), grids.get(firsts.get(k, k))] for k, a in arrays},
+        "arrays": {k: (*encode_spec(a.spec), grids.get(firsts.get(k, k))) for k, a in arrays},
         "traits": encode_traits({k: a.traits for k, a in arrays if a.traits != ORDINARY}),
     }
 
 
-def _report_grids(contents: RankContents, grids: dict[str, str]) -> Json:
-    """Return each grid's shape and this rank's boxes in it, with one checksum for each box."""
-    specs = {key: each.spec for key, each in (contents.shared.arrays | contents.own.arrays).items()}
-    boxes: dict[str, dict[tuple[int, Box], int]] = {}
-    shapes = {name: specs[key].shape for key, name in grids.items() if specs[key].nbytes}
+def _boxes_by_grid(contents: RankContents, grids: dict[str, str]) -> dict[str, list[int]]:
+    """Return for each grid its axes and shape, then each box's copy, corner, shape and checksum."""
+    arrays = contents.shared.arrays | contents.own.arrays
+    shapes = {name: arrays[key].spec.shape for key, name in grids.items()}
+    sums: dict[tuple[str, int, Box], int] = {}
     for each in contents.held:
         if each.key in grids:
-            sums, place = boxes.setdefault(grids[each.key], {}), (each.copy, each.box)
+            place = grids[each.key], each.copy, each.box
             checksum = digest(f"{each.key} {each.checksum}") if each.checksum else 0
             sums[place] = sums.get(place, 0) ^ checksum
-    return {
-        name: [
-            shape,
-            [[copy, *at, *size, x] for (copy, (at, size)), x in boxes.get(name, {}).items()],
-        ]
-        for name, shape in (dict.fromkeys(grids.values()) | shapes).items()
-    }
+    numbers = {name: [len(shape), *shape] for name, shape in shapes.items()}
+    for (name, copy, box), checksum in sums.items():
+        numbers[name] += copy, *box.start, *box.shape, checksum
+    return numbers
 
 
-def _join_grid(name: str, ranks: list[int], reports: Sequence[Json]) -> Json:
-    shape = reports[ranks[0]]["grids"][name][0]
-    if shape is None:  # its arrays are empty
-        return {"rows": "", "agree": True}
-    listed = [[rank, *row] for rank in ranks for row in reports[rank]["grids"][name][1]]
-    rows = np.array(listed, np.int64).reshape(-1, columns(shape) + 1)
+def _join_grid(name: str, by_rank: dict[int, str]) -> Json:
+    numbers = list(map(unpack_numbers, by_rank.values()))
+    shape = tuple(numbers[0][1 : 1 + numbers[0][0]].tolist())
+    if 0 in shape:
+        return {"shape": shape, "rows": "", "agree": True}
+    boxes, width = [each[1 + len(shape) :] for each in numbers], columns(shape)
+    ranks = np.repeat(list(by_rank), [len(each) // width for each in boxes])
+    rows = np.column_stack([ranks, np.concatenate(boxes).reshape(-1, width)])
     try:
-        grid = Grid(tuple(shape), rows[:, :-1])
+        grid = Grid(shape, rows[:, :-1])
     except ValueError as error:
         raise ValueError(f"cannot save {name.rpartition('#')[0]}: {error}") from None
-    return {"rows": pack_rows(rows[:, :-1]), "agree": grid.agrees(rows[:, -1])}
+    return {"shape": shape, "rows": pack_rows(rows[:, :-1]), "agree": grid.agrees(rows[:, -1])}
