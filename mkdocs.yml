@@ -28,6 +28,8 @@ nav:
       - Migrating: migrating.md
       - Reliability: reliability.md
       - File formats: file-formats.md
+      - Other programs' files: foreign-formats.md
+      - Metrics, locks and caches on disk: other-formats.md
       - Performance: performance.md
       - Architecture: architecture.md
       - Contributing: CONTRIBUTING.md
