@@ -17,7 +17,14 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from utilspace import core
-from utilspace.jax import Checkpoints, PerRank, Preemption, assert_resumes_exactly, batch_indices
+from utilspace.jax import (
+    Checkpoints,
+    PerRank,
+    Preemption,
+    all_reduce,
+    assert_resumes_exactly,
+    batch_indices,
+)
 
 ADDRESS, RANK, FOLDER = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 jax.config.update("jax_cpu_collectives_implementation", "gloo")  # older JAX has no default
@@ -146,6 +153,22 @@ def resume_check():
         except AssertionError as error:
             failure = str(error)
         assert failure.endswith("returned: 1 vs 0, 1 apart on rank 1") if is_faulty else not failure
+
+
+def global_totals():
+    terms = {"sums": place(np.ones(2, "f4")), "count": place(np.array(2**30, "i4"))}
+    saved, totals, stats = [core.NumbersDict(), core.Stats()], core.NumbersDict(), core.Stats()
+    saved[0].update(terms | {"large": terms["count"], "own": jnp.ones(())})
+    saved[0].update({"large": terms["count"]})
+    saved[1].update(terms["sums"])
+    with Checkpoints(FOLDER / "totals") as run:
+        run.save(1, saved)
+        run.resume([totals, stats])
+    for times in 1, 2:
+        expected = {"sums": [times] * 2, "count": times * 2**30, "large": 2**31, "own": 2}
+        assert {key: x.tolist() for key, x in all_reduce(totals).items()} == expected
+        assert all_reduce(stats).total_data_len == 2
+        totals.update(terms)
 
 
 for scenario in sys.argv[4:]:

@@ -43,7 +43,8 @@ def test_two_processes_resume_exactly_and_reshard(tmp_path):
     codes, log = launch(tmp_path, "until_killed")
     assert -signal.SIGKILL in codes, log
     assert Checkpoints(tmp_path / "broken").steps() == [3, 4]
-    codes, log = launch(tmp_path, "to_the_end", "layouts", "weak_types", "resume_check")
+    others = "layouts", "weak_types", "resume_check", "global_totals"
+    codes, log = launch(tmp_path, "to_the_end", *others)
     assert codes == [0, 0], log
     broken, unbroken = (core.load_tree(tmp_path / name) for name in ("broken", "unbroken"))
     assert_trees_close(broken, unbroken, rtol=0, atol=0)

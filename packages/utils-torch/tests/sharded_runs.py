@@ -26,12 +26,13 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from utilspace import core
-from utilspace.core import DamagedFileError, NumbersDict
+from utilspace.core import DamagedFileError, NumbersDict, Stats
 from utilspace.core._runs import pending_save
 from utilspace.torch import (
     Checkpoints,
     PerRank,
     Preemption,
+    all_reduce,
     assert_resumes_exactly,
     seed_all,
     step_loader,
@@ -497,6 +498,33 @@ def resume_check(folder):
             core.assert_resumes_exactly(train, 2)
 
     launch(2, work)
+
+
+def global_totals(folder):
+    """A replicated total counts once after a resume too, before and after its next update."""
+
+    def work(rank):
+        mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+        whole = DTensor.from_local(torch.tensor([1.0, 2.0]), mesh, [Replicate()])
+        totals, stats = NumbersDict(), Stats()
+        with Checkpoints(folder) as run, warnings.catch_warnings(action="ignore"):
+            if not run.steps():
+                totals.update({"sums": whole, "count": whole.long().sum(), "own": torch.ones(())})
+                stats.update(whole)
+                run.save(1, [totals, stats])
+                totals, stats = NumbersDict(), Stats()
+            run.resume([totals, stats])
+        for times in 1, 2:
+            expected = {"sums": [times, 2 * times], "count": 3 * times, "own": mesh.size()}
+            assert {key: x.tolist() for key, x in all_reduce(totals).items()} == expected
+            assert all_reduce(totals / totals["count"])["count"] == 1
+            assert all_reduce(stats).total_data_len == 2 * times
+            totals.update({"sums": whole, "count": whole.long().sum()})
+            stats.update(whole)
+        assert isinstance(totals["sums"], DTensor) and totals["sums"].dtype == torch.float64
+
+    launch(2, work)
+    launch(3, work)
 
 
 if __name__ == "__main__":

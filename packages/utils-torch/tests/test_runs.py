@@ -20,6 +20,7 @@ from utilspace.torch import Checkpoints, PerRank, assert_trees_close
 SCENARIOS = ["exact_resume", "layouts", "fresh_optimizer", "damage_in_place", "data_parallel"]
 SCENARIOS += ["changing_layouts", "inside_a_trainer", "zero_redundancy", "three_replicas"]
 SCENARIOS += ["gathered_by_a_trainer", "own_buffers", "unordered_shards", "resume_check"]
+SCENARIOS += ["global_totals"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu("torch"))]
 DTYPES = [
     *("uint8", "int8", "uint16", "uint32", "int64", "uint64"),

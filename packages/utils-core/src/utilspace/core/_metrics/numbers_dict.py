@@ -126,13 +126,18 @@ class NumbersDict:
     def state_dict(self) -> State:
         """Return the entries, the broadcast value and a format version, for `load_state_dict`.
 
+        It also notes which totals are global arrays, so that `all_reduce` still counts them once
+        if they are loaded as ordinary ones. Until its next update, such a total is NumPy's.
+
         Examples:
             >>> restored = NumbersDict()
             >>> restored.load_state_dict(NumbersDict({"tokens": 7}).state_dict())
             >>> restored
             NumbersDict({'tokens': 7})
         """
-        return {"version": _VERSION, "dict": self.dict.copy(), "value": self.value}
+        state = {"version": _VERSION, "dict": self.dict.copy(), "value": self.value}
+        meshes = {"dict": _meshes(self.dict), **_meshes({"value": self.value})}
+        return state | {"meshes": meshes} if meshes != {"dict": {}} else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replace the entries and the broadcast value by those of a `state_dict`.
@@ -141,8 +146,9 @@ class NumbersDict:
             ValueError: The state is not that of a NumbersDict, or is of a newer release.
         """
         fields = checked_state(state, "NumbersDict", _VERSION, required=("dict", "value"))
-        self.dict = dict(fields["dict"])
-        self.value = fields["value"]
+        meshes = fields.get("meshes", {"dict": {}})
+        self.dict = {k: _on_mesh(x, meshes["dict"].get(k)) for k, x in dict(fields["dict"]).items()}
+        self.value = _on_mesh(fields["value"], meshes.get("value"))
 
     def copy(self) -> NumbersDict:
         """Return a shallow copy."""
@@ -493,6 +499,23 @@ def _add_to_total(total: Value, term: Value) -> Value:
     from .widening import calculate, for_total
 
     return calculate(operator.add, for_total(total), for_total(term))
+
+
+def _meshes(entries: Entries) -> dict[Key, int]:
+    """Return the mesh of each global array."""
+    if not any(hasattr(value, "dtype") for value in entries.values()):
+        return {}
+    from .replicas import mesh_of
+
+    return {key: mesh for key, value in entries.items() if (mesh := mesh_of(value)) is not None}
+
+
+def _on_mesh(value: Value, mesh: int | None) -> Value:
+    if mesh is None:
+        return value
+    from .replicas import as_global
+
+    return as_global(value, mesh)
 
 
 def _negate(value: Value) -> Value:

@@ -12,7 +12,10 @@ from .._frameworks.protocol import Array
 
 
 class GlobalTotal(np.ndarray[Any, Any]):
-    """A total that outgrew a global JAX array. Like that, it is one value for all processes."""
+    """A total that was a global array, and is still one value for all ranks of its mesh.
+
+    It has outgrown JAX's integers, or was loaded where nothing showed how to place it.
+    """
 
     mesh: int | None
 
@@ -48,8 +51,23 @@ def leave_jax(integers: Array) -> NDArray[np.int64]:
     with sys.modules["jax"].transfer_guard("allow"):
         values = as_numpy(integers).astype(np.int64)
     mesh = mesh_of(integers)
-    if mesh is None:
-        return values
-    total = values.view(GlobalTotal)
+    return values if mesh is None else as_global(values, mesh)
+
+
+def as_global(x: Array, mesh: int) -> Array:
+    """Return an array as one value for the ranks of a mesh, unless it is one already."""
+    if mesh_of(x) is not None:
+        return x
+    total = as_numpy(x).view(GlobalTotal)
     total.mesh = mesh
     return total
+
+
+def ready_for(x: Array, partner: Array) -> Array:
+    """Return an operand, but a `GlobalTotal` beside a tensor as one: torch takes no NumPy array."""
+    if not isinstance(x, GlobalTotal) or array_kind(partner) != "torch":
+        return x
+    values = sys.modules["torch"].tensor(np.asarray(x), device=partner.device)
+    if mesh_of(partner) is None:
+        return values
+    return type(partner).from_local(values, partner.device_mesh, run_check=False)

@@ -126,7 +126,8 @@ class Stats:
     def state_dict(self) -> dict[str, Any]:
         """Return the counts, the unrounded figures and a format version, for `load_state_dict`.
 
-        It also has any attributes that a subclass adds, but not `format_str`.
+        It also has any attributes that a subclass adds, and notes for `all_reduce` if the data
+        were global arrays. It lacks `format_str`.
 
         Examples:
             >>> stats, restored = Stats(), Stats()
@@ -267,6 +268,8 @@ class Stats:
         state = {**vars(self), "version": _VERSION, "total_data_len": moments.rows}
         for name in _WORKING_STATE:
             del state[name]
+        if self._meshes - {None}:
+            state["_meshes"] = sorted(self._meshes, key=str)
         for name in _FIGURES:
             value = getattr(moments, name)
             state[name] = None if value is None else np.array(value)
@@ -280,6 +283,7 @@ class Stats:
             setattr(self, name, fields.pop(name))
         if self.total_data_len and self._frame_shape is None:
             self._frame_shape = ()
+        self._meshes = set(fields.pop("_meshes", ()))
         vars(self).update(fields)
 
     def _adopt_shape(self, frame_shape: tuple[int, ...]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from .._frameworks.conversion import dtype_name
 from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Array
-from .replicas import is_traced, leave_jax
+from .replicas import is_traced, leave_jax, ready_for
 
 _DEVICES_WITH_FLOAT64 = ("cpu", "cuda", "meta")  # mps has none, and others emulate or round it
 _DOUBLE = {"complex32": "complex128", "complex64": "complex128"}
@@ -22,6 +22,7 @@ def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
 
     Sums and differences are taken in at least float32, or in 64-bit integers.
     """
+    a, b = ready_for(a, b), ready_for(b, a)
     if array_kind(a) == "jax" and _exceeds_jax(b):
         return safe_for_jax(_calculate(op, *_make_room(a, b)))
     if array_kind(b) == "jax" and _exceeds_jax(a):

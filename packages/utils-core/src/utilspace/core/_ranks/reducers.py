@@ -168,7 +168,8 @@ def _mesh_of_accumulator(accumulator: object, state: Tree) -> int | None:
         meshes = accumulator._meshes
     else:
         leaves = leaves_with_paths(state)
-        meshes = {mesh_of(x) for path, x in leaves if x is not None and path != ("version",)}
+        notes = ("version",), ("meshes",)
+        meshes = {mesh_of(x) for path, x in leaves if x is not None and path[:1] not in notes}
     if len(meshes) > 1:
         raise ValueError(
             "expected either this rank's own data or data that is replicated over ranks, found "
