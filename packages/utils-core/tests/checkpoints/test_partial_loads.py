@@ -105,6 +105,12 @@ def test_what_moves_together_keeps_its_containers(tmp_path):
     assert found == {"optimizer": inner, "n": 1} and type(found) is dict
 
 
+def test_a_container_may_be_renamed_into_the_root(reload):
+    saved, like = {"app": {"a": 1, "b": 2}, "c": 3}, dict.fromkeys("abc", 0)
+    found = reload(saved, like, rename=lambda path: path.removeprefix("app."))
+    assert found == {"a": 1, "b": 2, "c": 3}
+
+
 def test_rename_follows_select(tmp_path):
     save_tree(tmp_path / "a.npz", {"model": {"a": 1}})
     assert load_tree(tmp_path / "a.npz", select="model", rename={"a": "b"}.get) == {"b": 1}

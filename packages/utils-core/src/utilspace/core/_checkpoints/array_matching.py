@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Any
 
+from .._arrays.casting import is_float
 from .._arrays.extra_dtypes import holds_all_of
 from .._arrays.traits import ACCELERATOR, ORDINARY
 from .._frameworks.conversion import dtype_name
@@ -53,6 +54,9 @@ class ArrayMatcher:
         if target is not None:
             self._check_is_not_narrowed(handle, target, path)
             request.claim, request.target = Claim.MUST, target
+        elif rules.restorer and rules.restorer.converts(like) and _is_rounded(handle, like):
+            self._check_is_not_narrowed(handle, like, path)
+            request.cast = True  # which, unlike the object, refuses to overflow
         elif self._options.is_resume and handle.is_array:
             request.claim = self._claim(handle, like, rules)
         if array_kind(like) == "torch":
@@ -165,7 +169,8 @@ class ArrayMatcher:
     def _check_is_not_narrowed(self, handle: ArrayHandle, target: Array, path: KeyPath) -> None:
         if self._options.is_resume and not self._options.cast:
             saved, own = handle.spec.dtype_name, dtype_name(target)
-            if not holds_all_of(own, saved):
+            own = "quantized" if _is_quantized(target) else own
+            if own == "quantized" or not holds_all_of(own, saved):
                 self._findings.refuse(
                     f"{format_path(path)} is {saved} in the file, but {own} in `like`; cast=True "
                     "rounds it"
@@ -189,3 +194,17 @@ class ArrayMatcher:
 
         map_leaves(request, stored)
         return Step(list(requests.values()), make)
+
+
+def _is_rounded(handle: ArrayHandle, like: Any) -> bool:
+    """Tell whether stored floats lose precision in a tensor of their shape."""
+    if array_kind(like) != "torch" or handle.spec.shape != like.shape:
+        return False
+    saved, own = handle.spec.dtype_name, dtype_name(like)
+    are_floats = is_float(saved) and is_float(own)
+    return are_floats and (_is_quantized(like) or not holds_all_of(own, saved))
+
+
+def _is_quantized(tensor: Array) -> bool:
+    parts = adapter("torch").split(tensor)
+    return parts is not None and not parts.is_sparse

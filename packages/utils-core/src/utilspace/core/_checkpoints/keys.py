@@ -72,7 +72,10 @@ def renamed(stored: Tree, rename: Rename) -> Tree:
         inside, outside = Rekeyed(), []
         spelt = {str(key): key for key in branch.keys}
         for target, child in sorted((m for *_, moved in found for m in moved), key=_depth):
-            if not path or target.startswith(f"{path}."):
+            if not path and not target:  # a container that becomes the root
+                for key, entry in _entries(child).items():
+                    _insert(inside, key, entry)
+            elif not path or target.startswith(f"{path}."):
                 rest = target.removeprefix(_join(path, ""))
                 _insert(inside, spelt.get(rest, rest), child)
             else:

@@ -1,5 +1,6 @@
 """How stored arrays land: this rank's boxes are read, and make a new array or fill one."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -37,8 +38,12 @@ class Landing:
         """Verify all, give each request its value, and say where `like` does not fit."""
         settle_claims(self._requests, self._read_alone)
         groups: dict[Hashable, list[Request]] = {}
+        uses = Counter[str]()
         for request in self._requests:
-            groups.setdefault(request.destination, []).append(request)
+            # Equal values of several ranks have one key. They must not come back tied.
+            uses[request.handle.key] += 1
+            use = uses[request.handle.key] if request.target is None else 0
+            groups.setdefault((request.destination, use), []).append(request)
         self._reads = {
             first: Read(first.handle.key, first.boxes()) for first, *_ in groups.values()
         }

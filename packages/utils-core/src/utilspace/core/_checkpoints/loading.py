@@ -84,6 +84,10 @@ class Load:
         self._tree = build(self._recipe, self._changes)
         for each in self._matcher.live.restorations:
             self._states[each] = build(each.recipe[0], self._changes)
+            try:
+                each.restorer.check(self._states[each])
+            except ValueError as error:
+                raise ValueError(f"cannot load {format_path(each.path)}: {error}") from None
 
     def offer(self) -> None:
         """Restore the objects that need no filled array, since each may yet refuse its state."""

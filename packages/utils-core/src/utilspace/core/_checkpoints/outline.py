@@ -61,6 +61,7 @@ class Outliner(Encoder):
         self._for_run = for_run
         self._restorer: Restorer | None = None
         self._in_per_rank = False
+        self._open: set[int] = set()
         self._seen: dict[int, tuple[object, KeyPath]] = {}
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
@@ -89,6 +90,9 @@ class Outliner(Encoder):
         return super().encode(list(node) if isinstance(node, ByRank) else node, path)
 
     def _encode_live(self, live: object, path: KeyPath) -> Json:
+        if id(live) in self._open:
+            raise ValueError(f"cannot save {format_path(path)}: it contains itself")
+        self._open.add(id(live))
         outer, self._restorer = self._restorer, restorer_for(live)
         self.restorers.append(self._restorer)
         try:
@@ -98,6 +102,7 @@ class Outliner(Encoder):
             raise
         outline = self.encode(state, path)
         self._restorer = outer
+        self._open.remove(id(live))
         self._note(path, type=type(live).__name__, alias=self._earlier_path(live, path))
         return outline
 

@@ -110,10 +110,8 @@ class Restorer:
     def __init__(self, live: Any) -> None:
         self.live = live
         self._has_state_dict = has_methods(live, "state_dict", "load_state_dict")
-        if self.strictness == "tensors" and has_methods(
-            live, "merge"
-        ):  # an accumulator's keys come and go with its data
-            self.strictness = "nothing"
+        if self.strictness == "tensors" and has_methods(live, "merge"):
+            self.strictness = "nothing"  # an accumulator's keys come and go with its data
 
     # Saving.
 
@@ -154,6 +152,10 @@ class Restorer:
         """Return the array that must be filled in place for a leaf of the template, or None."""
         return None
 
+    def converts(self, leaf: Any) -> bool:
+        """Tell whether the object will copy what it gets for a tensor into one of that dtype."""
+        return False
+
     def inner(self, stored: State, template: State) -> "Restorer | None":
         """Return the restorer of an object that made this part of the state, if there is one."""
         return None
@@ -165,6 +167,9 @@ class Restorer:
     def stands_alone(self) -> bool:
         """Tell whether the object can take its state before any model has its weights."""
         return type(self).restore is Restorer.restore
+
+    def check(self, state: State) -> None:
+        """Raise ValueError if the values of a state cannot be taken. Nothing has changed yet."""
 
     def restore(self, state: State) -> None:
         """Put a state back."""

@@ -28,8 +28,7 @@ from ..restorer import Restorer
 from . import devices, dtensors, generators, sparse, subclasses, tensors
 from .dtensors import is_dtensor, layout_of, local_tensor
 from .modules import ModuleRestorer
-from .optimizers import optimizer_restorer
-from .owners import OwnerRestorer
+from .owners import OwnerRestorer, optimizer_restorer
 from .staging import TensorStager
 from .subclasses import plain_local
 

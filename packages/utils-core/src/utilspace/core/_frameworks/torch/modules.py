@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..bare_keys import with_keys_of
 from ..lookup import adapter_of
 from ..restorer import MisfitError, Restorer, State, Surroundings, Unread
 from .dtensors import is_dtensor
@@ -34,11 +35,13 @@ class ModuleRestorer(Restorer):
         """Give the stored entries the module's keys."""
         stored, template = super().fit(stored, around)
         self._own = own_tensors(self.live)
-        self._versions, self._is_strict = None, around.is_strict
+        self._versions, self._is_strict, self._weights = None, around.is_strict, set()
         if not isinstance(template, Mapping):
             return stored, template
         stored = with_keys_of(template, stored)
         self._versions = getattr(stored, "_metadata", None)
+        weights = (x for key, x in template.items() if not str(key).endswith("_extra_state"))
+        self._weights = set(map(id, weights))
         for key, value in template.items():
             if isinstance(value, Tensor) and value.is_meta and not is_lazy(value):
                 target = self._own.get(tie_of(value))
@@ -53,6 +56,10 @@ class ModuleRestorer(Restorer):
         has_own_loading = type(self.live).load_state_dict is not nn.Module.load_state_dict
         decides = target is not None and has_own_loading and self._is_strict
         return None if decides and is_resized(target, stored) else target
+
+    def converts(self, leaf: object) -> bool:
+        """Tell whether a leaf is a parameter or a buffer, or a copy of one as FSDP1 gives it."""
+        return id(leaf) in self._weights
 
     def restore(self, state: State) -> None:
         """Load the state, with the versions of the modules that were saved."""
@@ -89,25 +96,6 @@ def own_tensors(module: nn.Module) -> dict[Hashable, Tensor]:
     return {tie: tensor for tensor in tensors if (tie := tie_of(tensor)) is not None}
 
 
-def with_keys_of(state: Mapping[Any, State], stored: Mapping[Any, State]) -> Mapping[Any, State]:
-    """Rename stored entries if only DDP or `torch.compile`, on either side, makes them differ."""
-    if stored.keys() <= state.keys() or not all(isinstance(key, str) for key in (*state, *stored)):
-        return stored
-    own_keys, stored_keys = _by_unwrapped_key(state), _by_unwrapped_key(stored)
-    is_ambiguous = len(own_keys) < len(state) or len(stored_keys) < len(stored)
-    if is_ambiguous or not stored_keys.keys() <= own_keys.keys():
-        return stored
-    renamed = OrderedDict((own_keys[bare], stored[key]) for bare, key in stored_keys.items())
-    versions = getattr(stored, "_metadata", None)
-    if isinstance(versions, Mapping):
-        # Of a wrapper and its module, which now have one name, the module comes later and wins.
-        by_name = {unwrapped(f"{name}."): version for name, version in versions.items()}
-        vars(renamed)["_metadata"] = {
-            name: by_name.get(unwrapped(f"{name}."), {}) for name in getattr(state, "_metadata", ())
-        }
-    return renamed
-
-
 def _with_tied_entries(stored: Mapping[Any, State], state: Mapping[Any, State]) -> dict[Any, State]:
     """Add the entries that a file lacks but that are tied to one it has, as Hugging Face saves."""
     entries = dict(stored)
@@ -119,16 +107,3 @@ def _with_tied_entries(stored: Mapping[Any, State], state: Mapping[Any, State]) 
         if key not in stored and tie is not None and tie in stored_by_tie:
             entries[key] = stored_by_tie[tie]
     return entries
-
-
-def _by_unwrapped_key(state: Mapping[str, State]) -> dict[str, str]:
-    """Index keys by what they are without wrappers. DDP's "module." is before all or none."""
-    keys = {key.replace("_orig_mod.", ""): key for key in state}
-    if all(key.startswith("module.") for key in keys):
-        return {bare.removeprefix("module."): key for bare, key in keys.items()}
-    return keys
-
-
-def unwrapped(prefix: str) -> str:
-    """Return the start of a key without the names that DDP and `torch.compile` add."""
-    return prefix.replace("_orig_mod.", "").removeprefix("module.").removeprefix(".")

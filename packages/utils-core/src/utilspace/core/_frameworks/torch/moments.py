@@ -11,8 +11,9 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ..bare_keys import bare_name
 from ..restorer import Matched, MisfitError, State, Surroundings, Unread, Variant
-from .modules import tie_of, unwrapped
+from .modules import tie_of
 
 Label = Hashable | None
 
@@ -33,12 +34,8 @@ class Pairing(NamedTuple):
 
 def pair(stored: State, optimizer: Optimizer, around: Surroundings) -> list[list[Pairing]]:
     """Return the pairing of each parameter, by group, or raise `MisfitError`."""
-    by_tie: dict[Hashable, list[Matched]] = {}
-    for each in around.matched:
-        by_tie.setdefault(tie_of(each.array), []).append(each)
-    by_tie.pop(None, None)
     groups = [group["params"] for group in optimizer.param_groups]
-    found = [by_tie.get(tie_of(parameter), []) for group in groups for parameter in group]
+    found = [own for group in _in_the_tree(optimizer, around) for own in group]
     weights = [next((each.stored for each in own if each.stored), None) for own in found]
     numbers = [number for group in stored["param_groups"] for number in group["params"]]
 
@@ -69,6 +66,43 @@ def pair(stored: State, optimizer: Optimizer, around: Surroundings) -> list[list
             number = None if position is None or keeps_its_values else numbers[position]
             pairings[-1].append(Pairing(parameter, number, loaded))
     return pairings
+
+
+def by_position(given: State, optimizer: Optimizer) -> list[Pairing]:
+    """Pair a state as torch does when it loads it."""
+    numbers = [number for group in given["param_groups"] for number in group["params"]]
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
+    return [Pairing(*pair, None) for pair in zip(parameters, numbers, strict=True)]
+
+
+def unflattened(stored: State, optimizer: Optimizer, around: Surroundings) -> State:
+    """Undo DCP's `flatten_optimizer_state_dict`, and return any other state as it is.
+
+    That form has the keys "state.NAME.MOMENT" and "param_groups.NAME.OPTION", and no groups. So
+    each parameter is taken to have been in the group that it is in now.
+    """
+    tables: dict[str, dict[str, State]] = {"state": {}, "param_groups": {}}
+    for key, value in stored.items() if isinstance(stored, dict) else ():
+        table, _, rest = str(key).partition(".")
+        name, _, field = rest.rpartition(".")
+        if table not in tables or not name:
+            return stored
+        tables[table].setdefault(name, {})[field] = value
+    states, options = tables.values()
+    if not options or not states.keys() <= options.keys():
+        return stored
+    group_of: dict[str, int] = {}
+    for at, found in enumerate(_in_the_tree(optimizer, around)):
+        names = [bare_name(str(each.name)) for own in found for each in own]
+        group_of |= dict.fromkeys([*names, *_names([optimizer.param_groups[at]])], at)
+    groups: list[State] = [group | {"params": []} for group in optimizer.param_groups]
+    for name, own in options.items():
+        group = groups[group_of.get(bare_name(name), 0)]
+        if group["params"] and _plain(own) != _plain(options[group["params"][0]]):
+            first = group["params"][0]
+            raise MisfitError(f"has other options for {name} than for {first}, but one group")
+        group.update(own, params=[*group["params"], name])
+    return {"state": states, "param_groups": groups}
 
 
 def have_same_sizes(stored: State, optimizer: Optimizer) -> bool:
@@ -102,6 +136,20 @@ def pooled(variants: Sequence[Variant]) -> Variant | None:
     return Variant({"state": states, "param_groups": groups, "pooled": True}, keys)
 
 
+def _in_the_tree(optimizer: Optimizer, around: Surroundings) -> list[list[list[Matched]]]:
+    """Return, by group, the places in `like` of each parameter."""
+    by_tie: dict[Hashable, list[Matched]] = {}
+    for each in around.matched:
+        by_tie.setdefault(tie_of(each.array), []).append(each)
+    by_tie.pop(None, None)
+    return [[by_tie.get(tie_of(x), []) for x in each["params"]] for each in optimizer.param_groups]
+
+
+def _plain(options: dict[str, State]) -> dict[str, State]:
+    """Leave out the tensors, whose values are not read yet."""
+    return {name: value for name, value in options.items() if not isinstance(value, Unread)}
+
+
 def _labels_by_key(
     around: Surroundings, weights: list[Unread | None]
 ) -> tuple[list[Label], list[Label]] | None:
@@ -120,10 +168,10 @@ def _labels_by_name(
     """Label both sides by the names that the optimizers were given, or that a module has."""
     numbers = [number for group in stored["param_groups"] for number in group["params"]]
     is_keyed_by_name = all(isinstance(number, str) for number in numbers)  # as DCP saves it
-    saved = list(map(unwrapped, numbers)) if is_keyed_by_name else _names(stored["param_groups"])
+    saved = list(map(bare_name, numbers)) if is_keyed_by_name else _names(stored["param_groups"])
     if not saved or len(set(saved)) != len(numbers):
         return None
-    in_modules = [[unwrapped(str(each.name)) for each in own] for own in found]
+    in_modules = [[bare_name(str(each.name)) for each in own] for own in found]
     known = set(saved)
     by_module = [next((name for name in own if name in known), None) for own in in_modules]
     given = _names(optimizer.param_groups)
@@ -160,4 +208,4 @@ def _sizes(groups: list[State]) -> list[int]:
 def _names(groups: list[State]) -> list[str]:
     """Return the names of an optimizer's parameters, which it has if it was given them."""
     lists = [group["param_names"] for group in groups if isinstance(group.get("param_names"), list)]
-    return [unwrapped(str(name)) for names in lists for name in names]
+    return [bare_name(str(name)) for names in lists for name in names]

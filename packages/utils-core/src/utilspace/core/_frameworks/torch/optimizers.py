@@ -26,12 +26,6 @@ _ELEMENTWISE_STATES = frozenset(
 )
 
 
-def optimizer_restorer(optimizer: Optimizer) -> Restorer:
-    """Return the restorer for an optimizer's kind."""
-    zero = getattr(sys.modules.get("torch.distributed.optim"), "ZeroRedundancyOptimizer", ())
-    return _ZeroRestorer(optimizer) if isinstance(optimizer, zero) else OptimizerRestorer(optimizer)
-
-
 class OptimizerRestorer(Restorer):
     """Places stored moments by their parameters, since a fresh optimizer has none of its own."""
 
@@ -55,9 +49,12 @@ class OptimizerRestorer(Restorer):
 
     def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
         """Pair the stored moments with the parameters, and make a template from those."""
+        has_usual_loading = self.live.__class__.load_state_dict is Optimizer.load_state_dict
+        if has_usual_loading:
+            stored = moments.unflattened(stored, self.live, around)
         if is_optimizer_state(stored):
             return self.arrange(stored, {}, around)
-        if type(self.live).load_state_dict is Optimizer.load_state_dict:
+        if has_usual_loading:
             raise MisfitError
         return super().fit(stored, around)
 
@@ -66,6 +63,14 @@ class OptimizerRestorer(Restorer):
         variants = list(variants)
         is_usual = all(is_optimizer_state(state) for state, _ in variants)
         return moments.pooled(variants) if is_usual else None
+
+    def check(self, state: State) -> None:
+        """Refuse moments that their parameter's new dtype cannot hold."""
+        for pairing in self._pairings:
+            saved = state["state"].get(pairing.number)
+            for name, value in saved.items() if isinstance(saved, Mapping) else ():
+                if name != "step" and isinstance(value, Tensor):
+                    self._dtype_for(pairing, name, value)
 
     def restore(self, state: State) -> None:
         """Load the state, and mend it."""
@@ -98,6 +103,7 @@ class OptimizerRestorer(Restorer):
                 p._replace(number=next(unused)) if p.number is None else p for p in pairings
             ]
             options = dict((stored["param_groups"][at : at + 1] or [own])[0])
+            self._check_kind(options, own)
             options["params"] = [each.number for each in numbered]
             options.pop("param_names", None)
             groups.append(options | {key: own[key] for key in ["param_names"] if key in own})
@@ -116,8 +122,11 @@ class OptimizerRestorer(Restorer):
 
     def mend(self, given: State) -> None:
         """Undo what torch's `load_state_dict` does to a state: it casts and moves all tensors."""
+        is_by_position = not self._pairings and is_optimizer_state(given)
+        if is_by_position and moments.have_same_sizes(given, self.live):
+            self._pairings = moments.by_position(given, self.live)
         for pairing in self._pairings:
-            saved = given["state"].get(pairing.number)
+            saved = given.get("state", {}).get(pairing.number)
             if isinstance(saved, Mapping) and pairing.parameter in self.live.state:
                 own = self.live.state[pairing.parameter]
                 for name, value in saved.items():
@@ -169,6 +178,16 @@ class OptimizerRestorer(Restorer):
                 "convert the model before loading, and not after"
             )
 
+    def _check_kind(self, saved: State, own: State) -> None:
+        """Refuse another optimizer's state. A newer release of the same one only adds options."""
+        lacking = getattr(self.live, "defaults", {}).keys() - saved.keys()
+        surplus = {name for name in saved if name not in own and not _is_schedulers(str(name))}
+        if lacking and surplus:
+            raise MisfitError(
+                f"is another kind of optimizer in the file, with the option {min(surplus)!r} and "
+                f"without {min(lacking)!r}"
+            )
+
     def _as_it_was(self, pairing: Pairing, name: str, saved: State, loaded: State) -> State:
         if isinstance(saved, list | tuple | dict) and type(loaded) is type(saved):
             keys = list(saved) if isinstance(saved, dict) else range(len(saved))
@@ -184,11 +203,24 @@ class OptimizerRestorer(Restorer):
         if loaded.shape != saved.shape or loaded.dtype not in (saved.dtype, parameter.dtype):
             return loaded  # the optimizer has converted it on purpose
         is_offloaded = self._keeps_host_state and not is_on_accelerator(saved)
-        dtype = parameter.dtype if self._follows_parameter(pairing, name, saved) else saved.dtype
+        dtype = self._dtype_for(pairing, name, saved)
         device = saved.device if is_offloaded else loaded.device
-        return (
-            loaded if (loaded.dtype, loaded.device) == (dtype, device) else saved.to(device, dtype)
-        )
+        # An optimizer that widens its state again after torch has cast it only hides the rounding.
+        is_intact = saved.dtype == parameter.dtype == loaded.dtype and loaded.device == device
+        return loaded if is_intact else saved.to(device, dtype)
+
+    def _dtype_for(self, pairing: Pairing, name: str, saved: Tensor) -> torch.dtype:
+        """Return the dtype that a state must have, or raise ValueError if its values overflow."""
+        dtype = pairing.parameter.dtype
+        if dtype == saved.dtype or not self._follows_parameter(pairing, name, saved):
+            return saved.dtype
+        values = saved._values() if saved.is_sparse else local_tensor(saved)
+        if is_plain(values) and not torch.equal(values.isfinite(), values.to(dtype).isfinite()):
+            raise ValueError(
+                f"expected values that fit {dtype_name(dtype)} in the {name} of parameter "
+                f"{pairing.number}, found some beyond its range"
+            )
+        return dtype
 
     def _follows_parameter(self, pairing: Pairing, name: str, saved: Tensor) -> bool:
         """Tell whether a state had its parameter's dtype, and must have it if that has changed."""
@@ -198,7 +230,7 @@ class OptimizerRestorer(Restorer):
         return is_alike and (saved.ndim > 0 or name in _ELEMENTWISE_STATES)
 
 
-class _ZeroRestorer(OptimizerRestorer):
+class ZeroRestorer(OptimizerRestorer):
     """Saves this rank's part of a `ZeroRedundancyOptimizer`, whose state dict needs a gather."""
 
     def own_state(self) -> State:
@@ -214,6 +246,11 @@ class _ZeroRestorer(OptimizerRestorer):
             shard, template = self._local.fit(stored["zero_shard"], around)
             return stored | {"zero_shard": shard}, self.own_state() | {"zero_shard": template}
         return super().fit(stored, around)
+
+    def check(self, state: State) -> None:
+        if "zero_shard" in state:
+            self._local.check(state["zero_shard"])
+        super().check(state)
 
     def restore(self, state: State) -> None:
         if "zero_shard" not in state:
@@ -237,6 +274,10 @@ def _lists_parameters(group: State) -> bool:
         case {"params": list(numbers)}:
             return all(isinstance(number, int | str) for number in numbers)
     return False
+
+
+def _is_schedulers(option: str) -> bool:
+    return option.endswith(("_lr", "_momentum")) or option == "param_names"
 
 
 def _on_device(state: State) -> State:

@@ -2,8 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from types import ModuleType
 from typing import Any, TypeVar
@@ -16,8 +17,8 @@ from torch.optim import Optimizer
 from ..restorer import MisfitError, Restorer, State, Surroundings, Unread
 from .dtensors import is_dtensor
 from .modules import is_resized, own_tensors, tie_of
-from .moments import Pairing, have_same_sizes
-from .optimizers import OptimizerRestorer, is_optimizer_state
+from .moments import have_same_sizes
+from .optimizers import OptimizerRestorer, ZeroRestorer, is_optimizer_state
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class OwnerRestorer(Restorer):
         )
         for optimizer in self._reachable(Optimizer) if states else ():
             own = {id(state) for state in getattr(optimizer, "state", {}).values()}
-            if id(states[0]) in own:
+            if id(states[0]) in own and have_same_sizes(part, optimizer):
                 return OptimizerRestorer(optimizer).held()
         return None
 
@@ -60,11 +61,13 @@ class OwnerRestorer(Restorer):
         def note(optimizer: Optimizer, state: State) -> None:
             self._asked.append((optimizer, state.get("param_groups")))
 
-        with ExitStack() as hooks:
-            for optimizer in self._reachable(Optimizer):
-                with suppress(AttributeError):  # a wrapper that skips `__init__`
-                    hooks.enter_context(optimizer.register_state_dict_post_hook(note))
-            stored, template = super().fit(stored, around)
+        unused = [each for each in self._reachable(Optimizer) if vars(each).get("state") == {}]
+        try:
+            with self._hooks(Optimizer.register_state_dict_post_hook, note):
+                stored, template = super().fit(stored, around)
+        finally:
+            for optimizer in unused:  # DCP makes a step to get a state, and a refusal may follow
+                optimizer.state = defaultdict(dict) if optimizer.state else optimizer.state
         self._around, self._states = around, (stored, template)
         return stored, template
 
@@ -76,6 +79,10 @@ class OwnerRestorer(Restorer):
             return None if is_strict else target
         return target if is_resume else None
 
+    def converts(self, leaf: object) -> bool:
+        """Tell whether a leaf is a parameter or a buffer."""
+        return tie_of(leaf) in self._own_tensors
+
     def stands_alone(self) -> bool:
         """Tell whether the object holds neither a module nor an optimizer."""
         return not self._reachable(nn.Module) and not self._reachable(Optimizer)
@@ -86,7 +93,8 @@ class OwnerRestorer(Restorer):
             return None
         leaves = self._around.leaves
         was_sharded = any(map(_was_sharded, leaves(stored)))
-        optimizer = self._maker_of(template.get("param_groups"))
+        is_its_own = isinstance(self.live, Optimizer) and template is self._states[1]
+        optimizer = self.live if is_its_own else self._maker_of(template.get("param_groups"))
         if optimizer is not None:
             # An owner that gathers the moments expects them whole.
             all_stored, fresh = self._states
@@ -102,15 +110,25 @@ class OwnerRestorer(Restorer):
         return None
 
     def restore(self, state: State) -> None:
-        """Load the state, and let torchdata's loaders take theirs up at once.
-
-        They would wait for the next `iter`, and there draw a number that an unbroken run does not.
-        """
-        super().restore(state)
+        """Load the state, and mend whatever the optimizers were given, in any form of state."""
+        given: dict[Optimizer, State] = {}
+        with self._hooks(Optimizer.register_load_state_dict_pre_hook, given.__setitem__):
+            super().restore(state)
+        for optimizer, own in given.items():
+            OptimizerRestorer(optimizer).mend(own)
+        # torchdata's loaders would wait for the next `iter`, and there draw one number too many.
         module = sys.modules.get("torchdata.stateful_dataloader")
         for loader in self._reachable(getattr(module, "StatefulDataLoader", ())):  # type: ignore[arg-type]
             if self._around.is_resume and loader.next_iter_state is not None:
                 loader.state_dict()
+
+    @contextmanager
+    def _hooks(self, register: Callable[..., Any], hook: Callable[..., None]) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for optimizer in self._reachable(Optimizer):
+                with suppress(AttributeError):  # a wrapper that skips `__init__`
+                    hooks.enter_context(register(optimizer, hook))
+            yield
 
     def _maker_of(self, groups: State) -> Optimizer | None:
         makers = [optimizer for optimizer, made in self._asked if made is groups]
@@ -157,16 +175,26 @@ class _InnerOptimizer(OptimizerRestorer):
         return arranged, self._fresh if is_gathered else template
 
     def restore(self, state: State) -> None:
-        if not self._pairings and have_same_sizes(state, self.live):
-            numbers = (number for group in state["param_groups"] for number in group["params"])
-            self._pairings = [
-                Pairing(*pair, None) for pair in zip(self.held(), numbers, strict=True)
-            ]
         self.mend(state)
+
+
+def optimizer_restorer(optimizer: Optimizer) -> Restorer:
+    """Return the restorer for an optimizer, which may only hold others that have the moments."""
+    zero = getattr(sys.modules.get("torch.distributed.optim"), "ZeroRedundancyOptimizer", ())
+    if isinstance(optimizer, zero):
+        return ZeroRestorer(optimizer)
+    if optimizer.__class__.state_dict is not Optimizer.state_dict:
+        owner = OwnerRestorer(optimizer)
+        groups = [getattr(each, "param_groups", None) for each in owner._reachable(Optimizer)]
+        if len(set(map(id, groups))) > 1:  # a mere wrapper shares them
+            return owner
+    return OptimizerRestorer(optimizer)
 
 
 def _children(node: State) -> Iterator[State]:
     kind = type(node)
+    if issubclass(kind, Optimizer):
+        yield from (x for name, x in vars(node).items() if name not in ("state", "param_groups"))
     if issubclass(kind, _HOLDS_NOTHING):
         return
     if issubclass(kind, dict | list | tuple) and len(node) <= _LONGEST:
