@@ -183,9 +183,9 @@ def coverage(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"])
 def parity(session: nox.Session) -> None:
-    """Compare with the four originals and sacreBLEU on seeded random inputs."""
+    """Compare with the four originals and sacreBLEU, and resume real libraries' loops."""
     install_everything(session)
-    install(session, *group("originals"))
+    install(session, *group("originals"), *group("loops"))
     run_pytest(session, "tests/parity")
     run_pytest(session, "tests/test_manual.py", "-m", "other_libraries")
 

@@ -38,13 +38,14 @@ def seed_for(folder):
 
 
 def grain_batches(kind="dataset"):
+    ahead = grain.ReadOptions(num_threads=2, prefetch_buffer_size=8)
     if kind == "loader":
         sampler = grain.samplers.IndexSampler(len(TOKENS), shuffle=True, seed=0)
-        operations = [grain.transforms.Batch(3)]
-        return iter(grain.DataLoader(data_source=TOKENS, sampler=sampler, operations=operations))
+        options = {"operations": [grain.transforms.Batch(3)], "read_options": ahead}
+        return iter(grain.DataLoader(data_source=TOKENS, sampler=sampler, **options))
     data = grain.MapDataset.source(TOKENS).seed(0).shuffle().repeat()
-    data = data.random_map(lambda x, generator: generator.permutation(x)).to_iter_dataset()
-    return iter(data.batch(3))
+    data = data.random_map(lambda x, generator: generator.permutation(x))
+    return iter(data.to_iter_dataset(ahead).batch(3))
 
 
 class Model(nnx.Module):

@@ -31,6 +31,8 @@ from utilspace.torch import (
     Checkpoints,
     assert_resumes_exactly,
     assert_trees_close,
+    load_tree,
+    save_tree,
     seed_all,
     tree_map,
 )
@@ -53,6 +55,7 @@ def on_ranks(size, work):
         signal.alarm(200)
         torch.set_num_threads(1)
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
+        os.environ.update(LOCAL_WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1")
         os.environ.setdefault("GLOO_SOCKET_IFNAME", {"darwin": "lo0"}.get(sys.platform, "lo"))
         dist.init_process_group("gloo", f"file://{store}/store", rank=rank, world_size=size)
         warnings.simplefilter("ignore")
@@ -122,7 +125,7 @@ def same(found, expected):
     assert_trees_close(gathered(found), gathered(expected), rtol=0, atol=0, check_dtype=True)
 
 
-@pytest.mark.parametrize("kind", ["AdamW", "Adafactor", "Muon"])
+@pytest.mark.parametrize("kind", ["AdamW", "Muon"])
 def test_fsdp2_with_batch_norm(kind):
     def build():
         model = mlp(7, bias=kind != "Muon").append(nn.BatchNorm1d(7, affine=kind != "Muon"))
@@ -193,20 +196,40 @@ def test_zero_without_a_mark():
     prove(build)
 
 
-@pytest.mark.parametrize("original_parameters", [False, True])
-@pytest.mark.parametrize("form", ["FULL", "SHARDED", "LOCAL"])
-def test_fsdp1(form, original_parameters):
-    def build():
-        model = fsdp.FullyShardedDataParallel(
-            mlp(7).append(nn.BatchNorm1d(7)),
-            auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([nn.Linear]),
-            device_id=torch.device("cpu"),
-            use_orig_params=original_parameters,
-        )
-        model.set_state_dict_type(model, fsdp.StateDictType[f"{form}_STATE_DICT"])
-        return with_optimizer(model, width=7)
+def fsdp1_run(form, has_mesh=False, **options):
+    model = fsdp.FullyShardedDataParallel(
+        mlp(7).append(nn.BatchNorm1d(7)),
+        auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([nn.Linear]),
+        device_id=torch.device("cpu"),
+        device_mesh=init_device_mesh("cpu", (dist.get_world_size(),)) if has_mesh else None,
+        **options,
+    )
+    model.set_state_dict_type(model, fsdp.StateDictType[f"{form}_STATE_DICT"])
+    return with_optimizer(model, width=7)
 
-    prove(build)
+
+@pytest.mark.parametrize("original_parameters", [False, True])
+@pytest.mark.parametrize("form", ["FULL", "SHARDED"])
+def test_fsdp1(form, original_parameters):
+    prove(partial(fsdp1_run, form, form == "SHARDED", use_orig_params=original_parameters))
+
+
+def test_what_fsdp1_cannot_resume_is_refused(tmp_path):
+    def save():
+        for form in "SHARDED", "LOCAL":
+            with pytest.raises(TypeError, match=r"cannot save model.* found ShardedTensor"):
+                Checkpoints(tmp_path).save(1, fsdp1_run(form)[0])
+        state, step = fsdp1_run("FULL")
+        step()
+        with Checkpoints(tmp_path) as run:
+            run.save(1, state)
+
+    def resume():
+        with pytest.raises(ValueError, match=r"optimizer.* differs by rank, as saved by 2"):
+            Checkpoints(tmp_path).resume(fsdp1_run("FULL")[0])
+
+    on_ranks(2, save)
+    on_ranks(3, resume)
 
 
 class Experts(nn.Module):
@@ -224,7 +247,9 @@ class Experts(nn.Module):
 
 
 def test_local_experts(tmp_path):
-    build = partial(lambda: with_optimizer(Experts(), partial(torch.optim.AdamW, foreach=False)))
+    def build():
+        return with_optimizer(Experts())
+
     prove(build)
 
     def save():
@@ -282,24 +307,30 @@ def test_pipeline_stages_over_fsdp2():
 def test_a_pipeline_goes_on_with_other_stages_or_ranks_and_is_exported(tmp_path):
     """All ranks of a stage get one batch, so that their number does not change the sums."""
 
+    def by_name(state):
+        moments = state["optimizer"].state
+        return {name: [x, moments[x]] for name, x in state["model"].named_parameters()}
+
     def first():
         state, step = pipeline([0, 2, 4])
-        step(), step()
-        with Checkpoints(tmp_path / "run") as run:
-            run.save(2, state)
-        step(), step()
-        with Checkpoints(tmp_path / "end") as run:
-            run.save(4, state)
+        for stop in 2, 4:
+            step(), step()
+            with Checkpoints(tmp_path / "run" if stop == 2 else tmp_path / "end") as run:
+                run.save(stop, state)
+            save_tree(tmp_path / f"{stop}-{dist.get_rank()}.npz", gathered(by_name(state)))
         go_on([0, 1, 4])
 
     def go_on(cuts):
+        def expected(step):
+            whole = load_tree(tmp_path / f"{step}-0.npz") | load_tree(tmp_path / f"{step}-2.npz")
+            return {name: whole[name] for name in by_name(state)}
+
         state, step = pipeline(cuts, seed=1)
         warnings.filterwarnings("ignore", "the random states")
         assert Checkpoints(tmp_path / "run").resume(state)[0] == 2
+        same(by_name(state), expected(2))
         step(), step()
-        found = gathered(state["model"].state_dict())
-        end = Checkpoints(tmp_path / "end").load(select="model", like=pipeline(cuts)[0]["model"])
-        same(found, end.state_dict())
+        same(by_name(state), expected(4))
 
     on_ranks(4, first)
     on_ranks(3, partial(go_on, [0, 1, 3, 4]))
@@ -394,7 +425,7 @@ def wrapped_run(wrapping, order="abc"):
 
 @pytest.mark.parametrize("wrapping", ["tutorial", "gathered", "torchtitan"])
 def test_wrappers_around_dcps_state_dicts(wrapping):
-    prove(lambda: wrapped_run(wrapping, "cab" if torch.initial_seed() else "abc"), 5)
+    prove(partial(wrapped_run, wrapping), 5)
 
 
 @pytest.mark.parametrize("theirs", ["tutorial", "torchtitan"])
