@@ -304,19 +304,23 @@ def test_pipeline_stages_over_fsdp2():
     prove(lambda: pipeline([0, 2, 4], torch.initial_seed()), 3, stops=[2], size=4)
 
 
-def test_a_pipeline_goes_on_with_other_stages_or_ranks_and_is_exported(tmp_path):
+@pytest.mark.parametrize("wrapping", ["none", "torchtitan"])
+def test_a_pipeline_goes_on_with_other_stages_or_ranks_and_is_exported(tmp_path, wrapping):
     """All ranks of a stage get one batch, so that their number does not change the sums."""
 
     def by_name(state):
         moments = state["optimizer"].state
         return {name: [x, moments[x]] for name, x in state["model"].named_parameters()}
 
+    def tree_of(state):
+        return state | WRAPPINGS[wrapping](state["model"], state["optimizer"])
+
     def first():
         state, step = pipeline([0, 2, 4])
         for stop in 2, 4:
             step(), step()
             with Checkpoints(tmp_path / "run" if stop == 2 else tmp_path / "end") as run:
-                run.save(stop, state)
+                run.save(stop, tree_of(state))
             save_tree(tmp_path / f"{stop}-{dist.get_rank()}.npz", gathered(by_name(state)))
         go_on([0, 1, 4])
 
@@ -327,7 +331,7 @@ def test_a_pipeline_goes_on_with_other_stages_or_ranks_and_is_exported(tmp_path)
 
         state, step = pipeline(cuts, seed=1)
         warnings.filterwarnings("ignore", "the random states")
-        assert Checkpoints(tmp_path / "run").resume(state)[0] == 2
+        assert Checkpoints(tmp_path / "run").resume(tree_of(state))[0] == 2
         same(by_name(state), expected(2))
         step(), step()
         same(by_name(state), expected(4))

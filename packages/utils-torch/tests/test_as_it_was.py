@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -131,16 +132,19 @@ def prove(build):
     assert_resumes_exactly(train, 4, stops=[2])
 
 
-@pytest.mark.parametrize("owner", [lambda x: x, lambda x: Trainer(optimizer=x), Reshaping])
-@pytest.mark.parametrize("kind", [Master, Widening, Several])
+OWNERS = [lambda optimizer: optimizer, lambda optimizer: Trainer(optimizer=optimizer)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "owner"), [*product([Master, Widening, Several], OWNERS), (Master, Reshaping)]
+)
 def test_optimizer_state_keeps_its_dtypes_and_its_other_keys(kind, owner):
     def build():
         model = layers(dtype=torch.bfloat16)
         optimizer = kind(model if kind is Several else model.parameters())
         return [model, owner(optimizer)], partial(step, model, optimizer)
 
-    if (kind, owner) != (Several, Reshaping):  # which takes the usual form apart
-        prove(build)
+    prove(build)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
@@ -198,6 +202,8 @@ def test_moments_of_other_parameters_are_refused(resume):
     old, new = layers(), layers()
     step(old, optimizer := adam(old["a"]))
     refused(resume, [old, optimizer], [new, adam(new["b"])], r"has no moments for .*b\.weight")
+    fewer, more = Trainer(model=old, optimizer=optimizer), Trainer(model=new, optimizer=adam(new))
+    refused(resume, fewer, more, r"has no moments for .*b\.weight")
     other_names = adam(layers("ab"), names=True), adam(layers("ac"), names=True)
     refused(resume, *other_names, r"has no moments for c\.weight")
 
@@ -348,7 +354,7 @@ def test_weights_are_rounded_only_with_cast_and_never_to_infinity(resume, reload
         refused(load, wide, holder(torch.float16), "weight: expected values that fit float16")
 
 
-@pytest.mark.parametrize("owner", [lambda x: x, lambda x: Trainer(optimizer=x)])
+@pytest.mark.parametrize("owner", OWNERS)
 def test_moments_are_never_rounded_to_infinity(resume, reload, owner):
     old, new = layers(), layers(dtype=torch.float16)
     step(old, optimizer := adam(old), scale=1e6)

@@ -181,7 +181,7 @@ def test_a_fused_optimizer_may_change_its_memory_format(tmp_path, owner):
         assert_trees_close(run, runs[0])
 
 
-def test_an_owner_may_still_refuse_or_skip_what_does_not_fit(tmp_path):
+def test_an_owner_may_skip_what_does_not_fit_but_not_in_a_resume(tmp_path):
     class Lenient(Trainer):
         def load_state_dict(self, state):
             self.given = state
@@ -189,8 +189,10 @@ def test_an_owner_may_still_refuse_or_skip_what_does_not_fit(tmp_path):
     model = nn.Linear(2, 2)
     saved = Lenient(optim.NAdam(model.parameters()))
     train(model, saved.optimizer, [0])
-    for parameters in [model.weight], model.parameters():
-        like = resume(tmp_path, saved, Lenient(optim.NAdam(parameters)))
+    with pytest.raises(ValueError, match=r"groups of \[2\] parameters in the file, but of \[1\]"):
+        resume(tmp_path, saved, Lenient(optim.NAdam([model.weight])))
+    for load, parameters in (reload, [model.weight]), (resume, model.parameters()):
+        like = load(tmp_path, saved, Lenient(optim.NAdam(parameters)))
         assert_trees_close(like.given, saved.state_dict())
         assert not like.optimizer.state
 

@@ -167,7 +167,8 @@ class _InnerOptimizer(OptimizerRestorer):
         try:
             arranged, template = self.arrange(stored, self._fresh, around)
         except MisfitError:
-            if around.is_resume and around.is_strict and have_same_sizes(stored, self.live):
+            lacks_groups = len(stored["param_groups"]) > len(self.live.param_groups)
+            if around.is_resume and around.is_strict and not lacks_groups:
                 raise
             self._pairings = []
             return stored, self._fresh  # its owner may yet add the groups that it has unfrozen
