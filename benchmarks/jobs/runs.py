@@ -21,6 +21,8 @@ def runs(options: Options) -> Iterator[Figure]:
     name = "Loop blocked by a later background save, torch, elapsed"
     yield compare(name, torch["blocked"], "a memcpy of the rank's share", torch["memcpy"])
     yield compare(name, torch["blocked"], "DCP", torch["DCP blocked"])
+    name, rival = "Loop blocked under DDP, torch, elapsed", "a memcpy of the whole state"
+    yield compare(name, torch["replicas blocked"], rival, torch["replicas memcpy"])
     name = "Loop blocked by a later background save, JAX, elapsed"
     yield compare(name, jax["blocked"], "Orbax", jax["Orbax blocked"])
     yield compare("Sharded save, torch", torch_cpu["save"], "DCP", torch_cpu["DCP save"])

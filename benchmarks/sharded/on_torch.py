@@ -95,6 +95,24 @@ def sharded(folder: Path, samples: Samples, turns: int) -> None:
             _clear(folder / "dcp")
 
 
+def replicated(folder: Path, samples: Samples, turns: int) -> None:
+    """Save 400 MB that both ranks have alike, as under DDP, so that all of it is compared."""
+    draws = torch.Generator().manual_seed(0)
+    state = {f"layer{i}": torch.randn(SHAPE, generator=draws) for i in range(TENSORS)}
+    copies = {name: torch.zeros(SHAPE) for name in state}
+    arrays = [(state[name].numpy(), copies[name].numpy()) for name in state]
+    with Checkpoints(folder, keep=1) as run:
+        for step in range(turns + 1):
+            with samples.timing("replicas blocked"):
+                run.save(step, state)
+            run.wait()
+            with samples.timing("replicas memcpy"):
+                for source, copy in arrays:
+                    copy[...] = source
+        check(_equal(state, run.load()), "Checkpoints")
+    _clear(folder)
+
+
 def preemption(samples: Samples) -> None:
     """Ask whether to stop, beside the least that any agreement costs."""
     calls, number = 50, torch.zeros(1)
@@ -136,6 +154,7 @@ def main(folder: Path, address: str, rank: int, size: int, turns: int) -> None:
         tiny(folder, samples, turns)
     else:
         sharded(folder / "sharded", samples, turns)
+        replicated(folder / "replicated", samples, turns)
         preemption(samples)
     samples.print()
     dist.barrier()
