@@ -2,8 +2,8 @@
 
 import _thread
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Generic, TypeVar
@@ -45,23 +45,39 @@ def in_order(
 
 def in_batches(jobs: Iterable[tuple[int, Callable[[], T]]], total: int) -> list[T]:
     """Return all that `in_order` would yield, for jobs too quick to wake a thread for each."""
-    batches: list[list[Callable[[], T]]] = [[]]
-    sizes = [0]
+    batches = list(_batched(jobs, _BATCH_BYTES))
+    return [result for results in in_order(batches, total) for result in results]
+
+
+def in_small_batches(
+    jobs: Iterable[tuple[int, Callable[[], T]]], total: int
+) -> Generator[T, None, None]:
+    """Do as `in_order`, but take, run and yield tiny jobs many at a time.
+
+    Python is much faster in three short loops than in one that goes through all their code.
+    """
+    with closing(in_order(_batched(jobs, _MIN_JOB_BYTES // 2), total)) as batches:
+        for results in batches:
+            while results:
+                yield results.popleft()
+
+
+def _batched(
+    jobs: Iterable[tuple[int, Callable[[], T]]], limit: int
+) -> Iterator[tuple[int, Callable[[], deque[T]]]]:
+    batch: deque[Callable[[], T]] = deque()
+    filled = 0
     for size, job in jobs:
-        if sizes[-1] >= _BATCH_BYTES:
-            batches.append([])
-            sizes.append(0)
-        batches[-1].append(job)
-        sizes[-1] += size
-    runs = [partial(_run_each, batch) for batch in batches]
-    results = []
-    for batch_results in in_order(zip(sizes, runs, strict=True), total):
-        results += batch_results
-    return results
+        batch.append(job)
+        filled += size
+        if filled >= limit:
+            yield filled, partial(_run_each, batch)
+            batch, filled = deque(), 0
+    yield filled, partial(_run_each, batch)
 
 
-def _run_each(jobs: list[Callable[[], T]]) -> list[T]:
-    return [job() for job in jobs]
+def _run_each(jobs: deque[Callable[[], T]]) -> deque[T]:
+    return deque(jobs.popleft()() for _ in range(len(jobs)))  # a job keeps its array alive
 
 
 class _Future(Generic[T]):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -14,7 +14,7 @@ from .._arrays.specs import ArraySpec
 from .._arrays.traits import Traits
 from .._stores.lookup import is_url
 from .errors import UnreadableFileError, parse_or_refuse
-from .parallel import in_batches, in_order
+from .parallel import in_batches, in_small_batches
 
 T = TypeVar("T")
 Outline = Any  # JSON data, as docs/file-formats.md describes it
@@ -116,8 +116,7 @@ class Reader(ABC):
         if self.is_mapped or all(read.into is not None for read in reads):
             yield from in_batches(jobs, sum(sizes))  # with no memory to spare, do all at once
         else:
-            with closing(in_order(jobs, sum(sizes))) as results:
-                yield from results
+            yield from in_small_batches(jobs, sum(sizes))
 
     def verify(self, reads: Sequence[Read]) -> None:
         """Compare the checksums of boxes, keeping no data."""

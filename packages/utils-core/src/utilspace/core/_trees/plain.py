@@ -141,7 +141,7 @@ def decode(data: Json, special: Callable[[dict[str, Json]], Any], depth: int = 0
     match data:
         case list(items):
             return decode_all(items)
-        case {"array": _}:  # first, since a checkpoint can have many thousands
+        case {"array": _} | {"tensor": _} | {"jax_array": _} | {"ndarray": _}:  # the commonest
             return special(data)
         case {"tuple": list(items), "maxlen": int(maxlen)} if len(items) <= maxlen <= sys.maxsize:
             window = Window(decode_all(items))

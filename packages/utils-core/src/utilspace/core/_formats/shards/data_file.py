@@ -5,8 +5,9 @@ On a file system it is one file. A store may want it cut into segments of one si
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -102,8 +103,7 @@ class DataFiles:
     def set_size(self, rank: int, size: int) -> None:
         """Note the length of a rank's data, and hold the files against that."""
         self.sizes[rank] = size
-        with self._opened(rank, 0):
-            pass
+        self._use(rank, 0, partial(self._check_size, rank, 0))
         if size > _TRUSTED_BYTES:
             self._fill(rank, memoryview(bytearray(1)), size - 1)
 
@@ -116,8 +116,7 @@ class DataFiles:
             for segment, part in self._split(span):
                 by_segment.setdefault(segment, []).append(part)
         for segment, parts in by_segment.items():
-            with self._opened(rank, segment) as blob:
-                blob.expect(parts)
+            self._use(rank, segment, methodcaller("expect", parts))
 
     def read_checked(self, rank: int, span: range) -> bytes:
         """Undo `with_checksum`."""
@@ -148,8 +147,7 @@ class DataFiles:
 
     def _fill(self, rank: int, data: memoryview, offset: int) -> None:
         for segment, part in self._split(range(offset, offset + len(data))):
-            with self._opened(rank, segment) as blob:
-                fill(blob, data[: len(part)], part.start)
+            self._use(rank, segment, fill, data[: len(part)], part.start)
             data = data[len(part) :]
 
     def _split(self, span: range) -> Iterator[tuple[int, range]]:
@@ -158,27 +156,32 @@ class DataFiles:
             start = segment * length
             yield segment, range(max(span.start - start, 0), min(span.stop - start, length))
 
-    @contextmanager
-    def _opened(self, rank: int, segment: int) -> Iterator[Blob]:
-        name, size = data_name(self._token, rank, segment), self.sizes.get(rank)
-        if size is not None:
-            size = min(size - segment * self._segment_bytes, self._segment_bytes)
-        blob = opened = None
+    def _use(self, rank: int, segment: int, action: Callable[..., None], *more: object) -> None:
+        """Call `action(file, *more)` with a segment's file."""
+        blob, opened = self._blobs.get((rank, segment)), None
         try:
-            blob = self._blobs.get((rank, segment))
             if blob is None:
-                blob = opened = self._store.open(join(self._folder, name), size)
+                path = join(self._folder, data_name(self._token, rank, segment))
+                blob = opened = self._store.open(path, self._size(rank, segment))
+                self._check_size(rank, segment, opened)
                 with self._lock:
                     if self._store.is_remote or len(self._blobs) < _FILES_KEPT_OPEN:
                         blob = self._blobs.setdefault((rank, segment), opened)
-            if size not in (None, blob.size):
-                raise DamagedFileError(f"expected {size:,} bytes in {name}, found {blob.size:,}")
-            yield blob
+            action(blob, *more)
         except FileNotFoundError:
-            raise DamagedFileError(f"{name} is missing") from None
+            raise DamagedFileError(f"{data_name(self._token, rank, segment)} is missing") from None
         finally:
             if opened is not None and self._blobs.get((rank, segment)) is not opened:
                 opened.close()
+
+    def _size(self, rank: int, segment: int) -> int | None:
+        size, length = self.sizes.get(rank), self._segment_bytes
+        return None if size is None else min(size - segment * length, length)
+
+    def _check_size(self, rank: int, segment: int, blob: Blob) -> None:
+        if (size := self._size(rank, segment)) not in (None, blob.size):
+            name = data_name(self._token, rank, segment)
+            raise DamagedFileError(f"expected {size:,} bytes in {name}, found {blob.size:,}")
 
 
 def _segments(chunks: Iterable[memoryview], size: int, length: int) -> Iterator[memoryview]:

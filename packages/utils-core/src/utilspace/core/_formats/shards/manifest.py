@@ -10,6 +10,7 @@ parts, each deflated and with a checksum:
 
 import struct
 import zlib
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -39,12 +40,14 @@ class Row(NamedTuple):
         writer: The rank whose data has the values.
         offset: Where they start after the manifest, if that is this rank; else 0.
         checksum: Of the values, if they were compared between ranks; else 0.
+        length: Their bytes in this rank's data. It is not stored, but follows from the offsets.
     """
 
     box_id: int
     writer: int
     offset: int
     checksum: int
+    length: int
 
 
 def box_id(key: str, box: Box) -> int:
@@ -90,14 +93,11 @@ class Manifest:
         """Announce that every part will be read."""
         self._files.expect(self._rank, self._parts)
 
-    def row(self, box_id: int) -> tuple[Row, int] | None:
-        """Return the row of a box if this rank held it, and the bytes that it has here."""
+    def row(self, box_id: int) -> Row | None:
+        """Return the row of a box, if this rank held it."""
         ids, table = self._table
-        at = ids.searchsorted(box_id)
-        if at == len(ids):
-            return None
-        *row, length = table[at].tolist()
-        return (Row(*row), length) if row[0] == box_id else None
+        at = bisect_left(ids, box_id)
+        return Row(*table[at].tolist()) if at < len(ids) and ids[at] == box_id else None
 
     def shared(self) -> Json:
         """Read the shared section."""
@@ -108,10 +108,10 @@ class Manifest:
         return self._section(2, "tree", "random")
 
     @cached_property
-    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+    def _table(self) -> tuple[memoryview, np.ndarray]:
         data = self._files.read_checked(self._rank, self._parts[0])
         table = parse_or_refuse(
-            lambda: np.frombuffer(inflate(data), "<i8").reshape(-1, len(Row._fields)),
+            lambda: np.frombuffer(inflate(data), "<i8").reshape(-1, 4),
             "its table is damaged: {}",
         )
         # The boxes lie end to end, so a wrong offset or shape shows as a wrong length.
@@ -121,7 +121,7 @@ class Manifest:
         lengths[written] = np.diff(offsets, append=self._data_bytes)
         if offsets[:1].any() or (lengths[written] <= 0).any():
             raise DamagedFileError(f"the table of rank {self._rank} is damaged")
-        return table[:, 0].copy(), np.column_stack([table, lengths])
+        return table[:, 0].astype(np.int64).data, np.column_stack([table, lengths])
 
     def _section(self, number: int, *mappings: str) -> Json:
         def parse() -> Json:

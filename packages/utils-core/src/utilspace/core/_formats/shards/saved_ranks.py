@@ -67,9 +67,10 @@ class SavedRanks:
         self, key: str, spec: ArraySpec, grid: str | None, rank: int, box: Box
     ) -> list[Piece]:
         """Return where the values are that touch a box of an array, as a rank had that array."""
-        own = None if grid is None else self.manifest(rank).row(box_id(key, box))
-        if grid is None or own is not None:  # the usual resume needs no grid
-            return [self._piece(key, spec, rank, box if own else Box.whole(spec.shape))]
+        if grid is None:
+            return [self._piece(key, spec, rank, Box.whole(spec.shape))]
+        if row := self.manifest(rank).row(box_id(key, box)):  # the usual resume needs no grid
+            return [self._piece(key, spec, rank, box, row)]
         return [self._piece(key, spec, *each) for each in self._holders(grid, spec, box, rank)]
 
     def checksums(self, key: str, spec: ArraySpec, grid: str, rank: int) -> Hashable:
@@ -77,7 +78,7 @@ class SavedRanks:
 
         def collect() -> Hashable:
             holders = self._grid(grid, spec).holders(Box.whole(spec.shape), rank)
-            return tuple((box, self._row(holder, key, box)[0].checksum) for holder, box in holders)
+            return tuple((box, self._row(holder, key, box).checksum) for holder, box in holders)
 
         if not spec.nbytes:
             return ()
@@ -100,19 +101,17 @@ class SavedRanks:
             raise ValueError("expected for each rank the first that has the same tree")
         return alike
 
-    def _piece(self, key: str, spec: ArraySpec, holder: int, box: Box) -> Piece:
-        row, length = self._row(holder, key, box)
-        writer, itemsize = row.writer, spec.dtype.itemsize
-        if writer != holder:
-            checksum, (row, length) = row.checksum, self._row(writer, key, box)
-            if row.checksum != checksum:
-                raise DamagedFileError(f"ranks {holder} and {writer} disagree about {key}")
-        tile = tile_shape(box.shape, itemsize)
-        if length != stored_size(box.shape, tile, itemsize):
-            raise DamagedFileError(f"the table of rank {writer} has a wrong length for {key}")
+    def _piece(
+        self, key: str, spec: ArraySpec, holder: int, box: Box, held: Row | None = None
+    ) -> Piece:
+        held, itemsize = held or self._row(holder, key, box), spec.dtype.itemsize
+        writer, tile = held.writer, tile_shape(box.shape, itemsize)
+        row = held if writer == holder else self._row(writer, key, box)
+        if row.checksum != held.checksum or row.length != stored_size(box.shape, tile, itemsize):
+            raise DamagedFileError(f"the table of rank {writer} is wrong about {key}")
         return Piece(writer, self.manifest(writer).end + row.offset, box, tile)
 
-    def _row(self, rank: int, key: str, box: Box) -> tuple[Row, int]:
+    def _row(self, rank: int, key: str, box: Box) -> Row:
         row = self.manifest(rank).row(box_id(key, box))
         if row is None:
             raise DamagedFileError(f"the table of rank {rank} lacks a box of {key}")
