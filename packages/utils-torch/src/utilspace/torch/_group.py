@@ -29,8 +29,9 @@ class TorchGroup(Group):
     def __init__(self) -> None:
         if in_group():
             self.rank, self.size = dist.get_rank(), dist.get_world_size()
-            # With its index, since another thread has another current device.
-            self._device = torch.empty(0, device=_message_device()).device
+            self._device = _message_device()
+            if self._device.index is None:  # another thread has another current device
+                self._device = torch.empty(0, device=self._device).device
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Return every rank's bytes, which are of one length."""

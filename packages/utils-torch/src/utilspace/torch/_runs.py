@@ -17,7 +17,7 @@ class Checkpoints(core.Checkpoints):
     tensors are taken to be replicated and written once. Arrays load as tensors, placed as in
     `like`. The random state includes torch's generators on every device.
 
-    With nccl, call `torch.cuda.set_device` first, as for any collective.
+    With nccl, give the group a `device_id` or call `torch.cuda.set_device` first.
 
     Examples:
         >>> import torch

@@ -23,7 +23,6 @@ from .requests import Claim, Request
 from .rules import LoadOptions, Rules
 
 _FRAMEWORKS = {kind: name for name, kind in KINDS.items()}
-_LARGE = 1 << 20  # bytes, from which a second copy on an accelerator is worth avoiding
 
 
 class ArrayMatcher:
@@ -162,9 +161,8 @@ class ArrayMatcher:
             return Claim.NONE
         if rules.restorer is None:
             return Claim.WISH if rules.fills else Claim.NONE
-        place = adapter_of(like).locate(like) if handle.spec.nbytes >= _LARGE else None
-        is_far = place is not None and place.device != "cpu"
-        return Claim.WISH if is_far else Claim.USE
+        # An accelerator may have no room for a second copy of an object's state.
+        return Claim.WISH if array_kind(like) == "torch" and not like.is_cpu else Claim.USE
 
     def _check_is_not_narrowed(self, handle: ArrayHandle, target: Array, path: KeyPath) -> None:
         if self._options.is_resume and not self._options.cast:

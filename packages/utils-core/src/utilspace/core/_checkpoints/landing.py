@@ -30,9 +30,9 @@ class Landing:
         self._by_target: dict[int, list[Request]] = {}
 
     @property
-    def bytes_read(self) -> int:
-        """The size of this rank's part of the arrays."""
-        return sum(map(self._reader.size_of_read, self._reads.values()))
+    def nbytes(self) -> int:
+        """The size of the whole arrays, of which this rank may have only parts."""
+        return sum(request.handle.spec.nbytes for request in self._reads)
 
     def read(self) -> list[str]:
         """Verify all, give each request its value, and say where `like` does not fit."""

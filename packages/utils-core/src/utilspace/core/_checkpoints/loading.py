@@ -66,9 +66,9 @@ class Load:
         return [each.value for each in self._matcher.arrays.requests if array_kind(each.value)]
 
     @property
-    def bytes_read(self) -> int:
-        """The size of this rank's part of them."""
-        return self._landing.bytes_read
+    def nbytes(self) -> int:
+        """Their size on all ranks together, with replicas counted once."""
+        return self._landing.nbytes
 
     def check_left(self, left_by_all: int) -> None:
         """Take the entries that every rank has left to others as ones that `like` lacks."""

@@ -121,8 +121,8 @@ class Stager(ABC):
     def stream(self, arrays: Sequence[Array], specs: Sequence[ArraySpec]) -> HostValues:
         """Take the values only as they are written, with little memory."""
 
-    def reserve(self, arrays: Sequence[Array], nbytes: int) -> None:  # noqa: B027
-        """Start to allocate, on a thread, what `copy_out` will need for arrays like these."""
+    def reserve(self, arrays: Sequence[Array], share: float) -> None:  # noqa: B027
+        """Start to allocate, on a thread, what `copy_out` needs for a share of these arrays."""
 
 
 class Framework(ABC):

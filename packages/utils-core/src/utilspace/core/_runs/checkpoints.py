@@ -14,7 +14,7 @@ from .._checkpoints.keys import Rename
 from .._checkpoints.rules import LoadOptions
 from .._files.paths import StrPath
 from .._formats.shards.names import step_folder
-from .._frameworks.lookup import adapter, adapter_of
+from .._frameworks.lookup import adapter, adapter_of, array_kind
 from .._frameworks.protocol import ShardedArrayError
 from .._ranks.group import Group
 from .._stores.lookup import is_url
@@ -177,9 +177,10 @@ class Checkpoints:
             else:
                 found = restoring.newest(LoadOptions(like, is_resume=True), has_start=True)
                 found = found or restoring.start(absolute(start_from), given)
-            if found is not None and self._background:
+            found = found or restoring.fresh(like)
+            if self._background:
                 self._saver.reserve(found.arrays, found.share)
-        return (0, like) if found is None else (found.step, found.tree)
+        return found.step, found.tree
 
     @overload
     def load(
@@ -357,6 +358,8 @@ def _number(name: str, value: Any) -> float:
     except ShardedArrayError as error:
         raise error.at(f"the metric {name!r}") from None
     try:
+        if array_kind(value) == "jax":  # its own `item` fails under the transfer guard
+            value = adapter("jax").to_numpy(value)
         if hasattr(value, "item"):  # `float` warns about a tensor that needs a gradient
             value = value.item()
         return float(value.__float__())

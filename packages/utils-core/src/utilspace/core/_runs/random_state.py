@@ -58,7 +58,7 @@ class SavedStreams:
         generators = _generators(arrays, self._states)
         if self._is_exact:
             put_back(self._states, arrays)
-            lacking = [name for name in self._states.keys() - generators if name.endswith("0")]
+            lacking = [x for x in self._states.keys() - generators if x.endswith(("+0", ":0"))]
             return [
                 f"there is no {name[:-2]} device for the saved random state" for name in lacking
             ]

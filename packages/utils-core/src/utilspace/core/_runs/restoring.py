@@ -15,10 +15,13 @@ from .._formats.shards.index import Index, StepGoneError
 from .._formats.shards.ledger import survey
 from .._formats.shards.names import INDEX, LEDGER, list_files, step_folder
 from .._formats.shards.step_reader import StepReader
+from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Array, Framework
 from .._python.garbage import collector_paused
 from .._stores.lookup import join, store_of
 from .._trees.aliases import Tree
+from .._trees.live import is_live, restorer_for
+from .._trees.walk import leaves_below
 from . import random_state, steps
 from .agreement import Agreement, check_same_step
 from .run_folder import RunFolder
@@ -31,13 +34,13 @@ class Restored(NamedTuple):
         step: The number of the step.
         tree: What it gave.
         arrays: Those that were filled or made.
-        share: About how many bytes this rank writes when it saves such a tree.
+        share: About which fraction of their bytes this rank writes when it saves them.
     """
 
     step: int
     tree: Tree
-    arrays: Sequence[Array] = ()
-    share: int = 0
+    arrays: Sequence[Array]
+    share: float
 
 
 @dataclass
@@ -100,6 +103,12 @@ class Restoring:
             return self._load(found, options, number=number)
 
         return again_if_replaced(attempt)
+
+    def fresh(self, like: Tree) -> Restored:
+        """Return step 0, with the arrays that show without asking an object for its state."""
+        leaves = [leaf for _, leaf in leaves_below(like, (), is_live)]
+        held = [array for leaf in filter(is_live, leaves) for array in restorer_for(leaf).held()]
+        return Restored(0, like, [*held, *filter(array_kind, leaves)], 1 / self.ranks.size)
 
     def _newest(self, options: LoadOptions, has_start: bool) -> Restored | None:
         known = self.ranks.from_first(lambda: self._list_steps(options.is_resume, has_start))
@@ -190,9 +199,9 @@ class Restoring:
                 load.fill()
             with ranks.agreeing():
                 tree = load.restore()
-            share = load.bytes_read
+            share = 1 / ranks.size
             if isinstance(reader, StepReader) and reader.head.ranks == ranks.size and streams:
-                share = reader.size_of(ranks.rank)
+                share = min(1, reader.size_of(ranks.rank) / max(1, load.nbytes))
         self.warnings += load.warnings
         if streams is not None:
             self.warnings += streams.restore(load.arrays, before)

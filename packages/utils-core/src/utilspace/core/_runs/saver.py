@@ -64,10 +64,10 @@ class Saver:
             self._in_flight = pending
             self.wait()
 
-    def reserve(self, arrays: Sequence[Array], nbytes: int) -> None:
-        """Start to allocate what the snapshots of such arrays need, off the caller's thread."""
+    def reserve(self, arrays: Sequence[Array], share: float) -> None:
+        """Start to allocate what snapshots of a share of these arrays need, on a thread."""
         for framework in set(map(adapter_of, arrays)):
-            self._stagers[framework].reserve(arrays, nbytes)
+            self._stagers[framework].reserve(arrays, share)
 
     def wait(self) -> None:
         """Finish the save in flight, and raise its error on every rank. This is a collective."""

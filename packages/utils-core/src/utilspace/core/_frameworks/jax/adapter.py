@@ -26,7 +26,8 @@ class _Jax(Framework):
     name = "jax"
 
     def to_numpy(self, array: jax.Array, *, briefly: bool = False) -> NDArray[Any]:
-        return np.asarray(data_of(sharding.whole(array)))
+        with jax.transfer_guard("allow"):  # the caller has asked for this transfer
+            return np.asarray(data_of(sharding.whole(array)))
 
     def locate(self, array: Array) -> Location | None:
         if isinstance(array, jax.ShapeDtypeStruct | jax.core.ShapedArray | jax.core.Tracer):

@@ -13,7 +13,7 @@ from ..._arrays.extra_dtypes import KEY_PREFIX, StoredArray
 from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import Traits
 from ..numpy.adapter import in_order
-from .sharding import local_boxes, over_processes
+from .sharding import local_boxes, offloaded_to, over_processes
 from .staging import own_settings
 
 
@@ -36,7 +36,7 @@ def build(pieces: Sequence[StoredArray], traits: Traits, like: Any) -> Any:
         sharding = over_processes(like)
         if sharding is not None:
             array = _from_boxes(pieces, sharding, tuple(like.shape))
-        elif like is None and traits.place and traits.place in _memory_kinds():
+        elif traits.place and not _has_sharding(like) and traits.place in _memory_kinds():
             memory = SingleDeviceSharding(jax.local_devices()[0], memory_kind=traits.place)
             array = jax.device_put(_values(pieces[0]), memory)
         else:
@@ -82,7 +82,8 @@ def _weaken(array: jax.Array) -> Any:
         weak_type=True,
     )
     with own_settings(), jax.default_device(array.addressable_shards[0].device):
-        return _identity.lower(weak).compile()(array)
+        result = _identity.lower(weak).compile()(array)  # in the device's own memory
+        return jax.device_put(result, array.sharding) if offloaded_to(array) else result
 
 
 @jax.jit
@@ -98,20 +99,24 @@ def _can_hold(dtype: np.dtype[Any]) -> bool:
 def _is_known(dtype: np.dtype[Any]) -> bool:
     """Ask by trying, since JAX has names for dtypes that it makes no arrays of."""
     try:
-        jax.device_put(np.zeros(0, dtype))
+        with jax.transfer_guard("allow"):
+            jax.device_put(np.zeros(0, dtype))
     except (TypeError, jax.errors.JaxRuntimeError):
         return False
     return True
 
 
+def _has_sharding(like: Any) -> bool:
+    sharding: Any = getattr(like, "sharding", None)
+    return bool(sharding.mesh.axis_names) if hasattr(sharding, "mesh") else sharding is not None
+
+
 def _place(array: Any, like: Any) -> Any:
-    sharding = getattr(like, "sharding", None)
-    if sharding is None:
+    if not _has_sharding(like):
         return jax.device_put(array)
+    sharding = like.sharding
     if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
         # `jax.eval_shape` names axes but no devices; those come from the current mesh.
-        if not sharding.mesh.axis_names:
-            return jax.device_put(array)
         return jax.device_put(array, sharding.spec)
     if not getattr(like, "committed", True) and len(sharding.device_set) == 1:
         # Committing it would forbid its use with arrays on other devices, which `like` allows.

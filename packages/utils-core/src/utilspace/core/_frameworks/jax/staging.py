@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..._arrays.sources import Blocks, split_into_blocks
 from ..._arrays.specs import ArraySpec
 from ..protocol import HostValues, Stager
-from .sharding import is_key
+from .sharding import is_key, offloaded_to
 
 _BATCH_BYTES = 128 << 20  # fetched at once without a snapshot
 
@@ -49,7 +49,8 @@ def data_of(array: jax.Array) -> jax.Array:
 def is_on_host(array: jax.Array) -> bool:
     """Tell whether NumPy can view an array. While it does, JAX does not reuse a donated buffer."""
     device, *others = array.devices()
-    return device.platform == "cpu" and not others and array.itemsize > 1  # int4 is packed
+    is_packed = array.itemsize == 1  # as int4 is
+    return device.platform == "cpu" and not (others or is_packed or offloaded_to(array))
 
 
 def blocks(array: jax.Array, spec: ArraySpec) -> Blocks:
@@ -81,7 +82,9 @@ def own_settings() -> Iterator[None]:
 def _fetch(arrays: Sequence[jax.Array], specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
     with jax.transfer_guard("allow"):
         aliases = [_started(data_of(array)) for array in arrays]
-        return [np.asarray(x).view(spec.dtype) for x, spec in zip(aliases, specs, strict=True)]
+        # NumPy would view `pinned_host` memory, and a GPU refuses to donate what is being viewed.
+        values = [np.asarray(x).copy() if offloaded_to(x) else np.asarray(x) for x in aliases]
+    return [x.view(spec.dtype) for x, spec in zip(values, specs, strict=True)]
 
 
 def _started(array: jax.Array) -> jax.Array:

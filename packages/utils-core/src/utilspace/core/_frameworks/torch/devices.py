@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -22,19 +22,32 @@ def devices_of(arrays: Iterable[object]) -> Iterator[torch.device]:
 
 
 def own_accelerator(arrays: Iterable[object]) -> torch.device | None:
-    """Return the first accelerator that any of the arrays is on, or else the current one."""
-    if device := next(devices_of(arrays), None):
-        return device
-    if not hasattr(torch, "accelerator"):  # before torch 2.6
-        return torch.device("cuda") if torch.cuda.is_available() else None
-    return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    """Return this rank's accelerator, if there is one. The arrays of its tree may tell which."""
+    used = set(devices_of(arrays))
+    kind = min(device.type for device in used) if used else _available_kind()
+    return None if kind is None else torch.device(kind, own_index(kind, used))
+
+
+def own_index(kind: str, used: Iterable[torch.device]) -> int:
+    """Return the index of the device that a rank has chosen, unless its tree is on others."""
+    # `init_process_group(device_id=...)` does not make that device the current one.
+    world = torch.distributed.group.WORLD if torch.distributed.is_available() else None
+    bound = getattr(world, "bound_device_id", None)
+    current: Callable[[], int] = getattr(getattr(torch, kind, None), "current_device", int)
+    chosen: int = bound.index if bound is not None and bound.type == kind else current()
+    indices = {device.index for device in used if device.type == kind}
+    return chosen if chosen in indices else min(indices, default=chosen)
+
+
+def can_wait_for(device: torch.device) -> bool:
+    """Tell whether copies from a device may be queued. On mps, memory is the host's anyway."""
+    return device.type != "mps" and hasattr(getattr(torch, device.type, None), "synchronize")
 
 
 def wait_for(devices: Iterable[torch.device]) -> None:
     """Let the host wait, once for each device, until all that is queued there is done."""
-    for device in set(devices):
-        module = getattr(torch, device.type)
-        module.synchronize(*([] if device.type == "mps" else [device]))
+    for device in filter(can_wait_for, set(devices)):
+        getattr(torch, device.type).synchronize(device)
 
 
 def flat_bytes(tensor: Tensor) -> Tensor:
@@ -63,6 +76,12 @@ def checksums(tensors: Sequence[Tensor]) -> list[int]:
         own = np.fromiter(fetched[tensor.device], "<i8", count)
         found.append(int.from_bytes(hashlib.blake2b(own.data, digest_size=7).digest()))
     return found
+
+
+def _available_kind() -> str | None:
+    if hasattr(torch, "accelerator") and torch.accelerator.is_available():  # since torch 2.6
+        return getattr(torch.accelerator.current_accelerator(), "type", None)
+    return "cuda" if torch.cuda.is_available() else None
 
 
 @functools.cache

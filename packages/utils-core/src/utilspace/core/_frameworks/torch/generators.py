@@ -12,10 +12,11 @@ from torch import Tensor
 
 from ..protocol import Generator
 from ..restorer import Restorer, State, Surroundings
-from .devices import devices_of
+from .devices import devices_of, own_index
 from .dtensors import is_dtensor
 
 _ACCELERATORS = ("cuda", "xpu", "mps")
+_TRACKER_MODULES = ("torch.distributed.tensor._random", "torch.distributed._tensor.random")  # 2.4
 
 
 class GeneratorRestorer(Restorer):
@@ -41,14 +42,13 @@ def global_generators(arrays: Sequence[object], wanted: Collection[str]) -> dict
         lambda state: torch.set_rng_state(_as_bytes(state)),
         torch.default_generator.manual_seed,
     )
-    for kind in _ACCELERATORS:
-        module, is_wanted = getattr(torch, kind), any(name.startswith(kind) for name in wanted)
+    # Another maker's accelerator, such as "npu", registers under a name of its own.
+    for kind in (*_ACCELERATORS, torch._C._get_privateuse1_backend_name()):
+        module = vars(torch).get(kind)
         is_in_use = getattr(module, "is_initialized", lambda: True)()
-        count = _device_count(kind) if is_wanted or is_in_use else 0
-        if not count:
-            continue
-        own = next((device.index for device in devices_of(arrays) if device.type == kind), None)
-        own = getattr(module, "current_device", int)() if own is None else own
+        is_needed = is_in_use or any(name.startswith(kind) for name in wanted)
+        count = _device_count(kind) if is_needed and hasattr(module, "get_rng_state") else 0
+        own = own_index(kind, set(devices_of(arrays))) if count else 0
         for index in range(count):
             generator = Generator(*(partial(f, module, index) for f in (_get, _set, _seed)))
             name = f"{kind}:{index}"
@@ -81,7 +81,7 @@ def _dtensor_tracker(arrays: Sequence[object], wanted: Collection[str]) -> dict[
     If the run had got that far, a resume makes the tracker first, in the way that sends nothing.
     Before torch 2.9 the tracker also has states of its own.
     """
-    module = sys.modules.get("torch.distributed.tensor._random")
+    module = next(filter(None, map(sys.modules.get, _TRACKER_MODULES)), None)
     if module is None or not (module._rng_tracker or "dtensor" in wanted):
         return {}
 

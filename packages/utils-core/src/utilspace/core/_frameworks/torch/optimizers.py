@@ -37,7 +37,8 @@ class OptimizerRestorer(Restorer):
     def __init__(self, live: Optimizer) -> None:
         super().__init__(live)
         self._pairings: list[Pairing] = []
-        self._keeps_host_state = False
+        self._had_accelerator = False
+        self._options: list[State] = []
 
     def parameters_of(self, part: Mapping[Any, State]) -> list[Tensor] | None:
         """Return the parameters, if the state has the usual form."""
@@ -75,9 +76,11 @@ class OptimizerRestorer(Restorer):
     def restore(self, state: State) -> None:
         """Load the state, and mend it."""
         given = state
-        if self._keeps_host_state and type(self.live).load_state_dict is Optimizer.load_state_dict:
+        numbers = {each.number for each in self._pairings if self._keeps_host_state(each)}
+        if numbers and type(self.live).load_state_dict is Optimizer.load_state_dict:
             # torch would move offloaded moments to the accelerator, where they may not fit.
-            given = state | {"state": {n: _on_device(s) for n, s in state["state"].items()}}
+            states = {n: _on_device(s) if n in numbers else s for n, s in state["state"].items()}
+            given = state | {"state": states}
         self.live.load_state_dict(given)
         self.mend(state)
 
@@ -90,7 +93,8 @@ class OptimizerRestorer(Restorer):
         if len(by_group) != len(stored["param_groups"]) and around.is_strict:
             found = len(stored["param_groups"])
             raise MisfitError(f"has {found} groups in the file, but {len(by_group)} in `like`")
-        self._keeps_host_state = around.had_accelerator
+        self._had_accelerator = around.had_accelerator
+        self._options = list(map(dict, self.live.param_groups))
         numbers = [number for group in stored["param_groups"] for number in group["params"]]
         as_text = {str(number): number for number in numbers}  # DCP turns keys into strings
         saved = {as_text.get(key, key): state for key, state in stored.get("state", {}).items()}
@@ -130,12 +134,22 @@ class OptimizerRestorer(Restorer):
             if isinstance(saved, Mapping) and pairing.parameter in self.live.state:
                 own = self.live.state[pairing.parameter]
                 for name, value in saved.items():
-                    if name != "step" and (name in own or self._keeps_host_state):
+                    if name != "step" and (name in own or self._keeps_host_state(pairing)):
                         own[name] = self._as_it_was(pairing, name, value, own.get(name, value))
+        groups = self.live.param_groups, given["param_groups"], self._options
+        for group, new, old in zip(*groups, strict=False):
+            # torch copies a rate that was filled in place, but a CUDA graph has its address.
+            group |= {k: v for k, v in old.items() if isinstance(v, Tensor) and new.get(k) is v}
         for group in self.live.param_groups:
             if group.get("fused"):
                 for parameter in group["params"]:
                     _lay_out_like(parameter, self.live.state.get(parameter, {}))
+
+    def _keeps_host_state(self, pairing: Pairing) -> bool:
+        """Tell whether moments on the host were offloaded, or only beside their parameter."""
+        if pairing.weights is None:
+            return self._had_accelerator
+        return pairing.weights.traits.place == ACCELERATOR
 
     def _template(self, pairing: Pairing, saved: State, known: State, group: State) -> State:
         parameter = pairing.parameter
@@ -158,7 +172,9 @@ class OptimizerRestorer(Restorer):
                     template[name] = Placement(parameter)
                 elif shape:  # Adafactor's factors are replicated
                     template[name] = Placement(parameter.detach().new_zeros(shape))
-            elif shape == parameter.shape and not (self._keeps_host_state and is_offloaded):
+            elif shape == parameter.shape and not (
+                self._keeps_host_state(pairing) and is_offloaded
+            ):
                 template[name] = Placement(local_tensor(parameter).device)
         return template
 
@@ -202,7 +218,7 @@ class OptimizerRestorer(Restorer):
         parameter = pairing.parameter
         if loaded.shape != saved.shape or loaded.dtype not in (saved.dtype, parameter.dtype):
             return loaded  # the optimizer has converted it on purpose
-        is_offloaded = self._keeps_host_state and not is_on_accelerator(saved)
+        is_offloaded = self._keeps_host_state(pairing) and not is_on_accelerator(saved)
         dtype = self._dtype_for(pairing, name, saved)
         device = saved.device if is_offloaded else loaded.device
         # An optimizer that widens its state again after torch has cast it only hides the rounding.

@@ -4,11 +4,12 @@ A tensor on an accelerator goes through pinned blocks, into which copies can be 
 waiting for each. The blocks have one size, a power of two, to which torch would round them up.
 """
 
+import math
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from torch import Tensor
 
 from ..._arrays.memory import Arena, padded_size
 from ..._arrays.specs import ArraySpec, as_bytes
-from ..protocol import HostValues, Stager
-from .devices import devices_of, flat_bytes, is_on_accelerator, wait_for
-from .tensors import TensorSource, bits_of
+from ..protocol import Array, HostValues, Stager
+from .devices import can_wait_for, devices_of, flat_bytes, is_on_accelerator, wait_for
+from .dtensors import local_tensor
+from .tensors import TensorSource, bits_of, is_plain
 
 _BLOCK_BYTES = 64 << 20
 
@@ -40,8 +42,7 @@ class TensorStager(Stager):
     def copy_out(self, arrays: Sequence[Tensor], specs: Sequence[ArraySpec]) -> HostValues:
         """Queue the copies from accelerators, make the others meanwhile, and wait once."""
         (remote, remote_specs), (local, local_specs), is_remote = _by_place(arrays, specs)
-        blocks = self._queue(remote, remote_specs, reuse=None)
-        queued = list(blocks)
+        queued = list(self._queue(remote, remote_specs))
         copies = self._copy_on_host(local, local_specs)
         wait_for(devices_of(remote))
         return lambda: _in_turn(is_remote, _cut_up(queued, remote_specs), copies)
@@ -66,18 +67,14 @@ class TensorStager(Stager):
 
         return values
 
-    def reserve(self, arrays: Sequence[Tensor], nbytes: int) -> None:
+    def reserve(self, arrays: Sequence[Array], share: float) -> None:
         """Pin the blocks ahead, which takes longer than several snapshots do."""
-
-        def allocate(device: torch.device) -> None:
-            # A new thread starts on GPU 0, and would make a context there.
-            select = getattr(getattr(torch, device.type), "device", nullcontext)
-            with suppress(MemoryError, RuntimeError), select(device):
-                for number in range(-(-nbytes // _BLOCK_BYTES)):
-                    self._block(number)
-
-        if device := next(devices_of(arrays), None):
-            threading.Thread(target=allocate, args=[device], name="utilspace-pin").start()
+        tensors = {id(x): x for x in arrays if isinstance(x, Tensor) and is_plain(local_tensor(x))}
+        nbytes = share * sum(x.nbytes for x in tensors.values() if is_on_accelerator(x))
+        if count := math.ceil(nbytes / _BLOCK_BYTES):
+            arguments = weakref.WeakMethod(self._block), count
+            with suppress(RuntimeError):  # the system has no more threads
+                threading.Thread(target=_allocate, args=arguments, name="utilspace-pin").start()
 
     def _copy_on_host(self, tensors: list[Tensor], specs: list[ArraySpec]) -> list[NDArray[Any]]:
         copies = self._arena.lay_out(specs)
@@ -90,18 +87,19 @@ class TensorStager(Stager):
         return copies
 
     def _queue(
-        self, tensors: list[Tensor], specs: list[ArraySpec], reuse: int | None
+        self, tensors: list[Tensor], specs: list[ArraySpec], reuse: int | None = None
     ) -> Iterator[Block]:
-        """Queue the bytes of the tensors end to end, and yield each block when it is spoken for."""
+        """Queue the bytes of the tensors end to end, and yield each block once it has its share."""
         number = filled = 0
         for tensor, spec in zip(tensors, specs, strict=True):
-            rest = flat_bytes(tensor)
-            while len(rest):
-                block = self._block(number % reuse if reuse else number)
-                count = min(len(rest), _BLOCK_BYTES - filled)
-                block[filled : filled + count].copy_(rest[:count], non_blocking=True)
-                rest, filled = rest[count:], filled + count
-                filled += 0 if len(rest) else padded_size(spec) - spec.nbytes
+            data, start, non_blocking = flat_bytes(tensor), 0, can_wait_for(tensor.device)
+            while start < spec.nbytes:
+                if not filled:
+                    block = self._block(number % reuse if reuse else number)
+                count = min(padded_size(spec) - start, _BLOCK_BYTES - filled)
+                part = data[start : start + count]
+                block[filled : filled + len(part)].copy_(part, non_blocking=non_blocking)
+                start, filled = start + count, filled + count
                 if filled == _BLOCK_BYTES:
                     yield block.numpy()
                     number, filled = number + 1, 0
@@ -117,6 +115,16 @@ class TensorStager(Stager):
                 except RuntimeError:  # the limit on pinned memory, or a device without any
                     self._blocks.append(allocate())
             return self._blocks[number]
+
+
+def _allocate(method: Callable[[], Callable[[int], Tensor] | None], count: int) -> None:
+    """Allocate blocks until there are enough, the stager is dropped, or Python exits."""
+    with suppress(MemoryError, RuntimeError):  # the save will meet that too, and can raise it
+        for number in range(count):
+            if (block := method()) is None or not threading.main_thread().is_alive():
+                return
+            block(number)
+            del block  # which would keep the stager alive
 
 
 _Tensors = tuple[list[Tensor], list[ArraySpec]]
@@ -144,14 +152,14 @@ def _in_turn(
 
 def _cut_up(blocks: Iterable[Block], specs: list[ArraySpec]) -> Iterator[NDArray[Any]]:
     """Yield each array from blocks that hold them end to end: a view, unless it spans several."""
-    source, rest = chain(blocks), np.empty(0, np.uint8)
+    source, rest, scratch = iter(blocks), np.empty(0, np.uint8), Arena()
     for spec in specs:
         rest = rest if len(rest) else next(source)
         if spec.nbytes <= len(rest):
             yield np.ndarray(spec.shape, spec.dtype, rest)
             rest = rest[padded_size(spec) :]
             continue
-        array = spec.allocate()
+        [array] = scratch.lay_out([spec])
         lacking = as_bytes(array)
         while len(lacking) > len(rest):
             lacking[: len(rest)] = rest
