@@ -1,6 +1,8 @@
 """Test settings shared by all distributions."""
 
+import contextlib
 import functools
+import importlib.util
 import inspect
 import os
 import re
@@ -9,17 +11,22 @@ import sys
 import textwrap
 import uuid
 
-import hypothesis
 import pytest
 
-hypothesis.settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[hypothesis.HealthCheck.too_slow],
-)
-hypothesis.settings.load_profile("seeded")
+with contextlib.suppress(ImportError):  # the tests marked `gpu` need only pytest
+    import hypothesis
+
+    hypothesis.settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=[hypothesis.HealthCheck.too_slow],
+    )
+    hypothesis.settings.load_profile("seeded")
+
+# Or each process that starts JAX would take 75 % of a GPU, which torch and other workers share.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 FRAMEWORK = re.compile(r"torch|jax|syna|ml_dtypes|bfloat16|float8")
 
@@ -73,8 +80,19 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail GPU tests instead of skipping them"
     )
+    parser.addoption(
+        "--simulate-gpu", action="store_true", help="give torch a simulated GPU; use with -m gpu"
+    )
     parser.addoption("--s3-port", type=int, help="use this S3 server of 127.0.0.1, and not moto")
     parser.addoption("--azurite-port", type=int, help="also use this Azurite of 127.0.0.1")
+
+
+def pytest_configure(config):
+    if config.getoption("--simulate-gpu"):
+        path = config.rootpath / "tools" / "simulated_gpu.py"
+        spec = importlib.util.spec_from_file_location("simulated_gpu", path)
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -107,10 +125,25 @@ def has_gpu(framework):
 
 
 def pytest_runtest_setup(item):
+    is_portable = "gpu" in item.fixturenames  # it does not spell out "cuda"
     for mark in item.iter_markers("gpu"):
+        if mark.args == ("torch",) and is_portable and item.config.getoption("--simulate-gpu"):
+            continue
         if not has_gpu(*mark.args):
             give_up = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
             give_up(f"{mark.args[0]} sees no GPU")
+
+
+@pytest.fixture
+def gpu(pytestconfig):
+    """The name of torch's GPUs, real or simulated."""
+    return "sim" if pytestconfig.getoption("--simulate-gpu") else "cuda"
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu("torch"))])
+def device(request, gpu):
+    """The name of each kind of device that torch is tested on."""
+    return gpu if request.param == "gpu" else "cpu"
 
 
 @pytest.fixture

@@ -146,7 +146,7 @@ def syna(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"])
 def together(session: nox.Session) -> None:
-    """Run mypy --strict, the tests that cross between backends, the examples and the manual."""
+    """Run mypy --strict, the contract tests, the examples, the manual and the simulated GPU."""
     if len(_cpu_legs) == 2:  # borrow the frameworks, which those legs have compiled
         Path(site_packages(session), "legs.pth").write_text("\n".join(_cpu_legs))
         install_members(session, CORE_WITH_EXTRAS)
@@ -157,6 +157,7 @@ def together(session: nox.Session) -> None:
     run_mypy(session)
     tests = "tests/contract", "tests/test_examples.py", "tests/test_manual.py"
     run_pytest(session, *tests, "-m", "not other_libraries")
+    session.run("python", "-m", "tools.gpu_check", "--simulate")
 
 
 @nox.session(name="install", tags=["ci"])

@@ -68,6 +68,8 @@ def train(name, trouble=None):
             local = DATA[indices] + np.random.rand(4, 8).astype("f4")
             batch = jax.make_array_from_process_local_data(NamedSharding(MESH, P("hosts")), local)
             state = train_step(state, batch)
+            if jax.__version_info__ < (0, 5):  # its gloo mixes up collectives that overlap
+                jax.block_until_ready(state)
             seen.value += int(indices.sum())
             if (RANK, step, trouble) == (1, 3, "signal"):
                 signal.raise_signal(signal.SIGTERM)
@@ -169,6 +171,24 @@ def global_totals():
         assert {key: x.tolist() for key, x in all_reduce(totals).items()} == expected
         assert all_reduce(stats).total_data_len == 2
         totals.update(terms)
+
+
+def accelerator_paths():
+    """Offloaded shards stay so. int8 takes a GPU's path, where replicas are compared by JAX."""
+    kinds = [memory.kind for memory in jax.local_devices()[0].addressable_memories()]
+    kind = "pinned_host" if "pinned_host" in kinds else kinds[0]  # older JAX has none on the CPU
+    offloaded = NamedSharding(MESH, P("hosts"), memory_kind=kind)
+    moments = jax.make_array_from_callback((8,), offloaded, np.arange(8, dtype="f4").__getitem__)
+    same, own = jnp.ones(500_000, jnp.int8), jnp.ones(500_000, jnp.int8).at[-1].set(RANK)
+    tree = [moments, same, own, place_keys(0, "hosts")]
+    with Checkpoints(FOLDER / "accelerator") as run, jax.transfer_guard("disallow_explicit"):
+        run.save(1, tree)
+        _, found = run.resume(tree)
+    assert found[0].sharding == offloaded
+    assert {x.data.sharding.memory_kind for x in found[0].addressable_shards} == {kind}
+    assert found[0].addressable_data(0).tolist() == [4 * RANK + n for n in range(4)]
+    assert found[2][-1] == RANK
+    assert 1.5e6 < sum(path.stat().st_size for path in run.path(1).glob("*.data")) < 1.6e6
 
 
 for scenario in sys.argv[4:]:

@@ -43,7 +43,7 @@ def test_two_processes_resume_exactly_and_reshard(tmp_path):
     codes, log = launch(tmp_path, "until_killed")
     assert -signal.SIGKILL in codes, log
     assert Checkpoints(tmp_path / "broken").steps() == [3, 4]
-    others = "layouts", "weak_types", "resume_check", "global_totals"
+    others = "layouts", "weak_types", "resume_check", "global_totals", "accelerator_paths"
     codes, log = launch(tmp_path, "to_the_end", *others)
     assert codes == [0, 0], log
     broken, unbroken = (core.load_tree(tmp_path / name) for name in ("broken", "unbroken"))

@@ -63,7 +63,14 @@ def launch(size, function, *arguments, codes=(0,)):
                     traceback.print_exc()
                 os._exit(1)
             os._exit(0)
-        found = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+        found = []
+        while pids:
+            pid, status = os.wait()
+            pids.remove(pid)
+            found.append(os.waitstatus_to_exitcode(status))
+            if found[-1] and BACKEND == "nccl":  # the others would hang, so do as a launcher does
+                for pid in pids:
+                    os.kill(pid, signal.SIGKILL)
     assert set(found) <= set(codes), found
 
 

@@ -137,8 +137,8 @@ def test_what_cannot_be_saved_names_its_path(path, make, error, cause):
 
 
 @pytest.mark.gpu("torch")
-def test_like_gives_each_tensor_its_device(path):
-    x = torch.randn(1000, 2000, device="cuda").bfloat16().T
+def test_like_gives_each_tensor_its_device(path, gpu):
+    x = torch.randn(1000, 2000, device=gpu).bfloat16().T
     tree = {"gpu": x, "cpu": torch.ones(2)}
     found = round_trip(path, tree, like=tree)
     assert (found["gpu"].device, found["cpu"].device.type) == (x.device, "cpu")

@@ -198,12 +198,12 @@ def test_an_unknown_device_is_refused_even_without_tensors():
 
 
 @pytest.mark.gpu("torch")
-def test_to_the_gpu_and_back():
-    assert get_default_device() == torch.device("cuda")
+def test_to_the_gpu_and_back(gpu):
     x = torch.arange(1_000_000.0, requires_grad=True)
-    there = move_to_device(Pair(x, pack_sequence([x.detach()[:3]])), "cuda")
-    assert there.x.is_cuda and there.label.data.is_cuda and there.label.batch_sizes.is_cpu
-    assert move_to_device(there, "cuda").x is move_to_device(there, there.x.device).x is there.x
+    there = move_to_device(Pair(x, pack_sequence([x.detach()[:3]])), gpu)
+    assert there.x.device.type == there.label.data.device.type == gpu
+    assert there.label.batch_sizes.is_cpu
+    assert move_to_device(there, gpu).x is move_to_device(there, there.x.device).x is there.x
     back = move_to_device(there, "cpu")
     assert torch.equal(back.x, x)
     back.x.sum().backward()

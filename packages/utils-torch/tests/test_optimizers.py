@@ -11,7 +11,6 @@ from torch import nn, optim
 from utilspace import core
 from utilspace.torch import Checkpoints, assert_trees_close, load_tree, save_tree
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu("torch"))]
 FUSED = {
     "AdamW": lambda parameters: optim.AdamW(parameters, 0.01, fused=True),
     "SGD": lambda parameters: optim.SGD(parameters, 0.1, momentum=0.9, fused=True),
@@ -89,7 +88,6 @@ def check_goes_on_exactly(folder, make_model, make_optimizer, owner, restore=res
 @pytest.mark.parametrize("restore", [resume, reload, reload_in_core])
 @pytest.mark.parametrize("owner", OWNERS)
 @pytest.mark.parametrize("name", FUSED)
-@pytest.mark.parametrize("device", DEVICES)
 def test_fused_moments_follow_their_parameters(tmp_path, device, name, owner, restore):
     check_goes_on_exactly(
         tmp_path, lambda: unordered_model(device), FUSED[name], OWNERS[owner], restore
@@ -207,7 +205,6 @@ def test_an_owner_may_add_a_group_as_it_loads(tmp_path):
     assert len(resume(tmp_path, saved, like).optimizer.param_groups) == 2
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_plain_tensors_get_their_layout_only_in_a_resume(tmp_path, device):
     like = torch.arange(24.0, device=device).reshape(1, 2, 3, 4)
     saved = like.to(memory_format=torch.channels_last)

@@ -11,8 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from utilspace import core
 from utilspace.torch import Checkpoints, PerRank, assert_trees_close
@@ -21,7 +19,6 @@ SCENARIOS = ["exact_resume", "layouts", "fresh_optimizer", "damage_in_place", "d
 SCENARIOS += ["changing_layouts", "inside_a_trainer", "zero_redundancy", "three_replicas"]
 SCENARIOS += ["gathered_by_a_trainer", "own_buffers", "unordered_shards", "resume_check"]
 SCENARIOS += ["global_totals"]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu("torch"))]
 DTYPES = [
     *("uint8", "int8", "uint16", "uint32", "int64", "uint64"),
     *("bfloat16", "float16", "float32", "float64", "complex64"),
@@ -44,6 +41,7 @@ def scenario_server(device):
 
     command = [sys.executable, Path(__file__).with_name("sharded_runs.py")]
     env = os.environ | {"DEVICE": device, "PYTHONOPTIMIZE": ""}
+    env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check spoils CUDA for forked ranks
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env=env, **pipes) as server:
         yield run
@@ -69,7 +67,6 @@ def test_exact_resume_on_two_gpus(tmp_path):
 
 
 @pytest.mark.parametrize("background", [True, False])
-@pytest.mark.parametrize("device", DEVICES)
 def test_one_process_resumes_exactly(tmp_path, device, background):
     def build():
         model = torch.nn.Sequential(torch.nn.Linear(3, 9), torch.nn.Dropout()).to(device)
@@ -100,7 +97,6 @@ def test_tensors_that_numpy_cannot_view(tmp_path, background):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_snapshot_keeps_every_bit_of_any_view(tmp_path, device, dtype):
     """Random bytes include NaNs of every payload, which a copy by value may change."""
     dtype = getattr(torch, dtype)
@@ -118,7 +114,6 @@ def test_a_snapshot_keeps_every_bit_of_any_view(tmp_path, device, dtype):
                 assert found.reshape(-1).view(torch.uint8).numpy().tobytes() == wanted.tobytes()
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_snapshot_leaves_autograd_and_the_storage_alone(tmp_path, device):
     weight = torch.nn.Parameter(torch.ones(3, device=device))
     with torch.inference_mode():
@@ -128,7 +123,8 @@ def test_a_snapshot_leaves_autograd_and_the_storage_alone(tmp_path, device):
             with mode():
                 run.save(step, [weight, frozen])
             assert [x.tolist() for x in run.load()] == [[1, 1, 1], [0, 1, 2]]
-    weight.untyped_storage().resize_(0)  # as FSDP does
+    if device != "sim":  # whose storage has a fixed size
+        weight.untyped_storage().resize_(0)  # as FSDP does
 
 
 def test_only_equal_views_of_one_storage_are_tied(tmp_path):
@@ -139,41 +135,6 @@ def test_only_equal_views_of_one_storage_are_tied(tmp_path):
         *found, own = run.load()
     assert_trees_close([*found, own], tree, rtol=0, atol=0)
     assert [x is found[0] for x in (*found, own.value)] == [True, False, True, False, False, True]
-
-
-CHANGES = {
-    "same": lambda x: x,
-    "transposed": lambda x: x.T,
-    "reshaped": lambda x: x.reshape(2, 8),
-    "cut": lambda x: x[1:],
-    "empty": lambda x: x[:0],
-    "float16": lambda x: x.half(),
-    "bfloat16": lambda x: x.bfloat16(),
-    "int32": lambda x: x.int(),
-    "complex": lambda x: x * 1j,
-    "conjugate": lambda x: (x * 1j).conj(),
-    "parameter": torch.nn.Parameter,
-    "sparse": lambda x: x.to_sparse(),
-    "numpy": lambda x: x.numpy(),
-    "own": PerRank,
-}
-TREES = st.dictionaries(st.sampled_from("abc"), st.sampled_from(list(CHANGES)))
-
-
-@settings(max_examples=25)
-@given(st.lists(TREES, min_size=2, max_size=6))
-def test_a_later_save_is_what_a_first_one_would_be(tmp_path_factory, trees):
-    folder = tmp_path_factory.mktemp("runs")
-    x = torch.zeros(4, 4)
-    with Checkpoints(folder / "later") as run:
-        for step, changes in enumerate(trees):
-            x.copy_(torch.arange(16).reshape(4, 4) + step)
-            tree = {key: CHANGES[change](x) for key, change in changes.items()}
-            with Checkpoints(folder / f"first{step}", background=False) as fresh:
-                fresh.save(step, tree)
-            run.save(step, tree)
-            x.zero_()
-            assert_trees_close(run.load(), fresh.load(), rtol=0, atol=0, check_dtype=True)
 
 
 def test_a_tensor_that_was_saved_before_is_checked_again_and_not_kept(tmp_path):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from utilspace.torch import get_or_init_stream, has_compute_capability
+from utilspace.torch import get_default_device, get_or_init_stream, has_compute_capability
 
 
 def test_each_name_has_one_stream(monkeypatch):
@@ -29,6 +29,7 @@ def test_without_cuda():
 
 @pytest.mark.gpu("torch")
 def test_on_a_gpu():
+    assert get_default_device() == torch.device("cuda")
     major, minor = torch.cuda.get_device_capability()
     assert has_compute_capability(major, minor)
     assert not has_compute_capability(major, minor + 1)

@@ -110,9 +110,9 @@ def test_an_opaque_tensor_matches_only_itself():
 
 
 @pytest.mark.gpu("torch")
-def test_same_storage_on_a_gpu():
-    a = torch.arange(12.0, device="cuda")
-    assert same_storage(a, torch.from_dlpack(a[4:]))
+def test_same_storage_on_a_gpu(gpu):
+    a = torch.arange(12.0, device=gpu)
+    assert same_storage(a, a[4:] if gpu == "sim" else torch.from_dlpack(a[4:]))
     assert not same_storage(a, a.clone()) and not same_storage(a, a.cpu())
 
 

@@ -92,9 +92,9 @@ def test_torch_dropout_on_a_gpu_that_is_not_the_current_one(torch):
 
 
 @pytest.mark.gpu("torch")
-def test_torch_half_precision_module_with_strided_input_on_a_gpu(torch):
-    model = torch.nn.Linear(2, 3).to("cuda", torch.float16)
-    x = torch.tensor(X, dtype=torch.float16, device="cuda").T
+def test_torch_half_precision_module_with_strided_input_on_a_gpu(torch, gpu):
+    model = torch.nn.Linear(2, 3).to(gpu, torch.float16)
+    x = torch.tensor(X, dtype=torch.float16, device=gpu).T
     assert check_gradients(lambda m, x: m(x), model, x, reference=lambda m, x: m(x))
     assert check_gradients(lambda m, x: m(x), model, x, forward=True)
 

@@ -391,13 +391,13 @@ def test_torchdatas_loader_resumes_in_mid_epoch(path):
 
 
 @pytest.mark.gpu("torch")
-def test_a_run_on_a_gpu_goes_on(path, way):
-    unbroken, resumed = (make_run(device="cuda") for _ in range(2))
+def test_a_run_on_a_gpu_goes_on(path, way, gpu):
+    unbroken, resumed = (make_run(device=gpu) for _ in range(2))
     for run in unbroken, resumed:
-        run[3] = torch.amp.GradScaler("cuda")
+        run[3] = torch.amp.GradScaler(gpu)
     train(*unbroken)
     save_tree(path, unbroken)
     load_tree(path, like=resumed)
     assert_trees_close(resumed, unbroken, **EXACT)
-    assert all(state["exp_avg"].is_cuda for state in resumed[1].state.values())
+    assert all(state["exp_avg"].device.type == gpu for state in resumed[1].state.values())
     train(*resumed)

@@ -96,15 +96,16 @@ def test_torch_reads_no_values_and_keeps_the_gradient():
 
 
 @pytest.mark.gpu("torch")
-def test_torch_does_not_wait_for_the_gpu():
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
+def test_torch_does_not_wait_for_the_gpu(gpu):
     torch = pytest.importorskip("torch")
-    count = torch.ones((), dtype=torch.int32, device="cuda")
-    torch.cuda.set_sync_debug_mode("error")
+    count = torch.ones((), dtype=torch.int32, device=gpu)
+    getattr(torch, gpu).set_sync_debug_mode("error")
     try:
         total = apply(op.add, count, count)
     finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert (total.is_cuda, total.item()) == (True, 2)
+        getattr(torch, gpu).set_sync_debug_mode("default")
+    assert (total.device.type, total.item()) == (gpu, 2)
 
 
 def test_a_jax_total_leaves_jax_only_when_it_must():
