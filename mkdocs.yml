@@ -11,6 +11,7 @@ nav:
       - A run in JAX: jax.md
       - Starting from a checkpoint: starting.md
       - Recipes for other trainers: recipes.md
+      - GPUs and TPUs: accelerators.md
       - Buckets: buckets.md
       - Trees and single files: trees.md
       - Many ranks: many-ranks.md
