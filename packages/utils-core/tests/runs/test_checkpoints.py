@@ -506,3 +506,15 @@ def test_a_bad_save_is_refused_at_once(tmp_path, step, tree, metrics, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Checkpoints(tmp_path).save(step, tree, metrics=metrics)
     assert not list(tmp_path.iterdir())
+
+
+def test_refusing_an_older_step_reads_no_array(tmp_path, monkeypatch):
+    """The other ranks would wait for that inside a collective."""
+    with Checkpoints(tmp_path) as run:
+        run.save(1000, np.zeros(1000))
+    pieces = []
+    read_piece = "utilspace.core._formats.shards.data_file.DataFiles.read_piece"
+    monkeypatch.setattr(read_piece, lambda *arguments: pieces.append(arguments))
+    with Checkpoints(tmp_path) as run, pytest.raises(ValueError, match="from 1000 on"):
+        run.save(1, None)
+    assert not pieces
