@@ -144,6 +144,24 @@ def test_a_resume_fills_any_tensor_in_place(tmp_path, gpu, holder):
     assert_trees_close(like, saved, **EXACT)
 
 
+@pytest.mark.parametrize("take", [torch.Tensor.add_, lambda own, given: given.clone()])
+def test_an_object_may_clear_its_tensors_before_it_loads(tmp_path, gpu, take):
+    class Total:
+        def __init__(self, value):
+            self.sum = torch.full((3,), value, device=gpu)
+
+        def state_dict(self):
+            return {"sum": self.sum}
+
+        def load_state_dict(self, state):
+            self.sum = take(self.sum.zero_(), state["sum"])
+
+    like = Total(1.0)
+    save(tmp_path, Total(2.0))
+    resume(tmp_path, like)
+    assert like.sum.tolist() == [2, 2, 2]
+
+
 def test_a_captured_step_keeps_all_of_its_addresses(tmp_path, gpu):
     def build(steps, rate):
         return make(gpu, steps, fused=True, lr=torch.tensor(rate, device=gpu))

@@ -449,3 +449,12 @@ def test_jax_arrays_are_replaced_inside_their_containers(resume):
     assert_trees_close(resume(tree(1), like), tree(1), **EXACT)
     assert isinstance(before["a"]["w"], jax.Array)
     assert_trees_close(before, tree(1) | {"frozen": tree(0)["frozen"]})
+
+
+def test_the_deepest_tree_that_saves_also_resumes(resume):
+    def tree(leaf):
+        for _ in range(199):
+            leaf = [leaf]
+        return leaf
+
+    assert resume(tree(1), tree(0)) == resume(tree(1), []) == tree(1)

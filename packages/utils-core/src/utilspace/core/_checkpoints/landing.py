@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,16 @@ class Landing:
             request.framework.fill(request.target, pieces)
         for request, new in self._adopted.items():
             request.framework.adopt(request.target, new)
+
+    @contextmanager
+    def as_copies(self, requests: Sequence[Request]) -> Iterator[None]:
+        """Give some filled requests new arrays for a block, and afterwards fill theirs again."""
+        for request in requests:
+            request.value = request.build(self._read_alone(request))
+        yield
+        for request in requests:
+            request.value = request.target
+            request.framework.fill(request.target, self._read_alone(request))
 
     def _is_read_now(self, request: Request) -> bool:
         return not request.is_filled or self._reader.is_remote or _may_overflow(request)

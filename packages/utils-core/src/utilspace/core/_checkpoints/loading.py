@@ -10,6 +10,7 @@ from .landing import Landing
 from .live_matching import Restoration
 from .matching import Matcher
 from .recipes import Change, build
+from .requests import Claim
 from .rules import LoadOptions
 from .selection import select_path, select_subtree
 from .stored import array_keys, stored_tree
@@ -116,7 +117,13 @@ class Load:
     def _restore(self, each: Restoration) -> None:
         where = format_path(each.path)
         try:
+            lent = [r for r in each.requests if r.is_filled and r.claim is not Claim.MUST]
+            before = [r.framework.fingerprint(r.target) for r in lent]
             each.restorer.restore(self._states.pop(each))
+            if before != [r.framework.fingerprint(r.target) for r in lent]:
+                # It has cleared its own arrays, and those held the values that it was given.
+                with self._landing.as_copies(lent):
+                    each.restorer.restore(build(each.recipe[0], []))
         except BaseException as error:
             done = f" Already restored: {', '.join(self._done)}." if self._done else ""
             error.add_note(f"{where} failed to take its state from {self._findings.name}.{done}")

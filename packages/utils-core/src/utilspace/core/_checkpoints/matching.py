@@ -73,7 +73,10 @@ class Matcher:
 
     def _node(self, stored: Tree, like: Tree, path: KeyPath, rules: Rules) -> Recipe:
         # The commonest pair comes first, since a tree can hold many thousands of them.
-        if type(stored) in _SIMPLE and type(like) in _SIMPLE and like is not None:
+        is_blank = like is ABSENT or like is None
+        if type(stored) in _SIMPLE and (
+            not self._notes.has_enums if is_blank else type(like) in _SIMPLE
+        ):
             self.findings.matches += 1
             return stored
         try:
@@ -210,7 +213,8 @@ class Matcher:
             elif self._options.like is None or not self.ranks.leave_to_others(below):
                 takes = takes or takes_new_entries(like, path == self._root, rules, self._options)
                 if takes == "all" or (takes == "plain" and not holds_state(child)):
-                    recipes[key] = self._new_entry(child, like, own, below, inner)
+                    model, its_rules = self._model_for(like, own, below, inner)
+                    recipes[key] = self._node(child, model, below, its_rules)
                     if recipes[key] is ABSENT:  # it did not fit
                         del recipes[key]
                 else:
@@ -270,22 +274,18 @@ class Matcher:
             raise MisfitError(f"has members of {name}, but `like` has none to show it; give it one")
         return enum
 
-    def _new_entry(
-        self, stored: Tree, like: Tree, siblings: Branch, path: KeyPath, rules: Rules
-    ) -> Recipe:
-        """Match an entry that a container of `like` lacks with one that can show its types."""
-        if type(stored) in _SIMPLE and not self._notes.has_enums:
-            self.findings.matches += 1
-            return stored
-        model: Tree = ABSENT
-        if rules.strictness == "all":
-            if isinstance(like, defaultdict) and like.default_factory is not None:
-                return self._node(stored, like.default_factory(), path, rules)
-            last = siblings.children[-1] if siblings.children else None
-            is_passive = type(last) not in _SIMPLE and not any(map(id, live_objects_in(last)))
-            if is_passive and self._notes.at(path, "type") in (None, type(last).__name__):
-                model = last
-        return self._node(stored, model, path, rules.loosened())
+    def _model_for(
+        self, like: Tree, siblings: Branch, path: KeyPath, rules: Rules
+    ) -> tuple[Tree, Rules]:
+        """Return what can show the types of an entry that a container of `like` lacks."""
+        if rules.strictness != "all":
+            return ABSENT, rules if rules.strictness == "nothing" else rules.loosened()
+        if isinstance(like, defaultdict) and like.default_factory is not None:
+            return like.default_factory(), rules
+        last = siblings.children[-1] if siblings.children else None
+        is_passive = type(last) not in _SIMPLE and not any(map(id, live_objects_in(last)))
+        is_model = is_passive and self._notes.at(path, "type") in (None, type(last).__name__)
+        return last if is_model else ABSENT, rules.loosened()
 
     def _noted_type(self, path: KeyPath) -> Any:
         """Return what gives a value that `like` lacks the type that it had, if any is needed."""

@@ -218,6 +218,10 @@ class Framework(ABC):
         """Write the boxes that this rank needs into an existing array."""
         raise NotImplementedError
 
+    def fingerprint(self, target: Array) -> Hashable:
+        """Return what changes if an array is cleared, using no memory on its device."""
+        return self.source(target, self.describe(target).spec).checksum()
+
     def can_adopt(self, target: Array, stored: ArraySpec | Composite, traits: Traits) -> bool:
         """Tell whether an array must, and can, take on another form than it has to be as it was.
 

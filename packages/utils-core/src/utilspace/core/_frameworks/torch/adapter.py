@@ -155,6 +155,12 @@ class _Torch(Framework):
                     )  # torch copies no packed floats
                 part.copy_(torch.as_tensor(values, device="cpu"))
 
+    def fingerprint(self, target: Tensor) -> Hashable:
+        local = plain_local(target).detach()
+        words = {1: torch.uint8, 2: torch.int16, 4: torch.int32}.get(local.itemsize, torch.int64)
+        bits = local.resolve_conj().resolve_neg().unsqueeze(-1).view(words)
+        return (bits.min().item(), bits.max().item()) if bits.numel() else None
+
     def can_adopt(self, target: Tensor, stored: ArraySpec | Composite, traits: Traits) -> bool:
         if isinstance(stored, Composite):
             if not stored.is_sparse:
