@@ -6,6 +6,7 @@ meet, or else from the folder.
 """
 
 import enum
+import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -13,8 +14,10 @@ from contextlib import suppress
 
 from .._formats.errors import UnreadableFileError
 from .._formats.shards.index import Head, Index, StepGoneError
+from .._formats.shards.ledger import Ledger
 from .._formats.shards.names import step_folder
 from .._formats.shards.writing import RankContents, Values, index_contents, write_rank
+from .._stores.lease import LeaseLostError
 from .._system.threads import unfinished_work
 from .._trees.plain import Json
 from .agreement import Agreement
@@ -70,7 +73,7 @@ class PendingSave:
         def work() -> None:
             go.wait()
             self.write(task.pop(0), task.pop())  # type: ignore[arg-type]
-            self._commit(lambda: None if threading.main_thread().is_alive() else PATIENCE)
+            self._commit(_patience_of_thread)
 
         thread = threading.Thread(target=work, name="utilspace-save")
         try:
@@ -150,7 +153,10 @@ class PendingSave:
         self._is_cancelled = True
         self._join()
         if self._rank == 0 and self._state is not SaveState.COMMITTED:
-            self._run.discard(self._head.step)
+            try:
+                self._run.discard(self._head.step)
+            except LeaseLostError as error:  # which explains any files that have gone
+                self._fail(error)
 
     def _join(self) -> None:
         if self._thread is not None and self._thread is not threading.current_thread():
@@ -181,9 +187,11 @@ class PendingSave:
 
     def _is_in_place(self) -> bool:
         try:
-            return Index(self._folder).head.token == self._head.token
+            token = Index(self._folder).head.token
         except (StepGoneError, UnreadableFileError):
             return False
+        ledger = Ledger.read(self._run.path) or Ledger()
+        return token == self._head.token and token not in ledger.revoked
 
     def _fail(self, error: Exception) -> None:
         self._state, self._error = SaveState.FAILED, error
@@ -194,3 +202,10 @@ class PendingSave:
         else:
             reason = f"rank {self._reports.missing()[0]} has not finished in {self._folder}"
         return TimeoutError(f"step {self._head.step} is not saved: {reason}")
+
+
+def _patience_of_thread() -> float | None:
+    """While the loop runs, its next collective tells whether the other ranks live."""
+    if threading.main_thread().is_alive():
+        return None
+    return PATIENCE_AFTER_AN_ERROR if hasattr(sys, "last_value") else PATIENCE

@@ -12,9 +12,9 @@ from .._formats.errors import DamagedFileError, UnreadableFileError
 from .._formats.reader import Reader
 from .._formats.shards.folders import again_if_replaced, find_step, open_step
 from .._formats.shards.index import Index, StepGoneError
-from .._formats.shards.ledger import survey
 from .._formats.shards.names import INDEX, LEDGER, list_files, step_folder
 from .._formats.shards.step_reader import StepReader
+from .._formats.shards.survey import survey
 from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Array, Framework
 from .._python.garbage import collector_paused
@@ -114,9 +114,8 @@ class Restoring:
         known = self.ranks.from_first(lambda: self._list_steps(options.is_resume, has_start))
         if not known:
             with self.ranks.agreeing(), self.ranks.busy():
-                if (
-                    self.ranks.rank and survey(self.run.path).ledger.steps
-                ):  # or it has only just come
+                # This error is tried again, since the first step may only just have come.
+                if self.ranks.rank and survey(self.run.path).ledger.steps:
                     raise StepGoneError(f"rank 0 finds no step in {self.run.path}; is it shared?")
             return None
         faults = []

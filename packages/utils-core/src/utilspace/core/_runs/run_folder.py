@@ -1,31 +1,28 @@
-"""Rank 0's side of a run's folder: becoming its writer, committing steps, and deleting.
-
-Whatever is deleted was listed before the lease was last confirmed, and belongs to a save that is
-no longer committed. So a writer that is paused there, and wakes after losing the lease, takes
-nothing from its successor.
-"""
+"""Rank 0's side of a run's folder: becoming its writer, and committing steps."""
 
 import logging
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from .._formats.errors import DamagedFileError, NewerFormatError, UnreadableFileError
+from .._formats.shards.encoding import unseal
 from .._formats.shards.folders import open_step
-from .._formats.shards.index import Head, Index, StepGoneError, encode_index, renewed
-from .._formats.shards.ledger import Commit, Ledger, Survey, survey
+from .._formats.shards.index import Head, Index, StepGoneError, encode_index
+from .._formats.shards.ledger import Commit, Ledger
 from .._formats.shards.names import (
     INDEX,
-    LEDGER,
     list_files,
     new_token,
     report_name,
     step_folder,
     step_numbers,
-    token_of,
 )
+from .._formats.shards.survey import Survey, survey
 from .._stores.lease import LeaseLostError
 from .._stores.lookup import join, store_of
 from .._trees.plain import Json
+from .deleting import delete_step, sweep
 from .retention import Retention
 
 _log = logging.getLogger("utilspace")
@@ -48,28 +45,32 @@ class RunFolder:
         self.damaged: set[int] = set()
         self._lease = self.store.lease(path)
         self._ledger: Ledger | None = None  # while this job is the writer
-        self._seen: dict[int, Commit] | None = None  # when it resumed, or last wrote
+        self._seen: set[tuple[int, str | None]] = set()  # the saves that it has found or made
+        self._has_looked = False
         self._loss: str | None = None
+        self._unlisted: set[int] = set()  # purged, unless the listing was stale
         self._unswept: list[int] = []
 
     def survey_to_resume(self) -> Survey:
         """Find the steps to go on from. Unless this job is the writer, it starts afresh."""
         if self._ledger is not None:
-            with suppress(LeaseLostError):
-                self._confirm()
+            with suppress(LeaseLostError), self._as_writer():
+                self._lease.confirm()
         found = survey(self.path)
         if self._ledger is None:
-            self._seen, self._loss = dict(found.ledger.steps), None
-            # A job may have replaced its last step, and been killed before it wrote the ledger.
-            for step in self._seen.keys() & {found.ledger.last}:
-                with suppress(StepGoneError, UnreadableFileError):
-                    self._seen[step] = Commit(Index(self._folder(step)).head.token)
+            self._seen, self._has_looked, self._loss = _saves(found.ledger), True, None
+            # A job may have replaced a step, and been killed before it wrote the ledger.
+            for step in found.ledger.steps:
+                if step >= found.ledger.last:
+                    with suppress(StepGoneError, UnreadableFileError):
+                        self._seen.add((step, Index(self._folder(step)).head.token))
             self._lease.watch()
         return found
 
     def is_prepared_for(self, step: int) -> bool:
         """Tell whether `prepare` will have nothing to ask the store."""
-        return self._ledger is not None and all(known < step for known in self._ledger.steps)
+        ledger = self._ledger
+        return ledger is not None and max(ledger.last, *ledger.steps, 0) < step
 
     def prepare(self, step: int) -> tuple[str, dict[str, float]]:
         """Become the writer and check that a step may be saved.
@@ -79,16 +80,20 @@ class RunFolder:
         """
         if self._loss is not None:
             raise LeaseLostError(f"{self._loss}. This job must resume again before it saves")
-        ledger = self._ledger or self._take_over()
-        for newer in sorted((known for known in ledger.steps if known > step), reverse=True):
-            if self._is_there(newer):
-                raise ValueError(
-                    f"cannot save step {step}: expected a step from {newer} on, the newest in "
-                    f"{self.path}; resume from it, or go back in a new folder with `start_from`"
-                )
+        with self._as_writer():
+            ledger = self._ledger or self._take_over()
+            for newer in sorted((known for known in ledger.steps if known > step), reverse=True):
+                if self._is_there(newer):
+                    raise ValueError(
+                        f"cannot save step {step}: expected a step from {newer} on, the newest in "
+                        f"{self.path}; resume from it, or go back in a new folder with `start_from`"
+                    )
+            if step < ledger.last:
+                replace(ledger, last=step).write(self._lease)
+                ledger.last = step
         if step not in ledger.steps:
             return ledger.writer, {}
-        folder = step_folder(self.path, step)
+        folder = self._folder(step)
         if self.store.is_link(folder):
             raise ValueError(f"cannot save step {step}: {folder} is a link to another run's step")
         with suppress(StepGoneError, DamagedFileError):  # a newer format is not ours to replace
@@ -97,67 +102,78 @@ class RunFolder:
 
     def commit(self, head: Head, contents: Json) -> str | None:
         """Commit a step whose data is stored, and delete what then goes. Return any warning."""
-        ledger, folder = self._own_ledger(), step_folder(self.path, head.step)
-        try:
-            self._lease.put(join(folder, INDEX), encode_index(head, contents))
-            is_replacement = head.step in ledger.steps
-            ledger.steps[head.step], ledger.last = Commit(head.token, head.metrics), head.step
+        ledger, data = self._ledger, encode_index(head, contents)
+        if ledger is None:
+            raise LeaseLostError(self._loss or f"this job is no longer the writer of {self.path}")
+        self._seen.add((head.step, head.token))
+        with self._as_writer():
+            self._lease.put(join(self._folder(head.step), INDEX), data)
+            replaced = ledger.steps.get(head.step)
+            commit = ledger.entry(head.step, head.token, head.metrics, unseal(data, "index"))
+            ledger.steps[head.step], ledger.last = commit, head.step
             self.damaged.discard(head.step)
-            errors = self._tidy(head, is_replacement)
-        except LeaseLostError as error:
-            self._lose(error)
-            raise
+            self._unlisted.discard(head.step)
+            errors = self._tidy(ledger, head, replaced)
         _log.info("saved step %d in %s", head.step, self.path)
         return f"step {head.step} is saved, but older files remain: {errors[0]}" if errors else None
 
     def discard(self, step: int) -> None:
-        """Delete what a failed save has left, as far as that can be done."""
-        if self._ledger is not None:
-            with suppress(OSError, LeaseLostError):
-                self._sweep(self._ledger, [step])
+        """Delete what a failed save has left, as far as that can be done.
 
-    def release(self, sweep: bool = False) -> None:
-        """Stop being the writer. With `sweep`, first delete what has come late from killed jobs."""
+        Raises:
+            LeaseLostError: If this job turns out to have lost the folder.
+        """
+        if self._ledger is not None:
+            with suppress(OSError), self._as_writer():
+                sweep(self._lease, self._ledger, step)
+                self._lease.confirm()
+
+    def release(self, sweep_first: bool = False) -> None:
+        """Stop being the writer, perhaps after deleting what has come late from killed jobs."""
         ledger, self._ledger = self._ledger, None
         try:
-            if ledger is not None:
-                self._seen = ledger.steps
+            if ledger is not None and sweep_first:
                 with suppress(OSError, LeaseLostError):
-                    listed = step_numbers(self.store.list(self.path)) if sweep else []
-                    self._sweep(ledger, [step for step in listed if step not in ledger.steps])
+                    for step in step_numbers(self.store.list(self.path)):
+                        if step not in ledger.steps:
+                            sweep(self._lease, ledger, step)
         finally:
             self._lease.release()
+
+    @contextmanager
+    def _as_writer(self) -> Iterator[None]:
+        """Remember a loss of the lease, so that this job never takes it back unawares."""
+        try:
+            yield
+        except LeaseLostError as error:
+            self._ledger, self._loss = None, str(error)
+            self._lease.release()
+            raise
 
     def _take_over(self) -> Ledger:
         self._lease.take()
         try:
             ledger, names = survey(self.path)
-            listed = step_numbers(names)
+            ledger.writer, listed = new_token(), step_numbers(names)
             # The last writer may have been at work from its last commit on. The rest can wait.
-            recent = [step for step in listed if step >= ledger.last or step not in ledger.steps]
-            self._sweep(ledger, recent, pin=True)
+            self._unswept = [step for step in listed if step < ledger.last and step in ledger.steps]
+            self._unlisted = ledger.steps.keys() - listed
+            for step in sorted({*listed, *ledger.steps}):
+                if step >= ledger.last or step not in ledger.steps:
+                    sweep(self._lease, ledger, step)
             self._check_nothing_new(ledger)
-            self._unswept = sorted(set(listed) - set(recent))
-            self.damaged |= ledger.steps.keys() - listed
-            ledger.writer = new_token()
             # The training loop waits for this, and the first commit writes the ledger again.
-            self._lease.put(join(self.path, LEDGER), ledger.encode(), sync=False)
+            ledger.write(self._lease, sync=False)
         except BaseException:
             self._lease.release()
             raise
-        self._ledger = ledger
+        self._ledger, self._seen, self._has_looked = ledger, _saves(ledger), True
         return ledger
 
     def _check_nothing_new(self, ledger: Ledger) -> None:
         """Refuse to write over what another job has saved since this one resumed."""
-        if self._seen is None:
-            return
-        news = [
-            step
-            for step, (token, _) in ledger.steps.items()
-            if step not in self._seen or self._seen[step].token not in (None, token)
-        ]
-        if news:
+        unseen = _saves(ledger) - self._seen if self._has_looked else set()
+        if news := [step for step, token in unseen if token and (step, None) not in self._seen]:
             raise RuntimeError(
                 f"another job has written step {max(news)} to {self.path} since this one resumed. "
                 "Resume again, or give each job its own folder"
@@ -167,44 +183,47 @@ class RunFolder:
         """Tell whether a step is not known to be damaged. Its data is not read: all ranks wait."""
         if step not in self.damaged:
             try:
-                with open_step(step_folder(self.path, step), (0, 1)) as reader:
+                with open_step(self._folder(step), (0, 1)) as reader:
                     reader.size_of(0)
             except (StepGoneError, DamagedFileError):
                 self.damaged.add(step)
         return step not in self.damaged
 
-    def _tidy(self, head: Head, is_replacement: bool) -> list[OSError]:
+    def _tidy(self, ledger: Ledger, head: Head, replaced: Commit | None) -> list[OSError]:
         """Write the ledger, and then delete. One failure must not keep all the rest on the disk."""
-        ledger, errors = self._own_ledger(), []
-        try:
-            outdated = self._outdated(ledger, head.step)
-            steps = {step: commit for step, commit in ledger.steps.items() if step not in outdated}
-            staying = Ledger(steps, ledger.writer, ledger.last, ledger.revoked)
-            self._lease.put(join(self.path, LEDGER), staying.encode())
-            ledger.steps = steps
+        errors: list[OSError] = []
+        with _collecting(errors):
+            outdated = self._drop_outdated(ledger, head.step, errors)
             for step in outdated:
-                try:
-                    self._delete_step(step)
-                except OSError as error:
-                    errors.append(error)
-            unswept, self._unswept = self._unswept, []
-            self._sweep(ledger, [step for step in unswept if step in steps])
-            if is_replacement:
-                self._sweep(ledger, [head.step])
-            # The reports go last, since other ranks take that for the end of the save.
+                with _collecting(errors):
+                    delete_step(self._lease, step)
+            while self._unswept:
+                if (step := self._unswept.pop()) in ledger.steps:
+                    sweep(self._lease, ledger, step)
+            if replaced is not None:
+                sweep(self._lease, ledger, head.step, replaced.token)
+        with _collecting(errors):  # other ranks take the end of their report for that of the save
             reports = [report_name(head.token, rank) for rank in range(1, head.ranks)]
-            self.store.delete(step_folder(self.path, head.step), reports)
-        except OSError as error:
-            errors.append(error)
+            self.store.delete(self._folder(head.step), reports)
         return errors
 
-    def _outdated(self, ledger: Ledger, newest: int) -> list[int]:
-        """Return the steps that go. Later ones are damaged, and stay until the run passes them."""
-        steps = {step: commit.metrics for step, commit in ledger.steps.items() if step <= newest}
-        kept = self.retention.kept(steps, self.damaged)
-        outdated = [step for step in steps if step not in kept and not self._is_newer_format(step)]
-        later = [step for step in ledger.steps if step > newest]
-        return outdated + [step for step in later if list_files(self._folder(step)).is_empty]
+    def _drop_outdated(self, ledger: Ledger, newest: int, errors: list[OSError]) -> list[int]:
+        """Write the ledger without the steps that go, and return those that are to be deleted."""
+        steps = {step: each.metrics for step, each in ledger.steps.items() if step <= newest}
+        kept = self.retention.kept(steps, self.damaged | self._unlisted)
+        staying, outdated = dict(ledger.steps), []
+        for step in sorted(ledger.steps.keys() - kept):
+            with _collecting(errors):
+                if step < newest and not self._is_newer_format(step):
+                    outdated.append(step)
+                    del staying[step]
+                elif list_files(self._folder(step)).is_empty:
+                    del staying[step]  # any other damaged step stays until the run passes it
+        if outdated and self.store.is_remote:
+            ledger.deleted_below = max(ledger.deleted_below, outdated[-1] + 1)
+        replace(ledger, steps=staying).write(self._lease)
+        ledger.steps = staying
+        return outdated
 
     def _is_newer_format(self, step: int) -> bool:
         try:
@@ -213,64 +232,17 @@ class RunFolder:
             return isinstance(error, NewerFormatError)
         return False
 
-    def _delete_step(self, step: int) -> None:
-        """Delete a step, its index first. Of a link to a step elsewhere, only the link goes."""
-        folder = self._folder(step)
-        if self.store.is_link(folder):
-            self._lease.confirm()
-        else:
-            files = list_files(folder)
-            self._lease.remove(join(folder, INDEX))
-            self.store.delete(folder, [*files.data, *files.transient])
-        self.store.prune(folder)
-
-    def _sweep(self, ledger: Ledger, steps: Iterable[int], pin: bool = False) -> None:
-        """Delete what killed, failed and replaced saves have left. No save may be under way."""
-        for step in steps:
-            folder = self._folder(step)
-            if self.store.is_link(folder):
-                continue
-            files, head = list_files(folder), None
-            try:
-                head = Index(folder).head  # by its name, since the listing may be stale
-            except StepGoneError:
-                pass
-            except UnreadableFileError:
-                continue  # nothing tells which files are the step's
-            is_revoked = head is not None and head.token in ledger.revoked
-            if head is not None and not is_revoked:
-                ledger.steps[step] = Commit(head.token, head.metrics)
-            elif step in ledger.steps:
-                continue  # it has lost its index, if only for a moment
-            token = ledger.steps.get(step, Commit()).token
-            leftovers = [name for name in files.data if token_of(name) != token]
-            if is_revoked:
-                self._lease.remove(join(folder, INDEX))
-            elif leftovers and token is not None and pin:
-                self._lease.pin(join(folder, INDEX), renewed)
-            if leftovers or files.transient:
-                self._lease.confirm()
-                self.store.delete(folder, [*leftovers, *files.transient])
-                _log.info("deleted the leftovers of an unfinished save in %s", folder)
-            if token is None:
-                ledger.revoked += set(map(token_of, leftovers))
-                self.store.prune(folder)
-
-    def _confirm(self) -> None:
-        try:
-            self._lease.confirm()
-        except LeaseLostError as error:
-            self._lose(error)
-            raise
-
-    def _lose(self, error: LeaseLostError) -> None:
-        self._ledger, self._loss = None, str(error)
-        self._lease.release()
-
-    def _own_ledger(self) -> Ledger:
-        if self._ledger is None:
-            raise LeaseLostError(self._loss or f"this job is no longer the writer of {self.path}")
-        return self._ledger
-
     def _folder(self, step: int) -> str:
         return step_folder(self.path, step)
+
+
+def _saves(ledger: Ledger) -> set[tuple[int, str | None]]:
+    return {(step, commit.token) for step, commit in ledger.steps.items()}
+
+
+@contextmanager
+def _collecting(errors: list[OSError]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        errors.append(error)

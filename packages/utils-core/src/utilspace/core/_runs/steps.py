@@ -1,14 +1,13 @@
 """Questions about the steps of a run that one rank can answer alone."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 
 from .._formats.errors import DamagedFileError
 from .._formats.foreign_steps import step_number, tool_of
 from .._formats.shards.index import Head, Index, StepGoneError
-from .._formats.shards.ledger import survey
 from .._formats.shards.names import INDEX, step_folder
+from .._formats.shards.survey import survey
 from .._stores.lookup import join, store_of
 from .retention import Retention
 
@@ -17,12 +16,14 @@ _FOREIGN_STEPS_SEARCHED = 8
 
 def present_steps(run: str) -> list[int]:
     """Return the committed steps that have their index, in order."""
-    present = []
-    for step in sorted(survey(run).ledger.steps):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            store_of(run).get(join(step_folder(run, step), INDEX), 1)
-            present.append(step)
-    return present
+    steps = survey(run).ledger.steps
+    while True:
+        present = [step for step in sorted(steps) if steps[step].spare or _has_index(run, step)]
+        if not steps or max(steps) in present:
+            return present
+        before, steps = steps, survey(run).ledger.steps  # a newer step may have taken its place
+        if steps == before:
+            return present
 
 
 def metrics_of(run: str, step: int) -> dict[str, float]:
@@ -47,6 +48,8 @@ def best_step(run: str, retention: Retention) -> int:
         raise FileNotFoundError(f"{run} has no step that could be the best")
     metrics = {step: commit.metrics for step, commit in steps.items()}
     newest = next(filter(None, (_head(run, step) for step in sorted(steps, reverse=True))), None)
+    if newest is None and survey(run).ledger.steps != steps:  # the writer has gone on
+        return best_step(run, retention)
     if newest is not None and newest.step in steps:  # a kill may have left the ledger behind
         metrics[newest.step] = newest.metrics
         if retention.best is None:
@@ -82,6 +85,14 @@ def foreign_step_number(path: str) -> int:
     parent, name = os.path.split(path)
     numbers = step_number(name), step_number(os.path.basename(parent))
     return next((number for number in numbers if number is not None), 0)
+
+
+def _has_index(run: str, step: int) -> bool:
+    try:
+        store_of(run).get(join(step_folder(run, step), INDEX), 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def _head(run: str, step: int) -> Head | None:

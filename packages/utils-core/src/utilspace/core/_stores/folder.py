@@ -4,6 +4,7 @@ import errno
 import io
 import mmap
 import os
+import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from .._files.atomic import atomic_write, sync_directory, sync_file
 from .._files.hints import reserve_space, start_writeback
-from .._files.retries import persistently
+from .._files.retries import PASSING_IN_A_RACE, forget_lookup, persistently
 from .folder_lease import FolderLease
 from .lease import Lease
 from .protocol import Blob, DeadLinkError, Sink, Store
@@ -24,14 +25,14 @@ from .protocol import Blob, DeadLinkError, Sink, Store
 T = TypeVar("T")
 
 _WRITEBACK_BYTES = 16 << 20
-_PASSING_IN_CREATION = (errno.EPERM, errno.EEXIST)  # SFTP has no code for "exists"
+_PASSING_IN_CREATION = (*PASSING_IN_A_RACE, errno.EEXIST)
 
 
 class FolderStore(Store):
     """Files and folders. `Store` describes the methods."""
 
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(path)
+        return stat.S_ISDIR(_mode(os.stat, path))
 
     def list(self, folder: str) -> list[str]:
         try:
@@ -42,6 +43,9 @@ class FolderStore(Store):
 
     def open(self, path: str, size: int | None = None) -> Blob:
         return _despite_caches(_File, path)
+
+    def get(self, path: str, limit: int) -> bytes:
+        return persistently(partial(super().get, path, limit))  # it may be replaced while open
 
     def replace(self, path: str, size: int = 0) -> AbstractContextManager[IO[bytes]]:
         return atomic_write(path, "wb")
@@ -78,7 +82,7 @@ class FolderStore(Store):
         return FolderLease(folder)
 
     def is_link(self, folder: str) -> bool:
-        return os.path.islink(folder)
+        return stat.S_ISLNK(_mode(os.lstat, folder))
 
     def prune(self, folder: str) -> None:
         with suppress(OSError):  # it holds other people's files, or is gone
@@ -139,15 +143,20 @@ def _open_new(path: str) -> IO[bytes]:
 
 
 def _despite_caches(call: Callable[[str], T], path: str) -> T:
-    """Look again for a missing path, which NFS remembers as such until its parent is opened."""
+    """Look again for a missing path, and after a passing error."""
     try:
         return persistently(partial(call, path))
     except FileNotFoundError:
-        for parent in Path(path).absolute().parents:
-            with suppress(OSError):
-                os.close(os.open(parent, os.O_RDONLY))
-                break
+        forget_lookup(path)
         return persistently(partial(call, path))
+
+
+def _mode(status_of: Callable[[str], os.stat_result], path: str) -> int:
+    """Return 0 for a missing path. Unlike `os.path.isdir`, take no other error for that."""
+    try:
+        return _despite_caches(status_of, path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
 
 
 def _check_links(folder: Path) -> None:

@@ -2,18 +2,19 @@
 
 A file system cannot replace a file on a condition. So the holder moves files in and out of place
 only by renames from and to its own staging folder. A successor removes that folder, which makes any
-such rename fail, however late it comes.
+such rename fail, however late it comes. The lock file leaves by the same way.
 """
 
 import os
 import shutil
+from collections.abc import Hashable
 from contextlib import suppress
 
 from .._files.atomic import sync_directory, sync_file
-from .._files.retries import PASSING_IN_A_RACE, persistently
-from .._locks.claims import Claim, delete, read_state
+from .._files.retries import PASSING_IN_A_RACE, forget_lookup, persistently
+from .._locks.claims import Claim, LockState, delete, read_state
 from . import lease
-from .lease import Lease, Sighting
+from .lease import Lease, LeaseLostError, Sighting
 
 LOCK_NAME = ".utilspace-writer.lock"
 _STAGING_PREFIX = ".utilspace-writer-"
@@ -61,36 +62,41 @@ class FolderLease(Lease):
             self.confirm()
 
     def release(self) -> None:
-        held, self._held = self._held, None
-        if held is not None:
-            shutil.rmtree(self._staging, ignore_errors=True)
+        held = self._held
+        if held is None:
+            return
+        try:
+            with suppress(OSError, LeaseLostError):  # Windows renames no open file
+                self.remove(self._path)
+        finally:
+            self._held = None
             held.release()
+            shutil.rmtree(self._staging, ignore_errors=True)
 
     def _look(self) -> Sighting | None:
-        state = read_state(self._path, lease.PATIENCE)
+        state = self._state()
         if state is None:
             return None
-        holder, version = state.holder, (state.holder, state.status.st_mtime_ns)
-        if holder is None:
-            return Sighting(version, f"an unknown process holds {self._path}")
-        who = f"process {holder.process.pid} on {holder.host} holds {self._path}"
-        return Sighting(version, who, holder.process.is_dead())
+        if state.holder is None:
+            return Sighting(_version(state), f"an unknown process holds {self._path}")
+        who = f"process {state.holder.process.pid} on {state.holder.host} holds {self._path}"
+        return Sighting(_version(state), who, state.holder.process.is_dead())
 
     def _claim(self, seen: Sighting | None) -> bool:
-        state = read_state(self._path, lease.PATIENCE)
+        state, names = self._state(), set()
         if state is not None:
-            if seen is None or (state.holder, state.status.st_mtime_ns) != seen.version:
+            if seen is None or _version(state) != seen.version:
                 return False
-            delete(self._path)
+            # A listing may be stale, so the last holder's folder is removed by its name too.
+            name = _STAGING_PREFIX + (state.holder.token if state.holder else "unknown")
+            self._break(state, os.path.join(self.folder, name))
+            names.add(name)
         self._held = Claim.create(self._path, 4 * lease.PATIENCE / lease.BEATS_IN_PATIENCE)
         if self._held is None:
             return False
         self._staging = os.path.join(self.folder, _STAGING_PREFIX + self._held.token)
         try:
-            # A listing may be stale, so the last holder's folder is removed by its name too.
-            names = set(persistently(lambda: os.listdir(self.folder)))
-            if state is not None and state.holder is not None:
-                names.add(_STAGING_PREFIX + state.holder.token)
+            names.update(persistently(lambda: os.listdir(self.folder)))
             self.confirm()  # after listing, so that no successor's folder is among them
             for name in names:
                 if name.startswith(_STAGING_PREFIX):
@@ -100,7 +106,27 @@ class FolderLease(Lease):
             raise
         return True
 
+    def _break(self, stale: LockState, staging: str) -> None:
+        """Move a stale lock into its holder's staging folder, which a quicker waiter removes."""
+
+        def is_unchanged() -> bool:
+            state = self._state()
+            return state is not None and _version(state) == _version(stale)
+
+        try:
+            os.makedirs(staging, exist_ok=True)
+            if is_unchanged():
+                os.replace(self._path, os.path.join(staging, "old"))
+        except OSError:  # also on a full disk, or if that folder is another user's
+            if is_unchanged():
+                delete(self._path)
+
+    def _state(self) -> LockState | None:
+        forget_lookup(self._path)
+        return read_state(self._path, lease.PATIENCE)
+
     def _is_held(self) -> bool:
+        forget_lookup(self._path)
         return self._held is not None and self._held.is_ours()
 
     def _stage(self, name: str) -> str:
@@ -109,9 +135,13 @@ class FolderLease(Lease):
         return os.path.join(self._staging, name)
 
 
+def _version(state: LockState) -> Hashable:
+    return state.holder, state.status.st_mtime_ns
+
+
 def _fence_off(staging: str) -> None:
     """Remove a staging folder. An NFS client goes on using one that was only renamed."""
-    moved = staging if staging.endswith("~") else staging + "~"
+    moved = os.path.join(os.path.dirname(staging), _STAGING_PREFIX + os.urandom(8).hex())
     with suppress(FileNotFoundError):
         persistently(lambda: os.replace(staging, moved))
     for name in _STAGED_NAMES:

@@ -87,7 +87,7 @@ class Lease(ABC):
         """Delete a file from `put` if it exists, or raise `LeaseLostError`.
 
         A bucket cannot delete on a condition. There, a request that was on its way when the lease
-        passed on still deletes whatever has that name by then.
+        passed on still deletes whatever has that name by then, and raises afterwards.
         """
 
     def pin(self, path: str, renew: Callable[[bytes], bytes]) -> None:  # noqa: B027

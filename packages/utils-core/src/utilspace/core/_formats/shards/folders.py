@@ -4,15 +4,17 @@ import itertools
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from ..errors import DamagedFileError
 from ..reader import naming_file
 from .index import Index, StepGoneError
-from .ledger import Ledger, survey
+from .ledger import Ledger
 from .names import INDEX, LEDGER, StepFiles, list_files, step_folder, step_numbers
 from .reading import Version2Reader
 from .step_reader import StepReader
+from .survey import survey
 from .version_1 import Version1Reader
 
 T = TypeVar("T")
@@ -39,6 +41,9 @@ def find_step(folder: str, names: list[str]) -> str | None:
     if files.has_index:
         return folder
     if files.data or files.transient:
+        with suppress(StepGoneError):  # the listing may be stale
+            Index(folder)
+            return folder
         _check_not_lost(folder, files)
         raise FileNotFoundError(f"{folder} holds no committed step")
     if LEDGER not in names and not step_numbers(names):

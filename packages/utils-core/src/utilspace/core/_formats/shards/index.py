@@ -5,16 +5,19 @@ keeps the checksum's line and the version's place, so that a flipped bit is neve
 format, nor the reverse.
 """
 
+import os
 import re
 from typing import NamedTuple
 
-from ..._stores.lookup import join, store_of
+from ..._stores.lookup import join
 from ..._trees.plain import Json
-from ..errors import DamagedFileError, check_limit, check_version, parse_or_refuse
+from ..errors import check_limit, check_version, parse_or_refuse
 from ..reader import naming_file
 from . import encoding
 from .encoding import MAX_BYTES, from_json, seal, to_json, unseal
-from .names import INDEX, new_token
+from .ledger import Commit, Ledger
+from .names import INDEX, new_token, step_numbers
+from .sealed import read_sealed
 
 VERSION = 2  # its outlines are those of version 3 of the tree file
 
@@ -77,18 +80,21 @@ class Index:
     """
 
     def __init__(self, folder: str) -> None:
-        try:
-            data = store_of(folder).get(join(folder, INDEX), MAX_BYTES + 1)
-        except (FileNotFoundError, NotADirectoryError):
-            raise StepGoneError(f"{folder} holds no committed step") from None
         with naming_file(folder):
-            check_limit("the size of its index", len(data), MAX_BYTES, DamagedFileError)
-            self._lines = unseal(data, "index")
+            try:
+                self._lines = read_sealed(join(folder, INDEX), "index")
+            except (FileNotFoundError, NotADirectoryError):
+                self._lines = _spare_lines(folder)
             self.head = parse_or_refuse(self._parse_head, "its index is damaged: {}")
 
     def contents(self) -> Json:
         """Return the second line."""
         return from_json(self._lines[1])
+
+    def entry_in(self, ledger: Ledger) -> Commit | None:
+        """Return what a ledger is to record of the step; None if it has revoked the save."""
+        step, token, _, metrics, *_ = self.head
+        return None if token in ledger.revoked else ledger.entry(step, token, metrics, self._lines)
 
     def _parse_head(self) -> Head:
         self.fields = fields = from_json(self._lines[0])
@@ -103,3 +109,12 @@ class Index:
             raise ValueError(f"expected a token of 16 hex digits, found {token!r}")
         metrics = encoding.decode_metrics(fields["metrics"])
         return Head(step, token, ranks, metrics, fields["best"], fields["mode"])
+
+
+def _spare_lines(folder: str) -> list[bytes]:
+    """Return the ledger's copy of an index that is missing."""
+    run, name = os.path.split(folder.rstrip("/"))
+    for step in step_numbers([name]):
+        if spare := (Ledger.read(run) or Ledger()).steps.get(step, Commit()).spare:
+            return list(map(to_json, spare))
+    raise StepGoneError(f"{folder} holds no committed step") from None

@@ -61,6 +61,7 @@ class BucketLease(Lease):
     def remove(self, path: str) -> None:
         self._versions.pop(path, None)
         self._bucket.delete([path], self.confirm)
+        self.confirm()  # a successor may by now count on what the file refers to
 
     def pin(self, path: str, renew: Callable[[bytes], bytes]) -> None:
         with suppress(FileNotFoundError):
