@@ -85,6 +85,7 @@ def pytest_addoption(parser):
     )
     parser.addoption("--s3-port", type=int, help="use this S3 server of 127.0.0.1, and not moto")
     parser.addoption("--azurite-port", type=int, help="also use this Azurite of 127.0.0.1")
+    parser.addoption("--trials", type=int, help="pause a writer this often before each call")
 
 
 def pytest_configure(config):

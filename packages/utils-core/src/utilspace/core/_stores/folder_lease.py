@@ -58,8 +58,10 @@ class FolderLease(Lease):
 
         try:
             persistently(attempt)
-        except FileNotFoundError:  # either the file is gone, or the staging folder
-            self.confirm()
+        except OSError as error:
+            self.confirm()  # what is missing may be the staging folder
+            if not isinstance(error, FileNotFoundError):
+                raise
 
     def release(self) -> None:
         held = self._held
