@@ -69,13 +69,11 @@ class Claim:
         """Return whether the path still leads to our file."""
         try:
             status, content = _read(self.path)
-            if not self._is_open:  # its inode number may have been reused
+            if parse_record(content) or not self._is_open:  # inode numbers are reused, or made up
                 return content == self._record
-            same_file = os.path.samestat(status, os.fstat(self._descriptor))
+            return os.path.samestat(status, os.fstat(self._descriptor))
         except OSError:
             return False
-        # Compare the record too, since some file systems make up their inode numbers.
-        return same_file and (content == self._record or not parse_record(content))
 
     def release(self) -> bool:
         """Delete the file if it is still ours, and return whether it was. A repeat is harmless."""

@@ -7,7 +7,7 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
@@ -92,11 +92,12 @@ class FolderStore(Store):
 class _File(Blob):
     def __init__(self, path: str) -> None:
         self.name = path
-        self.stream = self._file = open(path, "rb")  # noqa: SIM115
-        if not self.stream.seekable():
-            self.stream.close()
-            raise io.UnsupportedOperation(f"cannot load {path}: expected a file, found a pipe")
-        self.size = os.fstat(self.stream.fileno()).st_size  # a mount may answer `stat` from a cache
+        with ExitStack() as on_error:
+            self.stream = self._file = on_error.enter_context(open(path, "rb"))
+            if not self.stream.seekable():
+                raise io.UnsupportedOperation(f"cannot load {path}: expected a file, found a pipe")
+            self.size = os.fstat(self.stream.fileno()).st_size  # `stat` may answer from a cache
+            on_error.pop_all()
         self._lock = threading.Lock()
         self._mapped: NDArray[np.uint8] | None = None
 

@@ -6,7 +6,6 @@ such rename fail, however late it comes. The lock file leaves by the same way.
 """
 
 import os
-import shutil
 from collections.abc import Hashable
 from contextlib import suppress
 
@@ -73,7 +72,8 @@ class FolderLease(Lease):
         finally:
             self._held = None
             held.release()
-            shutil.rmtree(self._staging, ignore_errors=True)
+            with suppress(OSError):
+                _remove_staging(self._staging)
 
     def _look(self) -> Sighting | None:
         state = self._state()
@@ -116,7 +116,8 @@ class FolderLease(Lease):
             return state is not None and _version(state) == _version(stale)
 
         try:
-            os.makedirs(staging, exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(staging)
             if is_unchanged():
                 os.replace(self._path, os.path.join(staging, "old"))
         except OSError:  # also on a full disk, or if that folder is another user's
@@ -133,7 +134,8 @@ class FolderLease(Lease):
 
     def _stage(self, name: str) -> str:
         self.confirm()
-        os.makedirs(self._staging, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(self._staging)
         return os.path.join(self._staging, name)
 
 
@@ -146,6 +148,11 @@ def _fence_off(staging: str) -> None:
     moved = os.path.join(os.path.dirname(staging), _STAGING_PREFIX + os.urandom(8).hex())
     with suppress(FileNotFoundError):
         persistently(lambda: os.replace(staging, moved))
+    _remove_staging(moved)
+
+
+def _remove_staging(staging: str) -> None:
     for name in _STAGED_NAMES:
-        delete(os.path.join(moved, name))
-    shutil.rmtree(moved, ignore_errors=True)
+        delete(os.path.join(staging, name))
+    with suppress(OSError):  # NFS keeps a file there for as long as this machine has it open
+        persistently(lambda: os.rmdir(staging))

@@ -1,5 +1,6 @@
 """The right of one job to change a run's folder, and how it passes to the next job."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 PATIENCE = 20.0  # seconds without a heartbeat, after which a holder counts as dead
 BEATS_IN_PATIENCE = 5
+
+_log = logging.getLogger("utilspace")
 
 
 class LeaseLostError(RuntimeError):
@@ -48,7 +51,7 @@ class Lease(ABC):
 
     def take(self) -> None:
         """Take the lease once it is free, or raise RuntimeError if its holder is alive."""
-        versions = set()
+        versions: set[Hashable] = set()
         while True:
             # The time is taken first, so that a pause of ours cannot make the lease seem older.
             now, seen = time.monotonic(), self.watch()
@@ -56,6 +59,8 @@ class Lease(ABC):
             if (seen is None or seen.is_dead or has_lapsed) and self._claim(seen):
                 return
             if seen is not None:
+                if not versions:
+                    _log.info("waiting for a heartbeat, since %s", seen.holder)
                 versions.add(seen.version)
                 if len(versions) > 1:
                     raise RuntimeError(

@@ -32,14 +32,15 @@ def survey(run: str) -> Survey:
         stored = Ledger.read(run)  # after the listing, so that it has whatever that has missed
         ledger = stored or Ledger()
         for step in step_numbers(names):
-            if step not in ledger.steps and (found := _unlisted(run, step, stored, names)):
+            is_unknown = ledger.steps.get(step, Commit()).token is None
+            if is_unknown and (found := _look_at(run, step, stored, names)):
                 ledger.steps[step] = found
         # A writer of version 1 may have committed a step, and deleted all that were listed.
         if stored or ledger.steps or step_numbers(store.list(run)) == step_numbers(names):
             return Survey(ledger, names)
 
 
-def _unlisted(run: str, step: int, ledger: Ledger | None, names: list[str]) -> Commit | None:
+def _look_at(run: str, step: int, ledger: Ledger | None, names: list[str]) -> Commit | None:
     """Tell what a step's folder holds if the ledger does not; None if that was never committed."""
     folder = step_folder(run, step)
     try:

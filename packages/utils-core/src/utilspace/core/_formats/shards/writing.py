@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ..._arrays.boxes import Box
 from ..._arrays.specs import ArraySpec
 from ..._arrays.traits import ORDINARY, Traits, encode_traits
-from ..._files.retries import persistently
+from ..._files.retries import PASSING, persistently
+from ..._stores.lookup import is_url
 from ..._trees.plain import Json
 from ..errors import check_limit
 from .data_file import encode_data, store_data
@@ -124,7 +125,8 @@ def write_rank(folder: str, token: str, rank: int, contents: RankContents, value
     manifest = encode_manifest(name, rows, text, own_text, size, ranks)
     size += len(manifest)
     persistently(
-        lambda: store_data(folder, token, rank, encode_data(name, manifest, values()), size)
+        lambda: store_data(folder, token, rank, encode_data(name, manifest, values()), size),
+        () if is_url(folder) else PASSING,  # a bucket's client has tried for long enough
     )
     structure, value_digests = fingerprint(section) if ranks > 1 else (0, "")
     return {
