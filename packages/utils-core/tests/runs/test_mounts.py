@@ -15,12 +15,14 @@ from utilspace.core import (
     load_tree,
 )
 from utilspace.core._files import retries
+from utilspace.core._locks.claims import Claim
 from utilspace.core._runs import reports, saver
 from utilspace.core._stores.folder import FolderStore
 
 from .support import (
     INDEX,
     LEDGER,
+    LOCK,
     data_file,
     fill,
     on_ranks,
@@ -141,6 +143,7 @@ def test_one_passing_error_at_any_call_changes_nothing(tmp_path, monkeypatch, co
             assert run.resume(state(0))[0] == step - 1
             run.save(step, state(step))
         assert run.steps() == [step]
+    monkeypatch.undo()
     assert step_folders(tmp_path) == [run.path(step).name]
 
 
@@ -156,6 +159,28 @@ def test_a_lock_file_is_tried_again_after_a_pause(tmp_path, monkeypatch, code):
     monkeypatch.setattr(os, "open", failing)
     with LockFile(tmp_path):
         assert 0 < pauses[0] < pauses[1] < pauses[2]
+
+
+def test_a_lock_that_only_stat_still_finds_is_lost(tmp_path, monkeypatch):
+    """So it is on sshfs, on the machine that has the file open."""
+    lock = LockFile(tmp_path)
+    lock.lock()
+    status = os.lstat(lock.lockfile)
+    os.unlink(lock.lockfile)
+    with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="broken while held"):
+        patch.setattr(os, "lstat", lambda path: status)
+        lock.unlock()
+
+
+def test_a_job_that_still_sees_its_lock_in_a_cache_commits_nothing(tmp_path, monkeypatch):
+    with Checkpoints(tmp_path, keep=1, background=False) as old:
+        old.save(1, state(1))
+        (tmp_path / LOCK).unlink()
+        fill(tmp_path, [2], keep=1)
+        monkeypatch.setattr(Claim, "is_ours", lambda claim: True)
+        with pytest.raises(RuntimeError, match="lost the lock"):
+            old.save(2, state(-2))
+    assert old.load()["step"] == 2
 
 
 def test_a_lock_is_waited_for_where_a_lost_race_gives_eperm(tmp_path, monkeypatch):

@@ -113,7 +113,7 @@ class Job:
         run = Checkpoints(path, keep=trial.keep, background=self.background)
         group = run._group()
         while not has_saved:  # a job that wakes may have been quicker to the lease
-            newest = max(trial.reported, default=0)
+            newest = min(group.all_gather(max(trial.reported, default=0)))
             done, tree = run.resume(tree_of(0, rank))
             start = trial.check_tree(done, tree, rank)
             assert start >= newest, "a save is lost"
@@ -135,7 +135,7 @@ class Job:
             is_late = any(n > start and saves[n].job != self.name for n in list(reported))
             number = next(self.trial.numbers)
             saves[number] = Save(self.name, step, is_late)
-        number = int.from_bytes(run._group().broadcast((0 if rank else number).to_bytes(2)))
+        number = run._group().broadcast(None if rank else number)
         with suppress(RuntimeError, OSError):
             run.save(step, tree_of(number, rank))
             run.wait()

@@ -153,6 +153,8 @@ def _read(path: str) -> tuple[os.stat_result, bytes]:
     def attempt_or_status() -> tuple[os.stat_result, bytes]:
         try:
             return attempt()
+        except FileNotFoundError:
+            raise  # `lstat` may still find it in a cache
         except OSError as error:
             status = _retry_on_windows(lambda: os.lstat(path))
             if error.errno in PASSING:

@@ -17,7 +17,7 @@ from .lease import Lease, LeaseLostError, Sighting
 
 LOCK_NAME = ".utilspace-writer.lock"
 _STAGING_PREFIX = ".utilspace-writer-"
-_STAGED_NAMES = "new", "old"
+_STAGED_NAMES = "new", "old", "keep"
 
 
 class FolderLease(Lease):
@@ -28,6 +28,7 @@ class FolderLease(Lease):
         self._path = os.path.join(folder, LOCK_NAME)
         self._held: Claim | None = None
         self._staging = ""
+        self._has_staging = False  # it is made late, so that a full disk can first be swept
 
     def put(self, path: str, data: bytes, sync: bool = True) -> None:
         def attempt() -> None:
@@ -97,6 +98,7 @@ class FolderLease(Lease):
         if self._held is None:
             return False
         self._staging = os.path.join(self.folder, _STAGING_PREFIX + self._held.token)
+        self._has_staging = False
         try:
             names.update(persistently(lambda: os.listdir(self.folder)))
             self.confirm()  # after listing, so that no successor's folder is among them
@@ -130,12 +132,20 @@ class FolderLease(Lease):
 
     def _is_held(self) -> bool:
         forget_lookup(self._path)
+        if self._has_staging:
+            try:
+                persistently(lambda: os.stat(self._staging))
+            except FileNotFoundError:
+                return False
         return self._held is not None and self._held.is_ours()
 
     def _stage(self, name: str) -> str:
-        self.confirm()
-        with suppress(FileExistsError):
-            os.mkdir(self._staging)
+        """Make the staging folder only once, so that no cached sight of the lock undoes a fence."""
+        if not self._has_staging:
+            with suppress(FileExistsError):
+                os.mkdir(self._staging)
+            with open(os.path.join(self._staging, "keep"), "wb"):
+                self._has_staging = True  # a mount of a bucket would forget an empty folder
         return os.path.join(self._staging, name)
 
 

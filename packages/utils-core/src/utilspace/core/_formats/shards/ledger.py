@@ -33,7 +33,7 @@ class Commit(NamedTuple):
 
     token: str | None = None
     metrics: dict[str, float] | None = None
-    spare: list[Json] | None = None
+    spare: tuple[Json, ...] = ()
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Ledger:
 
     def entry(self, step: int, token: str, metrics: dict[str, float], lines: list[bytes]) -> Commit:
         """Return what to record of a step whose index has those lines."""
-        spare = list(map(from_json, lines)) if step < self.deleted_below else None
+        spare = tuple(map(from_json, lines)) if step < self.deleted_below else ()
         return Commit(token, metrics, spare)
 
     def write(self, lease: Lease, sync: bool = True) -> None:
@@ -70,7 +70,7 @@ class Ledger:
     def encode(self) -> bytes:
         """Return the bytes of the file."""
         steps = [
-            [step, token, None if metrics is None else encoding.encode_metrics(metrics), spare]
+            [step, token, None if metrics is None else encoding.encode_metrics(metrics), *spare]
             for step, (token, metrics, spare) in sorted(self.steps.items())
         ]
         fields = vars(self) | {"steps": steps, "revoked": self.revoked[-_MOST_REVOKED:]}
@@ -91,9 +91,9 @@ class Ledger:
     def _decode(cls, fields: Json) -> "Ledger":
         check_version(fields["version"], _VERSION)
         steps = {
-            step: Commit(token, metrics and encoding.decode_metrics(metrics), spare)
-            for step, token, metrics, spare in fields["steps"]
+            step: Commit(token, metrics and encoding.decode_metrics(metrics), tuple(spare))
+            for step, token, metrics, *spare in fields["steps"]
         }
-        last, deleted_below = fields["last"], fields["deleted_below"]
+        last, deleted_below = fields["last"], fields.get("deleted_below", 0)
         encoding.check_counts([*steps, last, deleted_below])
         return cls(steps, str(fields["writer"]), last, list(fields["revoked"]), deleted_below)
