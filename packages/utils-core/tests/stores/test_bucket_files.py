@@ -4,13 +4,14 @@ import json
 import mmap
 import random
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from utilspace.core import DamagedFileError, assert_trees_close, load_tree, save_tree
+from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, load_tree, save_tree
 from utilspace.core._arrays.boxes import Box
 from utilspace.core._checkpoints.opening import open_reader
 from utilspace.core._cli.main import main
@@ -63,8 +64,32 @@ def test_a_load_takes_few_requests_and_only_its_part(s3, wire, name, compress):
         assert wire.bytes_fetched() <= share * size
     wire.forget()
     check_equal(load_tree(url, select="model", like=tree["model"]), tree["model"])
-    assert len(wire.requests) <= (5 if "safetensors" in name else 5 + 2 * 40)
+    assert len(wire.requests) <= 5
     assert wire.bytes_fetched() <= 0.52 * size
+
+
+@pytest.mark.parametrize("lie", ["(2, 3)", "(3, 2000)", "[3, 2]"])
+def test_a_record_that_is_wrong_about_a_header_is_damage(s3, tmp_path, lie):
+    save_tree(tmp_path / "a.npz", {"w": np.ones((3, 2))})
+    with (
+        zipfile.ZipFile(tmp_path / "a.npz") as old,
+        zipfile.ZipFile(tmp_path / "b.npz", "w") as new,
+    ):
+        new.writestr("w.npy", old.read("w.npy"))
+        with old.open("__utilspace__") as source, new.open("__utilspace__", "w") as target:
+            text = np.lib.format.read_array(source).tobytes().replace(b"(3, 2)", lie.encode())
+            np.save(target, np.frombuffer(text, np.uint8))
+    store_of(s3).put(f"{s3}/b.npz", (tmp_path / "b.npz").read_bytes())
+    with pytest.raises(DamagedFileError, match=r"record|header"):
+        load_tree(f"{s3}/b.npz")
+
+
+def test_a_run_is_listed_once(s3, wire):
+    with Checkpoints(s3) as run:
+        run.save(1, 7)
+    wire.forget()
+    assert load_tree(s3) == 7
+    assert sum("list-type" in request.path for request in wire.requests) == 1
 
 
 def test_inspect_and_diff_read_each_byte_once(s3, wire, capsys):

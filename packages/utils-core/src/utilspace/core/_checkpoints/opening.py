@@ -61,10 +61,9 @@ FolderFormat = Callable[[str, list[str], Options], Reader | None]
 def open_reader(path: StrPath, options: Options = Options()) -> Reader:  # noqa: B008
     """Open a file or a folder as the first format that takes it."""
     name = os.fsdecode(path)
-    store = store_of(name)
-    if not store.is_folder(name):
+    names = store_of(name).names_in(name)
+    if names is None:
         return _open_file(name, options)
-    names = store.list(name)
     for open_folder in FOLDER_FORMATS:
         if reader := open_folder(name, names, options):
             return reader

@@ -91,8 +91,7 @@ class Restoring:
         """Load a step of another run or tool, the newest in a folder of such, or a file."""
 
         def locate() -> tuple[str, int | None]:
-            store = store_of(path)
-            names = store.list(path) if store.is_folder(path) else []
+            names = store_of(path).names_in(path) or []
             if ours := find_step(path, names):
                 return ours, None
             theirs, _ = steps.newest_foreign_step(path, names) or (path, None)

@@ -87,6 +87,10 @@ class Store(ABC):
     def is_folder(self, path: str) -> bool:
         """Tell whether there is a folder."""
 
+    def names_in(self, path: str) -> list[str] | None:
+        """Do as `list` for a folder, and return None for any other path."""
+        return self.list(path) if self.is_folder(path) else None
+
     @abstractmethod
     def list(self, folder: str) -> list[str]:
         """Return the names of the files and folders in a folder; none if it does not exist."""

@@ -29,15 +29,21 @@ class Header(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)  # a model has few shapes
+def text_of(spec: ArraySpec, fortran_order: bool = False) -> str:
+    """Return the text of an array's header."""
+    descr = dtype_to_descr(spec.dtype)
+    return repr({"descr": descr, "fortran_order": fortran_order, "shape": spec.shape})
+
+
+@functools.lru_cache(maxsize=64)
 def make_header(spec: ArraySpec, fortran_order: bool) -> bytes:
     """Return all that precedes an array's data: a multiple of 64 bytes."""
     if spec.dtype.hasobject:
         raise TypeError(f"expected numbers or strings, found an array of {spec.dtype}")
-    descr = dtype_to_descr(spec.dtype)
-    if descr_to_dtype(descr) != spec.dtype:
+    if descr_to_dtype(dtype_to_descr(spec.dtype)) != spec.dtype:
         raise TypeError(f"the npy format cannot state the dtype {spec.dtype}")
     _check_empty_elements(spec, ValueError)
-    text = repr({"descr": descr, "fortran_order": fortran_order, "shape": spec.shape})
+    text = text_of(spec, fortran_order)
     version = b"\1\0" if text.isascii() else b"\3\0"
     width, encoding = _VERSIONS[version]
     start, header = MAGIC_PREFIX + version, text.encode(encoding)
@@ -45,6 +51,11 @@ def make_header(spec: ArraySpec, fortran_order: bool) -> bytes:
     header += b" " * padding + b"\n"
     check_limit("the size of its header", len(header), limits.MAX_HEADER_BYTES)
     return start + len(header).to_bytes(width, "little") + header
+
+
+def parse_text(text: str) -> ArraySpec:
+    """Undo `text_of`, or refuse."""
+    return _parse_header(text.encode("utf-8", "surrogatepass"), "utf-8").spec
 
 
 def read_header(stream: MemberStream) -> Header | None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..._frameworks.protocol import Array
 from ..._stores.lookup import store_of
 from ..._stores.protocol import Blob
 from ..blobs import map_array, read_at
-from ..errors import DamagedFileError, TorchFileError, UnreadableFileError
+from ..errors import DamagedFileError, TorchFileError, UnreadableFileError, parse_or_refuse
 from ..reader import LazySpecs, Read, WholeArrayReader, naming_file
 from . import npy
 from .record import RECORD_NAME, Record, check_record_size
@@ -58,6 +59,8 @@ class NpzReader(WholeArrayReader):
         self._read_contents()
         can_map = mmap and not blob.is_remote
         self.is_mapped = can_map and not any(each.deflated for each in self._members.values())
+        if blob.is_remote:
+            parse_or_refuse(self._trust_the_record, "its record is damaged: {}")
         record = self._record
         specs = LazySpecs(self._entries, self._read_spec)
         super().__init__(blob.name, specs, record.outline, record.ties, record.traits, record.notes)
@@ -75,8 +78,9 @@ class NpzReader(WholeArrayReader):
         self._file.expect(self._entries[read.key].room for read in reads)
 
     def expect_specs(self, keys: Iterable[str]) -> None:
-        """Announce the headers of members."""
-        self._file.keep(self._entries[key].room[:_HEADER_BYTES] for key in keys)
+        """Announce the headers of members, unless the record has told them."""
+        unknown = (key for key in keys if key not in self._known_specs)
+        self._file.keep(self._entries[key].room[:_HEADER_BYTES] for key in unknown)
 
     def start_verifying(self, read: Read) -> Callable[[], None]:
         """Check an array's header, and return the job that compares its checksum."""
@@ -122,8 +126,17 @@ class NpzReader(WholeArrayReader):
     def _open_array(self, key: str) -> tuple[MemberStream, npy.Header]:
         member = self._member(self._entries[key])
         stream, header = self._open_member(member, self._record.dtypes.get(key))
-        self._known_specs[key] = header.spec
+        if self._known_specs.setdefault(key, header.spec) != header.spec:
+            raise DamagedFileError("its header is not that in the record")
         return stream, header
+
+    def _trust_the_record(self) -> None:
+        for text, keys in dict(self._record.headers).items():
+            spec = npy.parse_text(str(text))
+            for key in keys:
+                if spec.nbytes > self.stored_size(key):
+                    raise ValueError(f"{key!r} has fewer bytes than its shape needs")
+                self._known_specs[key] = replace(spec, extra_dtype=self._record.dtypes.get(key))
 
     def _member(self, entry: Entry) -> Member:
         if entry not in self._members:

@@ -31,6 +31,8 @@ class Record:
         ties: For a tensor that shared its memory with an earlier one, the key of that one.
         traits: Those of each array that is not ordinary.
         notes: By path, what the outline leaves out about a node.
+        headers: In a tree file, the keys by the text of their npy header, in C order. It spares
+            a reader in a bucket one request for each array.
     """
 
     dtypes: dict[str, str] = field(default_factory=dict)
@@ -39,6 +41,7 @@ class Record:
     ties: dict[str, str] = field(default_factory=dict)
     traits: dict[str, Traits] = field(default_factory=dict)
     notes: dict[str, Outline] = field(default_factory=dict)
+    headers: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def outline(self) -> Outline:
@@ -59,6 +62,8 @@ class Record:
             fields["traits"] = encode_traits(self.traits)
         if self.notes:
             fields["notes"] = self.notes
+        if self.headers:
+            fields["headers"] = self.headers
         text = json.dumps(fields, ensure_ascii=False, allow_nan=False)
         # JSON's own escapes would join two lone surrogates into one character.
         return text.encode("utf-8", "surrogatepass")
@@ -92,7 +97,7 @@ class Record:
                     traits = parse_or_refuse(
                         lambda: decode_traits(fields.get("traits", {})), "its record is damaged: {}"
                     )
-                    return cls(dtypes, keys, tree, ties, traits, notes)
+                    return cls(dtypes, keys, tree, ties, traits, notes, fields.get("headers", {}))
         raise DamagedFileError("its record is damaged")
 
 

@@ -48,7 +48,7 @@ def write_sources(
     path: StrPath, sources: Mapping[str, Source], record: Record, compress: bool
 ) -> None:
     """Write a member for each source, then the record if it is needed, whole or not at all."""
-    record = replace(record, dtypes={}, keys={})
+    record = replace(record, dtypes={}, keys={}, headers={})
     members = []
     for key, source in sources.items():
         name = key + ".npy"
@@ -59,6 +59,8 @@ def write_sources(
             record.dtypes[key] = source.spec.extra_dtype
         with saving(repr(key)):
             members.append(_new_member(name, source, compress))
+        if record.tree:
+            record.headers.setdefault(npy.text_of(source.spec), []).append(key)
     if record != Record():
         # An array of bytes, so that `numpy.load` can read every member.
         text = whole_source(np.frombuffer(record.encode(), np.uint8))

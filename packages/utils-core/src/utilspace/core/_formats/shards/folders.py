@@ -48,7 +48,7 @@ def find_step(folder: str, names: list[str]) -> str | None:
         raise FileNotFoundError(f"{folder} holds no committed step")
     if LEDGER not in names and not step_numbers(names):
         return None
-    steps = survey(folder).ledger.steps
+    steps = survey(folder, names if LEDGER in names else None).ledger.steps
     for step in sorted(steps, reverse=True):
         newest = step_folder(folder, step)
         try:

@@ -22,11 +22,11 @@ class Survey(NamedTuple):
     names: list[str]
 
 
-def survey(run: str) -> Survey:
-    """Find the steps of a run, also those that the ledger lacks."""
+def survey(run: str, listing: list[str] | None = None) -> Survey:
+    """Find the steps of a run, also those that the ledger lacks. A listing saves a request."""
     store = store_of(run)
     while True:
-        names = store.list(run)
+        names, listing = listing or store.list(run), None
         if INDEX in names:
             raise ValueError(f"expected the folder of a run, found that of one step: {run}")
         stored = Ledger.read(run)  # after the listing, so that it has whatever that has missed

@@ -30,11 +30,14 @@ class BucketStore(Store):
         self._bucket = bucket
 
     def is_folder(self, path: str) -> bool:
+        return self.names_in(path) is not None
+
+    def names_in(self, path: str) -> list[str] | None:
         try:
-            return bool(self.list(path))
+            return self.list(path) or None
         except PermissionError:  # reading a file takes no right to list
             if _has_key(path) and self._bucket.exists(path):
-                return False
+                return None
             raise
 
     def list(self, folder: str) -> list[str]:
