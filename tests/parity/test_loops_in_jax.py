@@ -144,6 +144,19 @@ def test_an_nnx_run_that_orbax_saved_goes_on_exactly(tmp_path, form, like):
     assert_trees_close(ours, theirs, rtol=0, atol=0, check_dtype=True)
 
 
+def test_a_filtered_equinox_model_and_optaxs_empty_states_from_orbax(tmp_path):
+    def make(seed):
+        model = eqx.nn.Sequential(
+            [eqx.nn.MLP(2, 1, 2, 1, key=jax.random.key(seed)), eqx.nn.Dropout()]
+        )
+        return {"model": model, "moments": optax.adamw(0.1).init(eqx.filter(model, eqx.is_array))}
+
+    with ocp.CheckpointManager(tmp_path / "orbax") as manager:
+        manager.save(3, args=ocp.args.StandardSave(eqx.filter(make(0), eqx.is_array)))
+    _, found = Checkpoints(tmp_path / "ours").resume(make(1), start_from=tmp_path / "orbax")
+    assert eqx.tree_equal(found, make(0))
+
+
 class Net(eqx.Module):
     mlp: eqx.nn.MLP
     norm: eqx.nn.BatchNorm

@@ -228,3 +228,35 @@ def test_an_owner_may_hold_a_dead_proxy(tmp_path):
         return trainer
 
     check_goes_on_exactly(tmp_path, unordered_model, FUSED["AdamW"], owner)
+
+
+def test_the_groups_that_a_program_holds_stay_the_optimizers(tmp_path):
+    model = nn.Linear(2, 2)
+    groups = [{"params": [model.weight]}, {"params": [model.bias]}]
+    saved = optim.SGD([dict(group) for group in groups], lr=0.5)
+    optimizer = resume(tmp_path, saved, optim.SGD(groups, lr=0.1))
+    assert all(a is b for a, b in zip(optimizer.param_groups, groups, strict=True))
+    assert [group["lr"] for group in groups] == [0.5, 0.5]
+
+
+def test_another_of_torchs_classes_is_refused_before_anything_changes(tmp_path):
+    def make(kind, schedule):
+        model = nn.Linear(2, 2)
+        optimizer = kind(model.parameters())
+        return [model, optimizer, schedule(optimizer)]
+
+    def phases(count):
+        return lambda optimizer: optim.lr_scheduler.SequentialLR(
+            optimizer, [constant(optimizer) for _ in range(count)], list(range(1, count))
+        )
+
+    constant, linear = optim.lr_scheduler.ConstantLR, optim.lr_scheduler.LinearLR
+    for saved, like, error, message in [
+        (make(optim.Adam, linear), make(optim.RAdam, linear), ValueError, "is Adam in the file"),
+        (make(optim.Adam, linear), make(optim.Adam, constant), ValueError, "is LinearLR in the"),
+        (make(optim.Adam, phases(3)), make(optim.Adam, phases(2)), IndexError, r"\[2\] failed"),
+    ]:
+        before = like[0].weight.clone()
+        with pytest.raises(error, match=message):
+            resume(tmp_path, saved, like)
+        assert torch.equal(like[0].weight, before)

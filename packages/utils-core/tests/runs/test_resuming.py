@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from utilspace.core import Checkpoints, PerRank, assert_trees_close
+from utilspace.core import Checkpoints, NumbersDict, PerRank, assert_trees_close
 
 EXACT = {"rtol": 0, "atol": 0, "check_dtype": True}
 
@@ -208,6 +208,56 @@ def test_a_live_objects_array_is_not_taken_for_a_copy_of_it(resume):
     assert like[0] is holder.values and holder.values.tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("item", [[1], np.ones(1)], ids=["list", "array"])
+@pytest.mark.parametrize("is_shown", [False, True])
+def test_new_values_that_were_one_are_one_again(resume, item, is_shown):
+    shown = copy.copy(item)
+    found = resume({"last": item, "all": [item]}, {"last": None, "all": [shown] * is_shown})
+    assert found["last"] is found["all"][0] and list(found["last"]) == [1]
+    assert (found["last"] is shown) == is_shown
+
+
+@pytest.mark.parametrize("way", ["takes", "copies", "clears"])
+def test_a_list_that_a_live_object_shares_with_the_tree(resume, way):
+    class Stopper(Holder):
+        def load_state_dict(self, state):
+            if way == "clears":
+                self.values.clear()
+                self.values += state["values"]
+            else:
+                self.values = state["values"] if way == "takes" else list(state["values"])
+
+    saved, history = [0.5], []
+    stopper, _ = resume([Stopper(saved), saved], [Stopper(history), history])
+    assert stopper.values == history == [0.5]
+    assert (stopper.values is history) == (way != "copies")
+
+
+def test_a_model_or_a_metric_that_like_has_once_lends_its_kind_to_others(resume):
+    torch = pytest.importorskip("torch")
+    saved = {"model": torch.nn.Linear(1, 1), "best": torch.nn.Linear(1, 1)}
+    saved["epochs"] = [NumbersDict({"n": n}) for n in range(3)]
+    model = torch.nn.Linear(1, 1)
+    found = resume(saved, {"model": model, "best": model, "epochs": [NumbersDict()]})
+    assert_trees_close(found, saved, **EXACT)
+    assert found["model"] is model and type(found["epochs"][2]) is NumbersDict
+
+
+def test_an_ema_may_start_as_the_variables_of_an_nnx_model(resume):
+    nnx = pytest.importorskip("flax.nnx")
+    now, ema, fresh = (nnx.Linear(2, 2, rngs=nnx.Rngs(seed)) for seed in range(3))
+    saved = {"model": now, "ema": nnx.state(ema)}
+    found = resume(saved, {"model": fresh, "ema": nnx.state(fresh)})
+    assert_trees_close([fresh, found["ema"]], list(saved.values()), **EXACT)
+
+
+def test_an_equinox_model_is_replaced_and_not_changed(resume):
+    eqx, jax = pytest.importorskip("equinox"), pytest.importorskip("jax")
+    saved, like, same = (eqx.nn.MLP(2, 1, 2, 1, key=jax.random.key(seed)) for seed in (0, 1, 1))
+    assert_trees_close(resume([saved], [like]), [saved], **EXACT)
+    assert_trees_close(like, same, **EXACT)
+
+
 def test_one_live_object_cannot_take_two_states(resume):
     one, other = np.random.default_rng(1), np.random.default_rng(2)
     resume([one, one], [other, other])
@@ -238,7 +288,6 @@ def test_one_live_object_cannot_take_two_states(resume):
         (PerRank([1, 2]), [5]),
         ([1, 2], PerRank([])),
     ],
-    ids=repr,
 )
 def test_a_value_may_have_grown_or_changed_its_form(resume, saved, like):
     found = resume({"x": saved}, {"x": like})["x"]
@@ -263,7 +312,6 @@ def test_a_value_may_have_grown_or_changed_its_form(resume, saved, like):
         (np.tanh, None, "x is the function tanh in the file, but None"),
         (None, np.ones(2), "x is None in the file"),
     ],
-    ids=repr,
 )
 def test_what_cannot_come_back_as_it_was_is_refused(resume, saved, like, message):
     with pytest.raises(ValueError, match=message):

@@ -70,3 +70,16 @@ def test_a_trainers_folder_is_not_taken_for_a_new_run(tmp_path):
     assert train(tmp_path, 501, start_from=tmp_path / "checkpoint-500")[0] == 500
     assert train(tmp_path, 501)[0] == 501
     assert load_tree(tmp_path)["w"][0] < 501
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_what_dcp_leaves_out_or_turns_into_text(tmp_path):
+    torch = pytest.importorskip("torch")
+    dcp = pytest.importorskip("torch.distributed.checkpoint")
+    scaler, start = torch.amp.GradScaler("cpu", enabled=False), tmp_path / "step30-unsharded"
+    dcp.save({"scaler": scaler.state_dict(), "losses": {1: 2.0, 2: 1.0}}, checkpoint_id=start)
+    with Checkpoints(tmp_path / "run") as run:
+        with pytest.raises(ValueError, match="losses has keys that may be numbers or text"):
+            run.resume({"scaler": scaler, "losses": {}}, start_from=start)
+        done, state = run.resume({"scaler": scaler, "losses": {1: 0.0}}, start_from=start)
+    assert (done, state["losses"]) == (30, {1: 2.0, 2: 1.0})

@@ -132,3 +132,11 @@ def test_half_precision_complex_numbers_differ_by_their_imaginary_part():
         pytest.skip("needs a newer ml_dtypes")
     with pytest.raises(AssertionError, match="1 of 1 values differ"):
         assert_trees_close(np.array([1j]).astype(dtype), np.array([2j]).astype(dtype))
+
+
+def test_records_whose_fields_are_arrays():
+    first = np.zeros(4, [("state", "f4", 2), ("action", "i8")])
+    second = first.copy()
+    second[2]["state"][1], second[3]["action"] = 1, 1
+    with pytest.raises(AssertionError, match=r"2 of 4 values differ \(at \[2\]"):
+        assert_trees_close(first, second)

@@ -106,3 +106,10 @@ def test_a_locked_config_is_resumed_in_place_and_stays_locked(tmp_path):
         run.save(1, OmegaConf.create(saved))
         run.resume(config)
     assert config == saved and OmegaConf.is_readonly(config.part) and OmegaConf.is_struct(config)
+
+
+def test_a_value_that_is_not_set_yet(tmp_path):
+    save_tree(tmp_path / "a.npz", OmegaConf.create({"path": "???"}))
+    assert load_tree(tmp_path / "a.npz") == {"path": "???"}
+    found = load_tree(tmp_path / "a.npz", like=OmegaConf.create({"path": "a"}))
+    assert OmegaConf.is_missing(found, "path")

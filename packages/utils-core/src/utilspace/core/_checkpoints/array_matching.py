@@ -58,6 +58,7 @@ class ArrayMatcher:
             request.cast = True  # which, unlike the object, refuses to overflow
         elif self._options.is_resume and handle.is_array:
             request.claim = self._claim(handle, like, rules)
+            request.is_unplaced = rules.strictness == "nothing" and rules.restorer is None
         if array_kind(like) == "torch":
             self.matched.append(Matched(like, handle, path[-1] if path else None))
         return self._request(request)

@@ -39,14 +39,16 @@ class Landing:
         settle_claims(self._requests, self._read_alone)
         groups: dict[Hashable, list[Request]] = {}
         uses = Counter[str]()
-        for request in self._requests:
+        homes: dict[Hashable, Hashable] = {}
+        for request in sorted(self._requests, key=lambda r: (r.is_unplaced, r.target is None)):
             # Equal values of several ranks have one key. They must not come back tied.
             uses[request.handle.key] += 1
             use = uses[request.handle.key] if request.target is None else 0
-            groups.setdefault((request.destination, use), []).append(request)
-        self._reads = {
-            first: Read(first.handle.key, first.boxes()) for first, *_ in groups.values()
-        }
+            own = request.destination, use
+            home = homes.setdefault((request.handle.alias, request.framework), own)
+            groups.setdefault(home if request.is_unplaced and use == 1 else own, []).append(request)
+        firsts = {first for first, *_ in groups.values()}
+        self._reads = {r: Read(r.handle.key, r.boxes()) for r in self._requests if r in firsts}
         is_read_now = {each: self._is_read_now(each) for each in self._reads}
         for request, pieces in self._pieces([each for each, now in is_read_now.items() if now]):
             self._take(request, pieces)

@@ -3,6 +3,7 @@
 A file has either its fields or its state, and only the keys tell which.
 """
 
+import copy
 import warnings
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
@@ -66,6 +67,18 @@ def live_objects_in(tree: Tree) -> Iterator[Any]:
     if branch is not None:
         for child in branch.children:
             yield from live_objects_in(child)
+
+
+def another(tree: Tree) -> Tree:
+    """Return a tree like this one whose live objects are new; None if they cannot be made."""
+    restorers = {id(live): restorer_for(live) for live in live_objects_in(tree)}
+    if not all(each.may_be_copied for each in restorers.values()):
+        return None
+    try:
+        copies = {key: each.copy() for key, each in restorers.items()}
+        return copy.deepcopy(tree, copies) if copies else tree
+    except (TypeError, RuntimeError, AssertionError):  # the last is FSDP's
+        return None
 
 
 def _same_keys(stored: Tree, state: Tree) -> bool:

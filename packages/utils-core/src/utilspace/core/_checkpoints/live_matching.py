@@ -14,7 +14,7 @@ from .._trees.live import is_live, is_stateful_container, restorer_for
 from .._trees.walk import format_path, leaves_with_paths
 from . import misfits
 from .array_matching import ArrayMatcher
-from .live_containers import container_restorer, live_objects_in
+from .live_containers import another, container_restorer, live_objects_in
 from .notes import Notes
 from .per_rank import ByRank, Ranks
 from .recipes import Recipe, Step
@@ -138,9 +138,13 @@ class LiveMatcher:
         first = self._paths.setdefault(id(live), path)
         if first != path and self._notes.are_one(first, path):
             return (live,)
-        # Of a module, the values tell whether that matters.
-        if first != path and self._notes.at(path, "type") and restorer.strictness != "keys":
-            raise MisfitError(f"and {format_path(first)} differ in the file, but are one in `like`")
+        if first != path and self._notes.at(path, "type"):
+            if self._options.is_resume and (other := another(live)) is not None:
+                return self._outer_object(variant, other, restorer_for(other), path, rules)
+            # In a plain load, a module's values tell whether it matters.
+            if self._options.is_resume or restorer.strictness != "keys":
+                where = format_path(first)
+                raise MisfitError(f"and {where} differ in the file, but are one in `like`")
         restoration = Restoration(path, restorer)
         if restorer.fits_last:
             self._waiting.append((restoration, variant, rules))
@@ -151,7 +155,8 @@ class LiveMatcher:
 
     def _fit(self, restoration: Restoration, variant: Variant, outer: Rules) -> None:
         path, restorer, requests = restoration.path, restoration.restorer, self._arrays.requests
-        around = self._around._replace(parameters=variant.parameters)
+        saved_type = self._notes.at(path, "type")
+        around = self._around._replace(parameters=variant.parameters, saved_type=saved_type)
         try:
             stored, template = restorer.fit(variant.state, around)
         except MisfitError:

@@ -9,7 +9,7 @@ from .keys import renamed
 from .landing import Landing
 from .live_matching import Restoration
 from .matching import Matcher
-from .recipes import Change, build
+from .recipes import Builder
 from .requests import Claim
 from .rules import LoadOptions
 from .selection import select_path, select_subtree
@@ -47,7 +47,7 @@ class Load:
         self._findings.check()
         self._landing = Landing(reader, matcher.arrays.requests)
         self._tree: Tree = None
-        self._changes: list[Change] = []
+        self._builder = Builder()
         self._states: dict[Restoration, Tree] = {}
         self._done: list[str] = []
 
@@ -82,9 +82,9 @@ class Load:
         for fault in self._landing.read():
             self._findings.refuse(fault)
         self._findings.check()
-        self._tree = build(self._recipe, self._changes)
+        self._tree = self._builder.build(self._recipe)
         for each in self._matcher.live.restorations:
-            self._states[each] = build(each.recipe[0], self._changes)
+            self._states[each] = self._builder.build(each.recipe[0])
             try:
                 each.restorer.check(self._states[each])
             except ValueError as error:
@@ -92,8 +92,10 @@ class Load:
 
     def offer(self) -> None:
         """Restore the objects that need no filled array, since each may yet refuse its state."""
+        borrowers = self._matcher.ties.borrowers
         for each in list(self._states):
-            if each.restorer.stands_alone() and all(r.target is None for r in each.requests):
+            is_ready = all(r.target is None for r in each.requests)
+            if is_ready and each.restorer.stands_alone() and each.restorer not in borrowers:
                 self._restore(each)
 
     def fill(self) -> None:
@@ -108,10 +110,12 @@ class Load:
 
     def restore(self) -> Tree:
         """Fill the containers, give each other live object its state, and return the tree."""
-        for change in self._changes:
+        for change in self._builder.changes:
             change()
         for each in list(self._states):
             self._restore(each)
+        for change in self._builder.changes if self._matcher.ties.borrowers else ():
+            change()  # an object may have cleared its own list, which was also its state
         return self._tree
 
     def _restore(self, each: Restoration) -> None:
@@ -123,7 +127,7 @@ class Load:
             if before != [r.framework.fingerprint(r.target) for r in lent]:
                 # It has cleared its own arrays, and those held the values that it was given.
                 with self._landing.as_copies(lent):
-                    each.restorer.restore(build(each.recipe[0], []))
+                    each.restorer.restore(Builder().build(each.recipe[0]))
         except BaseException as error:
             done = f" Already restored: {', '.join(self._done)}." if self._done else ""
             error.add_note(f"{where} failed to take its state from {self._findings.name}.{done}")

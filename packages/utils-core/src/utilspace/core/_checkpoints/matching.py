@@ -23,13 +23,21 @@ from .array_matching import ArrayMatcher
 from .findings import Findings
 from .handles import ArrayHandle
 from .keys import Rekeyed, aligned
-from .live_containers import live_objects_in
+from .live_containers import another
 from .live_matching import LiveMatcher
 from .names import Attribute, Name, enum_of, name_of, value_of, with_stored_keys
 from .notes import STANDARD_TYPES, Notes
 from .per_rank import ByRank, PerRank, Ranks
 from .recipes import InPlace, Recipe, Step, applied
-from .rules import LoadOptions, Rules, fate_of_lost_entry, holds_state, takes_new_entries
+from .rules import (
+    LoadOptions,
+    Rules,
+    fate_of_lost_entry,
+    holds_state,
+    is_left_out_as_none,
+    takes_new_entries,
+)
+from .ties import Ties
 
 _SIMPLE = frozenset({type(None), bool, int, float, str})
 _NO_ENTRIES = Branch((), (), list)
@@ -41,6 +49,7 @@ class Matcher:
     Attributes:
         findings: What does not fit.
         ranks: Decides about what differs by rank.
+        ties: Lets new containers be one where they were.
         arrays: Has the arrays to read.
         live: Has the live objects to restore.
     """
@@ -55,6 +64,7 @@ class Matcher:
         self._lost: list[tuple[Tree, KeyPath]] = []
         self.findings = Findings(reader.name, options.strict)
         self.ranks = Ranks(rank, size, reader.ranks, self._notes)
+        self.ties = Ties(self._notes)
         self.arrays = ArrayMatcher(options, self.findings, size)
         self.live = LiveMatcher(reader, options, self._notes, self.ranks, self.arrays, self._node)
 
@@ -69,6 +79,7 @@ class Matcher:
         self.live.match_the_rest(self._keep)
         self._report_lost()
         self.arrays.place_the_rest()
+        self.ties.join()
         return recipe
 
     def _node(self, stored: Tree, like: Tree, path: KeyPath, rules: Rules) -> Recipe:
@@ -119,7 +130,8 @@ class Matcher:
             recipe = self._leaf(stored, like, path, rules)
         else:
             recipe = self._container(stored, branch, like, like_branch, path, rules)
-        return recipe if remake is None else applied(remake, recipe, path)
+        recipe = recipe if remake is None else applied(remake, recipe, path)
+        return self.ties.noted(recipe, path, rules) if self._is_exact else recipe
 
     def _by_rank(self, stored: ByRank, like: Tree, path: KeyPath, rules: Rules) -> Recipe:
         if restoration := self.live.match_pooled(stored, like, path, rules):
@@ -177,10 +189,13 @@ class Matcher:
         if isinstance(stored, dict) and "param_groups" in stored and "state" in stored:
             rules = rules._replace(is_exact=True)  # an optimizer's, which the caller will pass on
         is_strict = rules.strictness == "all"
+        is_grown = is_strict and self._has_text_keys and isinstance(stored, dict) and not own.keys
+        if is_grown and any(str(key).isdecimal() for key in branch.keys):
+            raise MisfitError("has keys that may be numbers or text; give `like` one to show which")
         inner = rules._replace(strictness="nothing") if rules.strictness == "keys" else rules
-        is_pytree = rules.fills and isinstance(like, Mapping) and is_registered(like)
+        is_pytree = rules.fills and not isinstance(like, tuple) and is_registered(like)
         if is_pytree and not is_mutable(like, own):
-            inner = inner._replace(fills=False)  # Flax's frozen dicts share their inner ones
+            inner = inner._replace(fills=False)  # others may hold it, and trust it not to change
         recipes = self._children(branch, like, own, path, rules, inner)
         if is_strict and like_branch is not None:
             if own is not like_branch:
@@ -200,7 +215,9 @@ class Matcher:
         recipes, takes = {}, None
         for key, child, like_child in pair_children(branch, own):
             below = (*path, key)
-            if child is ABSENT:
+            if child is None and self._has_text_keys and is_left_out_as_none(like, like_child):
+                recipes[key] = like_child
+            elif child is ABSENT:
                 fate = fate_of_lost_entry(
                     like, like_child, rules, self._options, self._has_text_keys
                 )
@@ -283,9 +300,9 @@ class Matcher:
         if isinstance(like, defaultdict) and like.default_factory is not None:
             return like.default_factory(), rules
         last = siblings.children[-1] if siblings.children else None
-        is_passive = type(last) not in _SIMPLE and not any(map(id, live_objects_in(last)))
-        is_model = is_passive and self._notes.at(path, "type") in (None, type(last).__name__)
-        return last if is_model else ABSENT, rules.loosened()
+        is_alike = self._notes.at(path, "type") in (None, type(last).__name__)
+        model = another(last) if is_alike and type(last) not in _SIMPLE else None
+        return ABSENT if model is None else model, rules.loosened()
 
     def _noted_type(self, path: KeyPath) -> Any:
         """Return what gives a value that `like` lacks the type that it had, if any is needed."""
@@ -295,7 +312,7 @@ class Matcher:
         name = str(note.get("type") or note.get("enum") or "")
         if name and name not in STANDARD_TYPES:
             raise MisfitError(
-                f"needs the type {name}, but `like` has no such value to show it; give it one"
+                f"needs the type {name}, but `like` has no such value there; give it one"
             )
         return STANDARD_TYPES.get(name)
 

@@ -109,11 +109,12 @@ class Outliner(Encoder):
     def _encode_container(
         self, node: Tree, branch: Branch, items: list[Json], path: KeyPath
     ) -> Json:
+        if self._for_run and not isinstance(node, tuple):
+            self._note(path, alias=self._earlier_path(node, path))
         if self._restorer is None:
             # Enums as keys stay refused in a state, whose fresh copy may have none to give back.
             stored = with_stored_keys(branch)
-            if self._for_run and not isinstance(node, tuple):
-                self._note(path, alias=self._earlier_path(node, path), enum=enum_name(branch.keys))
+            self._note_for_run(path, enum=enum_name(branch.keys))
         else:
             stored = branch
             is_optimizers = isinstance(node, dict) and "param_groups" in node

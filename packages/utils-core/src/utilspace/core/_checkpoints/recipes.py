@@ -4,7 +4,8 @@ A recipe is a `Step`, a `Request` for an array, or else any value as itself.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from .._trees.aliases import KeyPath, Tree
@@ -12,9 +13,6 @@ from .._trees.walk import format_path
 from .requests import Request
 
 Recipe = Any
-
-Change = Callable[[], None]
-"""Alters something in `like`."""
 
 
 @dataclass(slots=True)
@@ -32,15 +30,29 @@ class InPlace(Step):
     node: Tree
 
 
-def build(recipe: Recipe, changes: list[Change]) -> Tree:
-    """Follow a recipe whose requests have their values, and add to `changes` what is left to do."""
-    if not isinstance(recipe, Step):
-        return recipe.value if isinstance(recipe, Request) else recipe
-    parts = [build(part, changes) for part in recipe.parts]
-    if not isinstance(recipe, InPlace):
-        return recipe.make(parts)
-    changes.append(lambda: recipe.make(parts))
-    return recipe.node
+@dataclass
+class Builder:
+    """Follows recipes whose requests have their values. A step that is met twice gives one node.
+
+    Attributes:
+        changes: What is left to do to `like`.
+    """
+
+    changes: list[Callable[[], None]] = field(default_factory=list)
+    _built: dict[int, Tree] = field(default_factory=dict)
+
+    def build(self, recipe: Recipe) -> Tree:
+        """Return what a recipe gives."""
+        if not isinstance(recipe, Step):
+            return recipe.value if isinstance(recipe, Request) else recipe
+        if id(recipe) not in self._built:
+            parts = list(map(self.build, recipe.parts))
+            if isinstance(recipe, InPlace):
+                self.changes.append(partial(recipe.make, parts))
+            self._built[id(recipe)] = (
+                recipe.node if isinstance(recipe, InPlace) else recipe.make(parts)
+            )
+        return self._built[id(recipe)]
 
 
 def applied(function: Callable[[Any], Any], recipe: Recipe, path: KeyPath) -> Recipe:

@@ -41,6 +41,7 @@ class Request:
         is_exact: Whether it gets the order in memory that it had, such as channels last.
         claim: Its right to the memory of `like`.
         target: The existing array that takes the values, if it is not to be a new one.
+        is_unplaced: Whether `like` has no array there, so that one which was the same will do.
         is_adopted: Whether the target takes them by becoming a new array of another form.
         value: The array, once it is built or sure to be filled.
     """
@@ -53,6 +54,7 @@ class Request:
     is_exact: bool
     claim: Claim = Claim.NONE
     target: Array | None = None
+    is_unplaced: bool = False
     is_adopted: bool = False
     value: Any = None
 

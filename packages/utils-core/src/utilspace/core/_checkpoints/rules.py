@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._frameworks.protocol import Composite, Framework
+from .._frameworks.pytrees import is_registered
 from .._frameworks.restorer import Restorer, Strictness
 from .._trees.aliases import Tree
 from .._trees.branches import split_container
-from .._trees.live import is_live
+from .._trees.live import get_state, is_live
+from .._trees.pairs import ABSENT
 from .handles import ArrayHandle
 from .keys import Rename
 from .misfits import has_shape
@@ -90,6 +92,14 @@ def fate_of_lost_entry(
     )
 
 
+def is_left_out_as_none(like: Tree, child: Tree) -> bool:
+    """Tell whether None in another tool's file stands for what that does not store."""
+    if child is ABSENT:
+        return False
+    is_setting = is_registered(like) and not isinstance(like, Mapping | list | tuple)
+    return _is_blank(child) or (is_setting and not holds_state(child))
+
+
 def holds_state(tree: Tree) -> bool:
     """Tell whether a tree, stored or not, has more than plain values."""
     if isinstance(tree, ArrayHandle):
@@ -108,6 +118,7 @@ def _may_be_resized(like: Tree, rules: Rules, options: LoadOptions) -> bool:
 
 
 def _is_blank(tree: Tree) -> bool:
+    tree = get_state(tree) if is_live(tree) else tree
     branch = split_container(tree)
     if branch is None:
         return tree is None or is_function(tree)

@@ -33,6 +33,17 @@ def step_number(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def number_in(name: str) -> int | None:
+    """Do as `step_number` for a folder that is known to be a step, whose name may say more.
+
+    Examples:
+        >>> [number_in(name) for name in ("step30-unsharded", "step-30-loss-0.25", "final")]
+        [30, 30, None]
+    """
+    starts = (name[: found.end()] for found in re.finditer(r"[0-9]+(?=[-_.]|$)", name))
+    return next((number for number in map(step_number, starts) if number is not None), None)
+
+
 def tool_of(folder: str, names: list[str]) -> str | None:
     """Return the tool that wrote a step's folder with these names in it, or None.
 

@@ -1,5 +1,6 @@
 """How the state of a live object is taken, and a stored one put back."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -75,6 +76,7 @@ class Surroundings(NamedTuple):
         had_accelerator: Whether any array of the file was on one.
         matched: The arrays of `like` that have been held against the file so far.
         parameters: As in a `Variant`, for the state at hand.
+        saved_type: The name of the class that gave that state, if the file tells.
     """
 
     leaves: Callable[[State], Iterable[Any]]
@@ -83,6 +85,7 @@ class Surroundings(NamedTuple):
     had_accelerator: bool
     matched: Sequence[Matched] = ()
     parameters: Sequence[str | None] | None = None
+    saved_type: object = None
 
 
 class Restorer:
@@ -99,12 +102,15 @@ class Restorer:
         framework: Whose arrays the state gets where nothing else tells; None for those of the
             backend that is loading.
         takes_cast: Whether `cast=True` applies to the state.
+        may_be_copied: Whether the object is nothing but its state and its kind, so that a deep
+            copy can stand for another one that `like` lacks.
         fits_last: Whether `fit` needs all other arrays of `like` to have been matched.
     """
 
     strictness: Strictness = "tensors"
     framework: str | None = None
     takes_cast = True
+    may_be_copied = False
     fits_last = False
 
     def __init__(self, live: Any) -> None:
@@ -112,6 +118,7 @@ class Restorer:
         self._has_state_dict = has_methods(live, "state_dict", "load_state_dict")
         if self.strictness == "tensors" and has_methods(live, "merge"):
             self.strictness = "nothing"  # an accumulator's keys come and go with its data
+            self.may_be_copied = True
 
     # Saving.
 
@@ -143,6 +150,10 @@ class Restorer:
         if isinstance(template, Mapping) and not isinstance(stored, Mapping):
             raise MisfitError
         return stored, template
+
+    def copy(self) -> Any:
+        """Return another such object, if `may_be_copied`."""
+        return copy.deepcopy(self.live)
 
     def pool(self, variants: Iterable[Variant]) -> Variant | None:
         """Make one state of those that different ranks saved, if that can be done."""

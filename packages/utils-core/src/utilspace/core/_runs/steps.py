@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from .._formats.errors import DamagedFileError
-from .._formats.foreign_steps import step_number, tool_of
+from .._formats.foreign_steps import number_in, step_number, tool_of
 from .._formats.shards.index import Head, Index, StepGoneError
 from .._formats.shards.names import INDEX, step_folder
 from .._formats.shards.survey import survey
@@ -83,7 +83,7 @@ def foreign_step_number(path: str) -> int:
     if not (store.is_folder(path) and tool_of(path, store.list(path))):
         return 0  # bare weights
     parent, name = os.path.split(path)
-    numbers = step_number(name), step_number(os.path.basename(parent))
+    numbers = number_in(name), step_number(os.path.basename(parent))
     return next((number for number in numbers if number is not None), 0)
 
 

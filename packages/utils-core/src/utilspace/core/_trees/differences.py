@@ -126,6 +126,13 @@ def _mismatches(
     same_bytes = x.dtype == y.dtype and x.dtype.kind != "O" and x.tobytes() == y.tobytes()
     if same_bytes and (tolerance.equal_nan or as_numbers(x) is None):
         return np.zeros(0, np.intp), np.zeros(0)
+    if x.dtype.names and x.dtype == y.dtype:
+        fields = [(x[name].reshape(-1), y[name].reshape(-1)) for name in x.dtype.names]
+        rows = [
+            _mismatches(*pair, tolerance)[0] * len(x) // max(len(pair[0]), 1) for pair in fields
+        ]
+        indices = np.unique(np.concatenate(rows))
+        return indices, np.zeros(indices.size)
     a, b = as_numbers(x), as_numbers(y)
     if a is None or b is None:
         indices = np.flatnonzero(x.astype(object) != y.astype(object))

@@ -60,6 +60,8 @@ def unlocked(container: object) -> Iterator[None]:
 
 
 def _child(config: Any, key: Hashable) -> Any:
+    if config._get_node(key)._is_missing():
+        return Interpolation("???")
     written = _interpolation(config._get_node(key))
     if not written:
         return config[key]

@@ -22,10 +22,10 @@ def is_mutable(container: Any, branch: Branch) -> bool:
         return is_config(container) or _takes_items(branch)
     if isinstance(container, Mapping | Sequence):
         return False
-    if hasattr(kind, "__dataclass_params__"):
+    if hasattr(kind, "__dataclass_params__") and not is_registered(container):
         return not kind.__dataclass_params__.frozen
     is_ordinary = kind.__setattr__ is object.__setattr__ and kind.__new__ is object.__new__
-    return is_ordinary and hasattr(container, "__dict__")
+    return is_ordinary and (hasattr(container, "__dict__") or hasattr(kind, "__dataclass_params__"))
 
 
 def refill(container: Any, branch: Branch, keys: Sequence[Hashable], children: list[Any]) -> None:

@@ -27,6 +27,7 @@ class _Object(Restorer):
 
     strictness = "all"
     framework = "jax"
+    may_be_copied = True
 
     def state(self) -> State:
         if not is_registered(self.live):  # it was declared with `pytree=False`
@@ -41,6 +42,9 @@ class _Object(Restorer):
         # `nnx.state` leaves out what has no variables, such as a layer's absent bias.
         template = {k: x for k, x in template.items() if k in stored or jax.tree.leaves(x)}
         return _without_records(stored), MappingProxyType(template)  # it takes no new entries
+
+    def copy(self) -> Any:
+        return sys.modules["flax.nnx"].clone(self.live)
 
     def restore(self, state: State) -> None:
         vars(self.live).update({str(key): child for key, child in state.items()})

@@ -22,6 +22,7 @@ class ModuleRestorer(Restorer):
     strictness = "keys"
     framework = "torch"
     takes_cast = False
+    may_be_copied = True
 
     def state(self) -> State:
         """Return the state dict, which then says which submodules are wrapped."""

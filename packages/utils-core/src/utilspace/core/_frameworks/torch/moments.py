@@ -196,7 +196,7 @@ def _positions(saved: list[Label], live: list[Label], is_strict: bool) -> list[i
         at = min(set(range(len(saved))) - set(positions))
         raise MisfitError(
             f"has moments for {saved[at] or f'parameter {at}'} in the file, which is not among its "
-            "parameters in `like`"
+            "parameters in `like`; if the run has added a group, add it before you resume"
         )
     return positions
 

@@ -39,6 +39,7 @@ class OptimizerRestorer(Restorer):
         self._pairings: list[Pairing] = []
         self._had_accelerator = False
         self._options: list[State] = []
+        self._groups: list[State] = []
 
     def parameters_of(self, part: Mapping[Any, State]) -> list[Tensor] | None:
         """Return the parameters, if the state has the usual form."""
@@ -50,6 +51,7 @@ class OptimizerRestorer(Restorer):
 
     def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
         """Pair the stored moments with the parameters, and make a template from those."""
+        check_class(self.live, around)
         has_usual_loading = self.live.__class__.load_state_dict is Optimizer.load_state_dict
         if has_usual_loading:
             stored = moments.unflattened(stored, self.live, around)
@@ -94,7 +96,8 @@ class OptimizerRestorer(Restorer):
             found = len(stored["param_groups"])
             raise MisfitError(f"has {found} groups in the file, but {len(by_group)} in `like`")
         self._had_accelerator = around.had_accelerator
-        self._options = list(map(dict, self.live.param_groups))
+        self._groups = self.live.param_groups
+        self._options = list(map(dict, self._groups))
         numbers = [number for group in stored["param_groups"] for number in group["params"]]
         as_text = {str(number): number for number in numbers}  # DCP turns keys into strings
         saved = {as_text.get(key, key): state for key, state in stored.get("state", {}).items()}
@@ -140,6 +143,11 @@ class OptimizerRestorer(Restorer):
         for group, new, old in zip(*groups, strict=False):
             # torch copies a rate that was filled in place, but a CUDA graph has its address.
             group |= {k: v for k, v in old.items() if isinstance(v, Tensor) and new.get(k) is v}
+        if len(self._groups) == len(self.live.param_groups):  # the program may hold the old dicts
+            for old, new in zip(self._groups, list(map(dict, self.live.param_groups)), strict=True):
+                old.clear()
+                old.update(new)
+            self.live.param_groups = self._groups
         for group in self.live.param_groups:
             if group.get("fused"):
                 for parameter in group["params"]:
@@ -275,6 +283,14 @@ class ZeroRestorer(OptimizerRestorer):
         self._local.restore(state["zero_shard"])
         for group, options in zip(self.live.param_groups, state["options"], strict=True):
             group.update(options, params=group["params"])
+
+
+def check_class(live: object, around: Surroundings) -> None:
+    """Refuse to resume one of torch's optimizers or schedulers from another, as torch would."""
+    for family in torch.optim, torch.optim.lr_scheduler:
+        saved, own = (vars(family).get(str(x)) for x in (around.saved_type, type(live).__name__))
+        if around.is_resume and own is type(live) and saved not in (None, own):
+            raise MisfitError(f"is {around.saved_type} in the file, but {own.__name__} in `like`")
 
 
 def is_optimizer_state(stored: State) -> bool:

@@ -13,12 +13,13 @@ import numpy as np
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from ..restorer import MisfitError, Restorer, State, Surroundings, Unread
 from .dtensors import is_dtensor
 from .modules import is_resized, own_tensors, tie_of
 from .moments import have_same_sizes
-from .optimizers import OptimizerRestorer, ZeroRestorer, is_optimizer_state
+from .optimizers import OptimizerRestorer, ZeroRestorer, check_class, is_optimizer_state
 
 T = TypeVar("T")
 
@@ -56,6 +57,7 @@ class OwnerRestorer(Restorer):
 
     def fit(self, stored: State, around: Surroundings) -> tuple[State, State]:
         """Take the owner's state, and note the optimizers that it asks for theirs."""
+        check_class(self.live, around)
         self._asked: list[tuple[Optimizer, State]] = []
 
         def note(optimizer: Optimizer, state: State) -> None:
@@ -84,7 +86,9 @@ class OwnerRestorer(Restorer):
         return tie_of(leaf) in self._own_tensors
 
     def stands_alone(self) -> bool:
-        """Tell whether the object holds neither a module nor an optimizer."""
+        """Tell whether the object is a scheduler, or holds neither a module nor an optimizer."""
+        if isinstance(self.live, LRScheduler):
+            return True
         return not self._reachable(nn.Module) and not self._reachable(Optimizer)
 
     def inner(self, stored: State, template: State) -> Restorer | None:
