@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from utilspace import core
-from utilspace.core.backend import adapter
+from utilspace.core import backend  # its names load on first use, and `seed_all` needs none
 
 _VERSION = 1  # of the tree that `get_rng_state` returns
 _ACCELERATORS = ("cuda", "xpu", "mps")
@@ -57,12 +57,12 @@ def get_rng_state() -> dict[str, Any]:
         >>> torch.equal(first, torch.rand(3))
         True
     """
-    generators = adapter("torch").generators(wanted=_ON_EACH_DEVICE)
+    generators = backend.adapter("torch").generators(wanted=_ON_EACH_DEVICE)
     states = {"cpu": generators["torch"].get()} | {
         kind: [each.get() for name, each in generators.items() if name.startswith(kind)]
         for kind in _ACCELERATORS
     }
-    others = {name: each.get() for name, each in adapter("numpy").generators().items()}
+    others = {name: each.get() for name, each in backend.adapter("numpy").generators().items()}
     return {"version": _VERSION, **others, "torch": core.tree_map(torch.from_numpy, states)}
 
 
@@ -115,9 +115,9 @@ def isolate_rng() -> Iterator[None]:
 
 def _restore(state: Mapping[str, Any]) -> None:
     arrays = core.to_numpy({name: state[name] for name in ("python", "numpy", "torch")})
-    for name, generator in adapter("numpy").generators().items():
+    for name, generator in backend.adapter("numpy").generators().items():
         generator.set(arrays[name])
-    generators = adapter("torch").generators(wanted=_ON_EACH_DEVICE)
+    generators = backend.adapter("torch").generators(wanted=_ON_EACH_DEVICE)
     generators["torch"].set(arrays["torch"]["cpu"])
     for kind in _ACCELERATORS:
         saved, here = arrays["torch"][kind], [name for name in generators if name.startswith(kind)]
