@@ -15,7 +15,7 @@ from ..._arrays.memory import BlockAllocator
 from ..._stores.lookup import store_of
 from ..._trees.plain import Json
 from ..errors import DamagedFileError, UnreadableFileError
-from ..parallel import in_order
+from ..parallel import in_batches, in_order
 from ..reader import Read, Reader, ReadJob, target_array
 from .data_file import DataFiles
 from .index import Head, Index, StepGoneError
@@ -61,22 +61,27 @@ class StepReader(Reader):
 
     def start_reading(self, read: Read) -> ReadJob:
         """Allocate the boxes, and return the job that reads the tiles that they touch."""
-        spec, boxes = self.specs[read.key], self._boxes(read)
-        found = self._find(read) if read.into is None else None  # to allocate no false shape
+        spec, found = self.specs[read.key], self._find(read)  # first, to allocate no false shape
         is_new_shard = read.boxes is not None and read.into is None
         allocate = self._shards.allocate if is_new_shard else partial(target_array, into=read.into)
-        targets = [allocate(spec.reshaped(box.shape)) for box in boxes]
+        targets = [allocate(spec.reshaped(box.shape)) for box, _ in found]
 
         def job() -> list[StoredArray]:
-            self._read(read.key, found or self._find(read), targets)
+            self._read(read.key, found, targets)
             return [StoredArray(target, spec.extra_dtype) for target in targets]
 
         return job
 
     def start_verifying(self, read: Read) -> Callable[[], None]:
         """Return the job that compares the checksums of the tiles that the boxes touch."""
-        pieces = self._find(read)
-        return partial(self._read, read.key, pieces, [None] * len(pieces))
+        found = self._find(read)
+        return partial(self._read, read.key, found, [None] * len(found))
+
+    def verify(self, reads: Sequence[Read]) -> None:
+        """Find all pieces first: between passes over data, Python runs with cold caches."""
+        self.expect(reads)
+        jobs = [(self.size_of_read(read), self.named(self.start_verifying, read)) for read in reads]
+        in_batches(jobs, sum(size for size, _ in jobs))
 
     def expect(self, reads: Sequence[Read]) -> None:
         """Tell a remote store all that is wanted, so that it can join the requests."""
@@ -104,16 +109,13 @@ class StepReader(Reader):
                 raise StepGoneError(error.errno, error.strerror, self.name) from None
             raise
 
-    def _boxes(self, read: Read) -> Sequence[Box]:
-        return read.boxes or [Box.whole(self.specs[read.key].shape)]
-
     def _find(self, read: Read) -> _Pieces:
         """Return each box of a read with the pieces that it touches."""
         spec = self.specs[read.key]
         with self.while_committed():
             return [
                 (box, self._pieces(read.key, box) if box.size and spec.nbytes else [])
-                for box in self._boxes(read)
+                for box in read.boxes or [Box.whole(spec.shape)]
             ]
 
     def _spans(self, read: Read) -> list[tuple[int, range]]:
