@@ -65,14 +65,15 @@ class _Torch(Framework):
     def describe(self, array: Tensor) -> ArrayInfo:
         local = plain_local(array)
         tensors.check_has_values(local)
-        spec = tensors.spec_of(array.shape, array.dtype)
+        spec, traits = tensors.spec_of(array.shape, array.dtype), tensors.traits_of(local)
         if not is_dtensor(array):
-            return ArrayInfo(spec, tensors.traits_of(local), [Shard(Box.whole(spec.shape), local)])
+            return ArrayInfo(spec, traits, [Shard(Box.whole(spec.shape), local)])
         layout = layout_of(array)
         parts = [local] if len(layout.boxes) == 1 else [local[at.region] for at in layout.places]
         pairs = zip(layout.boxes, parts, strict=True)
         shards = [Shard(box, part, layout.copy) for box, part in pairs]
-        return ArrayInfo(spec, tensors.traits_of(local)._replace(order=()), shards, id(layout))
+        traits = traits._replace(order=()) if traits.order else traits
+        return ArrayInfo(spec, traits, shards, id(layout))
 
     def source(self, data: Tensor, spec: ArraySpec) -> Source:
         return tensors.TensorSource(data, spec)

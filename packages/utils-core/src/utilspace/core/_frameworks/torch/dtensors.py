@@ -70,7 +70,7 @@ def layout_of(tensor: DTensor) -> Layout:
         ValueError: If it is a partial sum, or its local tensor does not follow its placements.
     """
     mesh, placements = tensor.device_mesh, tuple(tensor.placements)
-    known = _layouts.setdefault(mesh, {})
+    known = _layouts.get(mesh) or _layouts.setdefault(mesh, {})
     key = tensor.shape, placements
     layout = known.get(key)
     if layout is None:

@@ -33,7 +33,7 @@ def dtype_named(name: str) -> torch.dtype | None:
 
 def is_lazy(value: object) -> bool:
     """Tell whether a value is a lazy module's tensor, which has no shape yet."""
-    return isinstance(value, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer)
+    return isinstance(value, torch.nn.parameter.UninitializedTensorMixin)
 
 
 def is_wrapper(tensor: Tensor) -> bool:
