@@ -68,8 +68,11 @@ class FolderLease(Lease):
         if held is None:
             return
         try:
-            with suppress(OSError, LeaseLostError):  # Windows renames no open file
-                self.remove(self._path)
+            with suppress(OSError, LeaseLostError):
+                staged = self._stage("old")
+                self.confirm()
+                held.abandon()  # Windows renames no open file
+                os.replace(self._path, staged)
         finally:
             self._held = None
             held.release()
