@@ -107,4 +107,7 @@ class Stall:
             raise TimeoutError("the call was never made")
 
     def __exit__(self, *error):
+        self.end()
+
+    def end(self):
         self._over.set()

@@ -104,6 +104,7 @@ class Job:
             self._woken.wait(100)
         for sleeper in self.alarms.get(call, ()):
             sleeper.finish()
+            self.trial.check_steps()
 
     def _work(self, rank, Checkpoints):
         trial, has_saved = self.trial, False

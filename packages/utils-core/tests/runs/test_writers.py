@@ -16,6 +16,7 @@ from utilspace.core import (
 )
 from utilspace.core._stores import lease
 from utilspace.core._stores.bucket.client import Bucket
+from utilspace.core._stores.bucket.lease import BucketLease
 from utilspace.core._stores.folder import FolderStore
 from utilspace.core._stores.lookup import join, store_of
 
@@ -164,6 +165,40 @@ def test_a_takeover_frees_a_full_disk(tmp_path, monkeypatch, quick_lock):
 
     monkeypatch.setattr(os, "mkdir", full)
     assert fill(tmp_path, [2]).steps() == [1, 2]
+
+
+def test_a_job_that_wakes_to_close_leaves_the_successors_save(tmp_path, monkeypatch):
+    old = Checkpoints(tmp_path, background=False)
+    old.save(1, state(1))
+    (tmp_path / LOCK).unlink()
+    stall = Stall(monkeypatch, os, "fsync")
+    with Checkpoints(tmp_path) as new:
+        new.save(2, state(2))
+        with stall:
+            old.close()
+    assert new.load()["step"] == 2
+
+
+@pytest.mark.parametrize("lands_first", [True, False])
+def test_a_late_index_in_a_bucket_never_outlives_its_data(s3, monkeypatch, lands_first):
+    def pin(*arguments, real=BucketLease.pin):
+        if lands_first:
+            stall.end()
+            old.steps()
+        real(*arguments)
+
+    def replaces_index(bucket, request, *rest):
+        return INDEX in repr(request) and "e_tag" in repr(request)
+
+    old, stall = fill(s3, [1]), Stall(monkeypatch, Bucket, "_attempt", replaces_index)
+    monkeypatch.setattr(BucketLease, "pin", pin)
+    old.save(1, state(7))
+    with stall, Checkpoints(s3) as new:
+        store_of(s3).delete(s3, [".utilspace-writer.lease"])  # as good as its lapse
+        new.save(2, state(2))
+    with pytest.raises(RuntimeError, match="lost the lock"):
+        old.close()
+    assert new.load(1)["step"] == (7 if lands_first else 1)
 
 
 @pytest.mark.parametrize("saves_it_again", [True, False])
