@@ -78,11 +78,14 @@ def test_an_object_that_is_no_pytree(resume):
 def test_what_an_object_has_no_place_for_is_refused(resume):
     with pytest.raises(ValueError, match=r"model\[0\] is in the file but not in `like`"):
         resume(nnx.List([jnp.ones(1)]), nnx.List([]))
+
+
+def test_variables_that_were_distinct_come_back_distinct(resume):
     untied, like = Model(1), Model(0)
-    untied.tied = nnx.Param(jnp.zeros(4))
-    with pytest.raises(ValueError, match="differ in the file, but are one in `like`"):
-        resume(untied, like)
-    same(like, Model(0))
+    untied.tied = nnx.Param(jnp.full(4, 7.0))
+    same(resume(untied, like), untied)
+    assert like.tied is not like.w
+    assert type(like.tied) is type(like.w) is nnx.Param
 
 
 def test_a_cycle_is_refused_by_its_path(resume):

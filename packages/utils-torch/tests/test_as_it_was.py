@@ -211,7 +211,9 @@ def test_moments_of_other_parameters_are_refused(resume):
 def test_the_state_of_another_kind_of_optimizer_is_refused(resume):
     old, new = layers(), layers()
     step(old, optimizer := optim.SGD(old.parameters(), 0.1, momentum=0.9))
-    refused(resume, [old, optimizer], [new, adam(new)], r"\[1\] is another kind of optimizer")
+    refused(resume, [old, optimizer], [new, adam(new)], r"\[1\] is SGD in the file, but Adam in")
+    own = type("Own", (optim.Adam,), {})(new.parameters())
+    refused(resume, [old, optimizer], [new, own], r"\[1\] is another kind of optimizer")
     step(old, optimizer := adam(old))
     del optimizer.param_groups[0]["maximize"]  # as in an earlier release of torch
     optimizer.param_groups[0]["initial_lr"] = 0.1

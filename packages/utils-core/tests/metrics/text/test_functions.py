@@ -50,7 +50,9 @@ def filled(request):
 
 
 @pytest.mark.parametrize(
-    "function", [list, " ".join, lambda line: map(ord, line.replace(" ", ""))], ids=repr
+    "function",
+    [list, " ".join, lambda line: map(ord, line.replace(" ", ""))],
+    ids=["list", "string", "ids"],
 )
 def test_tokens_may_be_a_list_a_string_or_ids(function):
     references = [REFERENCES, ["A cat", None]]

@@ -18,6 +18,7 @@ from ..._arrays.traits import ACCELERATOR, ORDINARY, Traits, order_of
 _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 _ON_ACCELERATOR = Traits(place=ACCELERATOR)
 _FETCH_BYTES = 64 << 20  # the host waits for each such copy from an accelerator
+_LAZY = torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -33,7 +34,7 @@ def dtype_named(name: str) -> torch.dtype | None:
 
 def is_lazy(value: object) -> bool:
     """Tell whether a value is a lazy module's tensor, which has no shape yet."""
-    return isinstance(value, torch.nn.parameter.UninitializedTensorMixin)
+    return isinstance(value, _LAZY)
 
 
 def is_wrapper(tensor: Tensor) -> bool:
