@@ -28,9 +28,6 @@ nav:
   - About:
       - Migrating: migrating.md
       - Reliability: reliability.md
-      - File formats: file-formats.md
-      - Other programs' files: foreign-formats.md
-      - Metrics, locks and caches on disk: other-formats.md
       - Performance: performance.md
       - Architecture: architecture.md
       - Contributing: CONTRIBUTING.md
@@ -51,6 +48,9 @@ nav:
       - Everyday helpers: api/everyday-helpers.md
       - Inherited names: api/inherited-names.md
       - For backends: api/for-backends.md
+      - File formats: file-formats.md
+      - Other programs' files: foreign-formats.md
+      - Metrics, locks and caches on disk: other-formats.md
 
 validation:
   omitted_files: warn
