@@ -215,7 +215,7 @@ def written_once(rank, folder):
         run.save(1, [weight, weight.detach(), tiny, tiny.detach(), plain, plain.detach()])
         loaded = run.load()
     assert loaded[0].data_ptr() == loaded[1].data_ptr() != loaded[4].data_ptr()
-    assert 2e6 < sum(path.stat().st_size for path in folder.glob("*/*")) < 2.1e6
+    assert 2e6 < sum(path.stat().st_size for path in run.path(1).glob("*.data")) < 2.1e6
 
 
 def layouts(folder):

@@ -176,6 +176,7 @@ def in_key_order(node):
     return list(map(in_key_order, node)) if isinstance(node, list) else node
 
 
+@pytest.mark.framework
 @settings(deadline=None, max_examples=25)
 @given(st.recursive(LEAVES, containers, max_leaves=6), st.booleans(), st.booleans())
 def test_any_tree_comes_back(ocp, tmp_path_factory, tree, use_ocdbt, use_zarr3):
@@ -196,6 +197,7 @@ def test_a_managers_step_is_the_tree_that_was_saved(ocp, tmp_path):
         load_tree(tmp_path)
 
 
+@pytest.mark.framework
 def test_the_v1_api(ocp, tmp_path):
     v1 = pytest.importorskip("orbax.checkpoint.v1")
     (getattr(v1, "save", None) or v1.save_pytree)(tmp_path / "a", {"w": W, "name": "x"})
