@@ -230,8 +230,8 @@ def test_strips_are_joined_while_at_most_half_is_waste(every, requests, waste):
     assert sum(map(len, bucket.spans)) <= waste * len(starts) * len(strip)
 
 
-def test_a_reader_is_followed_across_objects_within_the_window(monkeypatch):
-    monkeypatch.setattr(reading, "WINDOW_BYTES", 3000)
+def test_a_reader_is_followed_across_objects_within_the_budget(monkeypatch):
+    monkeypatch.setattr(reading, "BUDGET_BYTES", 3000)
     blobs = [reading.BucketBlob(Memory(bytes(1000)), "s3://a/b", 1000) for _ in range(10)]
     for blob in blobs:
         blob.expect([range(1000)])

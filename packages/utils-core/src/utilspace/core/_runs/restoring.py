@@ -143,10 +143,12 @@ class Restoring:
         return sorted(ledger.steps, reverse=True)
 
     def _step(self, step: int, options: LoadOptions) -> Restored:
-        folder = step_folder(self.run.path, step)
         try:
-            token = self.ranks.from_first(lambda: self._token_of(step))
-            restored = self._load(folder, options, token=token)
+            try:
+                restored = self._load(step_folder(self.run.path, step), options, step=step)
+            except StepGoneError:
+                self.ranks.from_first(lambda: self._check_not_lost(step))
+                raise
         except DamagedFileError:
             self.run.damaged.add(step)
             raise
@@ -154,39 +156,38 @@ class Restoring:
             self.run.damaged.discard(step)
         return restored
 
-    def _token_of(self, step: int) -> str:
+    def _check_not_lost(self, step: int) -> None:
         folder = step_folder(self.run.path, step)
         try:
-            head = Index(folder).head
+            Index(folder)
         except StepGoneError:
             # A writer takes a step out of the ledger before it deletes any file.
             if step not in survey(self.run.path).ledger.steps:
                 raise
             lost = f"{INDEX} is missing" if list_files(folder).data else "its files are gone"
             raise DamagedFileError(f"cannot load {folder}: {lost}") from None
-        if head.step != step:
-            raise DamagedFileError(f"cannot load {folder}: it holds step {head.step}")
-        return head.token
 
     def _load(
-        self, path: str, options: LoadOptions, token: str | None = None, number: int | None = None
+        self, path: str, options: LoadOptions, step: int | None = None, number: int | None = None
     ) -> Restored:
-        """Load one of our steps or, given its `number`, anything else."""
+        """Load one of our steps, which must be `step` if given; or with `number` anything else."""
         ranks = self.ranks
         before = random_state.capture(()) if options.is_resume else {}
         with ExitStack() as stack:
             # Asking an object for its state may draw numbers, and a refusal must change nothing.
             stack.callback(random_state.put_back, before, ())
             with ranks.agreeing() as exchange, ranks.busy(), collector_paused():
-                reader = stack.enter_context(self._open(path, token, number, is_merged=False))
+                reader = stack.enter_context(self._open(path, number, is_merged=False))
                 streams = None
                 if isinstance(reader, StepReader):
                     exchange.mine, number = reader.head.token, reader.head.step
+                    if step not in (None, number):
+                        raise DamagedFileError(f"cannot load {path}: it holds step {number}")
                     streams = (
                         random_state.SavedStreams(reader, ranks) if options.is_resume else None
                     )
             if len(set(exchange.of_each_rank)) > 1:
-                raise StepGoneError(f"the ranks found different saves in {path}")
+                raise StepGoneError(f"{path} was replaced, or is not the same on all ranks")
             load = self._match(reader, options, stack)
             # Nothing in `like` is touched until every rank has found its part sound.
             with ranks.agreeing(), ranks.busy():
@@ -205,18 +206,14 @@ class Restoring:
             self.warnings += streams.restore(load.arrays, before)
         return Restored(number or 0, tree, load.arrays, share)
 
-    def _open(self, path: str, token: str | None, number: int | None, is_merged: bool) -> Reader:
+    def _open(self, path: str, number: int | None, is_merged: bool) -> Reader:
         if number is not None:
             return open_reader(path, Options(unpickle=self.framework.name == "torch"))
         try:
-            reader = open_step(path, (0, 0) if is_merged else (self.ranks.rank, self.ranks.size))
+            return open_step(path, (0, 0) if is_merged else (self.ranks.rank, self.ranks.size))
         except StepGoneError:
             missing = f"rank {self.ranks.rank} does not find {join(path, INDEX)}"
             raise StepGoneError(f"{missing}; do all ranks share that folder?") from None
-        if token not in (None, reader.head.token):
-            reader.close()
-            raise StepGoneError(f"{path} was replaced, or is not the same on all ranks")
-        return reader
 
     def _match(self, reader: Reader, options: LoadOptions, stack: ExitStack) -> Load:
         """Hold `like` against this rank's own tree or, if that is another part, against all."""
@@ -229,7 +226,7 @@ class Restoring:
             if not (is_own_part and getattr(reader, "has_several_trees", False)):
                 raise
             with self.ranks.agreeing(), self.ranks.busy():
-                merged = stack.enter_context(self._open(reader.name, None, None, is_merged=True))
+                merged = stack.enter_context(self._open(reader.name, None, is_merged=True))
             try:
                 return self._checked_load(merged, options)
             except ValueError:

@@ -1,11 +1,13 @@
 """Rank 0's side of a run's folder: becoming its writer, and committing steps."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from .._formats.errors import DamagedFileError, NewerFormatError, UnreadableFileError
+from .._formats.parallel import in_order
 from .._formats.shards.encoding import unseal
 from .._formats.shards.folders import open_step
 from .._formats.shards.index import Head, Index, StepGoneError, encode_index
@@ -56,15 +58,15 @@ class RunFolder:
         if self._ledger is not None:
             with suppress(LeaseLostError), self._as_writer():
                 self._lease.confirm()
+        if self._ledger is not None:
+            return survey(self.path)
         found = survey(self.path)
-        if self._ledger is None:
-            self._seen, self._has_looked, self._loss = _saves(found.ledger), True, None
-            # A job may have replaced a step, and been killed before it wrote the ledger.
-            for step in found.ledger.steps:
-                if step >= found.ledger.last:
-                    with suppress(StepGoneError, UnreadableFileError):
-                        self._seen.add((step, Index(self._folder(step)).head.token))
-            self._lease.watch()
+        self._seen, self._has_looked, self._loss = _saves(found.ledger), True, None
+        # A job may have replaced a step, and been killed before it wrote the ledger.
+        late = [step for step in found.ledger.steps if step >= found.ledger.last]
+        jobs: list[Callable[[], object]] = [partial(self._see, step) for step in late]
+        jobs.append(self._lease.watch)
+        list(in_order(((0, job) for job in jobs), 0, self.store.requests_at_once))
         return found
 
     def is_prepared_for(self, step: int) -> bool:
@@ -149,6 +151,10 @@ class RunFolder:
             self._ledger, self._loss = None, str(error)
             self._lease.release()
             raise
+
+    def _see(self, step: int) -> None:
+        with suppress(StepGoneError, UnreadableFileError):
+            self._seen.add((step, Index(self._folder(step)).head.token))
 
     def _take_over(self) -> Ledger:
         self._lease.take()

@@ -21,10 +21,9 @@ from .tasks import Task, try_task
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-WINDOW_BYTES = 64 << 20  # fetched ahead of a read
 BUDGET_BYTES = 128 << 20  # nothing is fetched ahead while the process holds as much unread
 _PARTS_AHEAD = 32
-_BLOCK = 16 << 10  # what a small read fetches if nothing was announced
+_BLOCK = 32 << 10  # what a small read fetches if nothing was announced
 _MAX_BLOCKS = 1024
 
 
@@ -226,14 +225,12 @@ def _start(part: _Part) -> bool:
 
 
 def _fetch_ahead(part: _Part) -> None:
-    size = 0
     for _ in range(_PARTS_AHEAD):
         while part.following is not None and part.following.is_dropped:
             part.following = part.following.following
-        if part.following is None or size >= WINDOW_BYTES or _Shared.ahead >= BUDGET_BYTES:
+        if part.following is None or _Shared.ahead >= BUDGET_BYTES:
             return
         part = part.following
-        size += len(part.span)
         if _start(part):
             _set_ahead(part, True)
 
