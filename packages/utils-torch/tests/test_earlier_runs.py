@@ -41,4 +41,6 @@ def test_it_goes_on_exactly(tmp_path):
     done, found = train(earlier, 6, seed=1)
     _, expected = train(tmp_path / "unbroken", 6, seed=0)
     assert done == 3
+    vars(found["schedule"]).pop("_is_initial")  # the torch that saved it has this, and 2.4 has not
+    vars(expected["schedule"]).pop("_is_initial", None)
     assert_trees_close(found, expected, rtol=0, atol=0, check_dtype=True)

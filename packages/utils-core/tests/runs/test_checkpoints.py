@@ -1,9 +1,10 @@
 """One process: saving and resuming, and what goes wrong there."""
 
 import errno
-import gc
 import os
 import random
+import subprocess
+import sys
 import threading
 import weakref
 from types import SimpleNamespace
@@ -141,9 +142,65 @@ def test_a_failed_save_is_not_hidden_by_the_way_out(tmp_path, monkeypatch):
     assert "failed too" in caught.value.__notes__[0]
     with pytest.raises(FileNotFoundError):
         leave(SystemExit(0))
-    with pytest.warns(RuntimeWarning, match="the last save .* failed"):
-        Checkpoints(tmp_path).save(1, state(1))
-        gc.collect()
+
+
+FULL_DISK = """
+import multiprocessing, resource, sys
+import numpy as np
+from utilspace.core import Checkpoints
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+big, run = np.zeros(10**6), Checkpoints(sys.argv[1])
+
+def in_a_child():
+    with run:
+        run.save(1, big)
+        sys.exit(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "steps"),
+    [
+        ("run.save(1, big)", 1, []),
+        ("run.save(1, big); del run", 1, []),
+        ("run.save(1, big); del run; Checkpoints(sys.argv[1]).save(2, 0)", 0, [2]),
+        (
+            "child = multiprocessing.get_context('fork').Process(target=in_a_child)\n"
+            "child.start(); child.join(); sys.exit(child.exitcode)",
+            1,
+            [],
+        ),
+    ],
+    ids=["open", "dropped", "followed", "forked"],
+)
+def test_a_program_whose_last_save_is_lost_fails(tmp_path, source, code, steps):
+    command = [sys.executable, "-c", FULL_DISK + source, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, Checkpoints(tmp_path).steps()) == (code, steps)
+    assert "File too large" in done.stderr
+    assert not (tmp_path / ".utilspace-writer.lock").exists()
+
+
+def test_a_child_that_is_forked_during_a_save_leaves_it_to_the_parent(tmp_path):
+    source = """
+import os, sys, threading
+from utilspace.core import Checkpoints
+forked, sync = threading.Event(), os.fsync
+with Checkpoints(sys.argv[1]) as run:
+    run.save(1, 1)
+    run.wait()
+    os.fsync = lambda file: (forked.wait(), sync(file))
+    run.save(2, 2)
+    if not os.fork():
+        print(run.steps(), run.load(), flush=True)
+        sys.exit()
+    os.wait()
+    forked.set()
+    run.save(3, 3)
+"""
+    done = subprocess.run([sys.executable, "-c", source, tmp_path], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, b"[1] 1\n")
+    assert Checkpoints(tmp_path).steps() == [1, 2, 3]
 
 
 def test_a_file_system_without_fsync(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -45,9 +46,13 @@ def test_retention_across_restarts(tmp_path, options, kept):
     assert len(step_folders(tmp_path)) == len(kept)
 
 
-@pytest.mark.parametrize(("metrics", "best"), [(None, 2), ({}, 1), ({"loss": 0.7}, 1)])
+@pytest.mark.parametrize(
+    ("metrics", "best"), [(None, 2), ({}, 2), ({"time": 3}, 2), ({"loss": 0.7}, 1)]
+)
 @pytest.mark.parametrize("same_job", [True, False])
-def test_a_step_saved_again_without_metrics_keeps_its_own(tmp_path, same_job, metrics, best):
+def test_a_step_saved_again_keeps_the_metrics_that_it_is_not_given(
+    tmp_path, same_job, metrics, best
+):
     with Checkpoints(tmp_path, keep=2, best="loss") as run:
         run.save(1, state(1), metrics={"loss": 0.5})
         run.save(2, state(2), metrics={"loss": 0.1})
@@ -158,7 +163,20 @@ def test_a_step_whose_metrics_are_unknown_may_be_the_best(tmp_path):
         run.load("best")
 
 
-@pytest.mark.parametrize("name", ["loss", "val/loss", "valLoss", "top1_error", "eval_ppl", "WER"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "loss",
+        "val/loss",
+        "valLoss",
+        "top1_error",
+        "eval_ppl",
+        "WER",
+        "loss/c4",
+        "word_error_rate",
+        "val_loss_epoch",
+    ],
+)
 def test_a_name_may_say_that_lower_is_better(tmp_path, name):
     with Checkpoints(tmp_path, keep=1, best=name) as run:
         for step, value in enumerate([2, 1, 3]):
@@ -167,7 +185,21 @@ def test_a_name_may_say_that_lower_is_better(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["accuracy", "bleu", "", "neg_loss", "-loss", "1-wer", "error_free", "lower", "gloss"]
+    "name",
+    [
+        "accuracy",
+        "bleu",
+        "",
+        "neg_loss",
+        "-loss",
+        "1-wer",
+        "error_free",
+        "lower",
+        "gloss",
+        "win_loss_ratio",
+        "error_detection_rate",
+        "loss_scale",
+    ],
 )
 def test_any_other_name_needs_a_mode(name):
     with pytest.raises(ValueError, match="expected mode='max' or mode='min'"):
@@ -216,3 +248,17 @@ def test_an_old_step_that_cannot_be_read_holds_up_no_other(tmp_path, monkeypatch
         patch.setattr(FolderStore, "get", denied)
         run = fill(tmp_path, [3], keep=1)
     assert run.steps() == [1, 3]
+
+
+def test_a_step_that_was_replaced_by_hand_counts_by_its_own_metrics(tmp_path):
+    def train(name, losses, **options):
+        with Checkpoints(tmp_path / name, best="loss", **options) as run:
+            for step, loss in losses.items():
+                run.save(step, name, metrics={"loss": loss})
+        return run
+
+    run, other = train("a", {1: 3, 2: 2, 3: 1}), train("b", {2: 0.1})
+    shutil.rmtree(run.path(2))
+    shutil.copytree(other.path(2), run.path(2))
+    assert run.load("best") == "b"
+    assert train("a", {4: 5, 5: 5}, keep=1).steps() == [2, 5]

@@ -7,6 +7,8 @@ import pytest
 
 from utilspace.core import Checkpoints, load_tree, save_tree
 
+from .support import on_ranks
+
 
 def train(folder, stop, **options):
     state = {"w": np.zeros(2)}
@@ -83,3 +85,29 @@ def test_what_dcp_leaves_out_or_turns_into_text(tmp_path):
             run.resume({"scaler": scaler, "losses": {}}, start_from=start)
         done, state = run.resume({"scaler": scaler, "losses": {1: 0.0}}, start_from=start)
     assert (done, state["losses"]) == (30, {1: 2.0, 2: 1.0})
+
+
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [("model_30", 30), ("epoch-3", 3), ("500-final", 500), ("2024-06-01", 0), ("llama-3-8b", 0)],
+)
+def test_the_number_of_another_tools_step(tmp_path, name, number):
+    step = tmp_path / "old" / name
+    step.mkdir(parents=True)
+    save_tree(step / "model.safetensors", {"w": np.ones(2)})
+    (step / "trainer_state.json").write_text("{}")
+    (tmp_path / "latest").symlink_to(step)
+    like = {"w": np.zeros(2)}
+    for start in step, tmp_path / "latest":
+        assert Checkpoints(tmp_path / "new").resume(like, start_from=start)[0] == number
+    if number:
+        with pytest.raises(ValueError, match=f"start_from=.*{name}"):
+            Checkpoints(step.parent).resume(like)
+
+
+def test_all_ranks_must_have_a_start_or_none(tmp_path):
+    def work(rank, checkpoints):
+        with pytest.raises(ValueError, match="on all ranks or on none"):
+            checkpoints(tmp_path).resume(0, start_from="old" if rank else None)
+
+    on_ranks(2, work)

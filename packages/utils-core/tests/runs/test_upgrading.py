@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from utilspace.core import Checkpoints, DamagedFileError, assert_trees_close, load_tree
+from utilspace.core._formats.shards.encoding import seal, unseal
 from utilspace.core._stores.lookup import join, store_of
 
 from .support import INDEX, LEDGER, LOCK, fill, state, step_folders
@@ -74,3 +75,12 @@ def test_a_run_goes_on_in_a_bucket_and_then_in_a_folder(version_1, tmp_path, s3,
             assert_trees_close(run.resume(state(0)), (step, state(step)))
             run.save(step + 1, state(step + 1))
     assert (run.steps(), run.load("best", select="plain")["lr"]) == ([7, 9, 10], 0.1)
+
+
+def test_the_default_mode_of_version_1_is_not_trusted(version_1):
+    [index] = version_1.glob(f"*/{INDEX}")
+    lines = unseal(index.read_bytes(), "index")
+    index.write_bytes(seal(lines[0].replace(b'"loss"', b'"accuracy"'), *lines[1:]))
+    with pytest.raises(ValueError, match="expected mode='max' or mode='min'"):
+        Checkpoints(version_1).load("best")
+    assert Checkpoints(version_1, best="accuracy", mode="max").metrics("best") == {"accuracy": 0.25}

@@ -11,8 +11,10 @@ import pytest
 
 from utilspace.core import (
     Checkpoints,
+    LockFile,
     assert_trees_close,
     load_tree,
+    save_tree,
 )
 from utilspace.core._stores import lease
 from utilspace.core._stores.bucket.client import Bucket
@@ -251,3 +253,15 @@ def test_a_takeover_is_logged_and_nothing_is_printed(tmp_path, capfd, caplog, qu
     assert capfd.readouterr().out == ""
     assert "waiting" in caplog.messages[0] and LOCK in caplog.messages[0]
     assert caplog.messages[1:] == [f"saved step {step} in {tmp_path}" for step in (1, 2)]
+
+
+def test_a_file_cannot_take_the_place_of_a_run(root):
+    fill(root, [1])
+    with pytest.raises(IsADirectoryError):
+        save_tree(root, state(9))
+    assert load_tree(root)["step"] == 1
+
+
+def test_a_lock_file_is_no_lock_on_a_bucket():
+    with pytest.raises(ValueError, match="found a URL"):
+        LockFile("s3://tests/a")

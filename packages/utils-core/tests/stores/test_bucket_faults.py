@@ -250,6 +250,7 @@ def test_a_signal_is_handled_while_a_request_hangs(s3, wire, run_python):
         ("az://tests/a?sig=secret", "query"),
         ("s3:///a", "BUCKET"),
         (Path("s3://tests/a"), "pathlib"),
+        (Path("/home", "s3://tests/a"), "made a local path"),
         ("s3://tests/a//b", "'//'"),
         ("gs://tests/../b", "'..'"),
     ],

@@ -110,5 +110,6 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 def check_possible(spec: ArraySpec) -> None:
     """Raise ValueError if NumPy can have no array of this many axes or bytes. Allocates nothing."""
+    np.empty([0] * len(spec.shape))  # with too many axes, NumPy 1 crashes below
     nothing = np.empty(0, f"V{max(spec.dtype.itemsize, 1)}")
     np.lib.stride_tricks.as_strided(nothing, spec.shape, [0] * len(spec.shape))

@@ -37,11 +37,25 @@ def number_in(name: str) -> int | None:
     """Do as `step_number` for a folder that is known to be a step, whose name may say more.
 
     Examples:
-        >>> [number_in(name) for name in ("step30-unsharded", "step-30-loss-0.25", "final")]
-        [30, 30, None]
+        >>> [number_in(name) for name in ("step30-unsharded", "30-final", "final", "2024-06-01")]
+        [30, 30, None, None]
     """
+    if re.match(r"[0-9]+[-_.][0-9]", name):  # a date
+        return None
     starts = (name[: found.end()] for found in re.finditer(r"[0-9]+(?=[-_.]|$)", name))
     return next((number for number in map(step_number, starts) if number is not None), None)
+
+
+def lone_number(name: str) -> int | None:
+    """Return the number after a prefix of the user's choice, unless that has a number of its own.
+
+    Examples:
+        >>> [lone_number(name) for name in ("gpt2_30", "epoch-3", "gpt2", "llama-3.1")]
+        [30, 3, None, None]
+    """
+    *prefix, last = re.split(r"[-_=.]", name)
+    is_lone = prefix and last.isdecimal() and not any(map(str.isdecimal, prefix))
+    return int(last) if is_lone else None
 
 
 def tool_of(folder: str, names: list[str]) -> str | None:

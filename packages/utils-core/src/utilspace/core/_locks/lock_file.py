@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from contextlib import suppress
 from typing import Any, Self
@@ -60,6 +61,8 @@ class LockFile:
         self.name = name
         self.lock_timeout = lock_timeout
         self.lockfile = f"{os.fsdecode(directory)}/{name}" if directory else name
+        if re.match(r"\w{2,}://", self.lockfile):  # it would lock a local folder of that name
+            raise ValueError("expected a folder that all holders share, found a URL")
         self._claims: dict[int, Claim] = {}  # by PID, so that a forked child owns none
 
     def lock(self, *, timeout: float | None = None) -> None:

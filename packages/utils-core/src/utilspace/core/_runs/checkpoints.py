@@ -115,7 +115,7 @@ class Checkpoints:
             tree: All that `save_tree` takes, and sharded arrays. What differs between ranks is
                 saved for each.
             metrics: Numbers by name, for `best` and `metrics`. Each counts by its mean over the
-                ranks that give it. Without them, a step that is saved again keeps its own.
+                ranks that give it. A step that is saved again keeps those that it is not given.
 
         Raises:
             ValueError: If a newer step is not known to be damaged, or the ranks name other steps.

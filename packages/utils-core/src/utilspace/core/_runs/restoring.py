@@ -61,6 +61,8 @@ class Restoring:
 
     def newest(self, options: LoadOptions, has_start: bool = False) -> Restored | None:
         """Load the newest intact step; return None if none was ever committed."""
+        if len(set(self.ranks.gather(has_start))) > 1:
+            raise ValueError("expected `start_from` on all ranks or on none, found it on some")
         return again_if_replaced(lambda: self._newest(options, has_start))
 
     def best(self, options: LoadOptions) -> Restored:
@@ -68,7 +70,11 @@ class Restoring:
 
         def attempt() -> Restored:
             step = self.ranks.from_first(lambda: steps.best_step(self.run.path, self.run.retention))
-            return self._step(step, options)
+            try:
+                return self._step(step, options)
+            except DamagedFileError as error:
+                error.add_note(f"Step {step} is the best. To take another, give its number.")
+                raise
 
         return again_if_replaced(attempt)
 

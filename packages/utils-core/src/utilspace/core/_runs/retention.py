@@ -7,24 +7,19 @@ from dataclasses import dataclass
 
 Metrics = Mapping[str, float]
 
+_WORD = re.compile(r"[Ff]1|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LOWER_IS_BETTER = frozenset(
     {"loss", "losses", "error", "errors", "err", "perplexity", "ppl", "wer", "cer"}
     | {"nll", "mse", "mae", "rmse"}
 )
 _TURNS_IT_AROUND = frozenset(
     {"neg", "negative", "minus", "inv", "inverse", "no", "non", "free", "reduction", "decrease"}
-    | {
-        "drop",
-        "gain",
-        "improvement",
-        "acc",
-        "accuracy",
-        "score",
-        "f1",
-        "auc",
-        "precision",
-        "recall",
-    }
+    | {"drop", "gain", "improvement", "acc", "accuracy", "score", "f1", "auc"}
+    | {"precision", "recall"}
+)
+_QUALIFIERS = frozenset(
+    {"train", "val", "valid", "validation", "dev", "test", "eval", "clean", "other"}
+    | {"rate", "mean", "avg", "total", "ema", "epoch", "step", "top", "per", "token"}
 )
 
 
@@ -34,14 +29,21 @@ def mode_for(best: str | None, mode: str | None) -> str:
         if mode not in ("min", "max"):
             raise ValueError(f"expected 'min' or 'max' as mode, found {mode!r}")
         return mode
-    if best is not None:
-        words = {word.lower() for word in re.findall(r"[Ff]1|[A-Z]+(?![a-z])|[A-Z]?[a-z]+", best)}
-        if not words & _LOWER_IS_BETTER or words & _TURNS_IT_AROUND or best.startswith(("-", "1")):
-            raise ValueError(
-                f"expected mode='max' or mode='min' with best={best!r}: its name does not tell "
-                "whether higher or lower is better"
-            )
+    if best is not None and not _says_lower_is_better(best):
+        raise ValueError(
+            f"expected mode='max' or mode='min' with best={best!r}: its name does not tell "
+            "whether higher or lower is better"
+        )
     return "min"
+
+
+def _says_lower_is_better(name: str) -> bool:
+    """Go by the last noun of each part: "val/word_error_rate" is an error, "loss_scale" no loss."""
+    parts = [_WORD.findall(part) for part in name.split("/")]
+    nouns = [[word.lower() for word in part if word.lower() not in _QUALIFIERS] for part in parts]
+    if name.startswith(("-", "1")) or any(_TURNS_IT_AROUND.intersection(part) for part in nouns):
+        return False
+    return any(part[-1] in _LOWER_IS_BETTER for part in nouns if part)
 
 
 @dataclass(frozen=True)

@@ -142,6 +142,10 @@ class RunFolder:
         finally:
             self._lease.release()
 
+    def forget_lease(self) -> None:
+        """Stop being the writer, and leave the lease to the process that has taken it."""
+        self._lease, self._ledger = self.store.lease(self.path), None
+
     @contextmanager
     def _as_writer(self) -> Iterator[None]:
         """Remember a loss of the lease, so that this job never takes it back unawares."""
@@ -220,9 +224,12 @@ class RunFolder:
         staying, outdated = dict(ledger.steps), []
         for step in sorted(ledger.steps.keys() - kept):
             with _collecting(errors):
-                if step < newest and not self._is_newer_format(step):
+                found = self._found_in(step, ledger) if step < newest else None
+                if found == ledger.steps[step]:
                     outdated.append(step)
                     del staying[step]
+                elif found is not None:  # put there by hand; it counts by its own metrics next time
+                    staying[step] = found
                 elif list_files(self._folder(step)).is_empty:
                     del staying[step]  # any other damaged step stays until the run passes it
         if outdated and self.store.is_remote:
@@ -231,12 +238,14 @@ class RunFolder:
         ledger.steps = staying
         return outdated
 
-    def _is_newer_format(self, step: int) -> bool:
+    def _found_in(self, step: int, ledger: Ledger) -> Commit | None:
+        """Return a step's entry, or that of another save in its place; None for a newer format."""
+        entry = ledger.steps[step]
         try:
-            Index(self._folder(step))
+            found = Index(self._folder(step)).entry_in(ledger)
         except (StepGoneError, UnreadableFileError) as error:
-            return isinstance(error, NewerFormatError)
-        return False
+            return None if isinstance(error, NewerFormatError) else entry
+        return found if found and entry.token not in (None, found.token) else entry
 
     def _folder(self, step: int) -> str:
         return step_folder(self.path, step)

@@ -1,5 +1,6 @@
 """What a `Checkpoints` object keeps between saves: the lease, the save in flight, its memory."""
 
+import atexit
 import logging
 import os
 import sys
@@ -29,6 +30,8 @@ TIME_TO_SHOW = 10.0  # seconds in which a shared folder shows a file that anothe
 Metrics = dict[str, float]
 Arguments = Callable[[], tuple[int, Metrics | None]]
 
+_lost_saves: dict[str, str] = {}  # by folder, the failures that there was nobody to raise to
+
 
 class Saver:
     """This rank's side of the saves into one folder."""
@@ -54,6 +57,7 @@ class Saver:
         ranks = Agreement(self._group())
         with collector_paused():
             head, contents, values = self._take(arguments, tree, ranks, copy=background)
+        _lost_saves.pop(self._run.path, None)  # this one takes its place
         pending = PendingSave(self._run, ranks.rank, head)
         if background:
             self._in_flight = pending
@@ -71,6 +75,7 @@ class Saver:
 
     def wait(self) -> None:
         """Finish the save in flight, and raise its error on every rank. This is a collective."""
+        self._leave_parent()
         if self._in_flight is None:
             return
         try:
@@ -83,6 +88,7 @@ class Saver:
 
     def settle(self) -> None:
         """Wait until the folder shows the outcome of the save in flight, with no collective."""
+        self._leave_parent()
         if self._in_flight is not None:
             self._in_flight.settle()
 
@@ -97,8 +103,7 @@ class Saver:
 
     def close_alone(self, after_an_error: bool) -> None:
         """Do as `close` does, with no collective."""
-        if os.getpid() != self._pid:  # a forked child has neither the thread nor the lease
-            return
+        self._leave_parent()
         in_flight, self._in_flight = self._in_flight, None
         try:
             if in_flight is not None:
@@ -112,14 +117,17 @@ class Saver:
             self.close_alone(after_an_error=hasattr(sys, "last_value"))
         except Exception as error:
             message = f"the last save to {self._run.path} failed: {error}"
-            if threading.main_thread().is_alive():
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
-                return
-            # Python is exiting, and nothing else can keep it from reporting success.
-            logging.getLogger("utilspace").error(message)
-            logging.shutdown()
-            sys.stdout.flush()
-            os._exit(1)
+            _lost_saves[self._run.path] = message
+            if not threading.main_thread().is_alive():
+                _fail_if_saves_are_lost()
+            atexit.register(_fail_if_saves_are_lost)
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _leave_parent(self) -> None:
+        """Start afresh in a forked child, which has neither the save's thread nor the lease."""
+        if os.getpid() != self._pid:
+            self._pid, self._in_flight = os.getpid(), None
+            self._run.forget_lease()
 
     def _take(
         self, arguments: Arguments, tree: Tree, ranks: Agreement, copy: bool
@@ -141,7 +149,6 @@ class Saver:
         )
         check_same_step(steps)
         self._check_folder_is_shared(writer, ranks)
-        # Without metrics a step keeps its own, or rotation would forget that it is the best.
         metrics = self._mean(all_metrics, earlier_metrics)
         self._replicas.assign_writers(all_digests, ranks)
         with ranks.agreeing():
@@ -150,9 +157,8 @@ class Saver:
         return head, contents, values
 
     def _free(self, sweep: bool) -> None:
-        if os.getpid() == self._pid:
-            self._stagers = Stagers()
-            self._run.release(sweep)
+        self._stagers = Stagers()
+        self._run.release(sweep)
 
     def _check_folder_is_shared(self, writer: str, ranks: Agreement) -> None:
         """Let every rank find the ledger that rank 0 has written as it became the writer."""
@@ -168,16 +174,25 @@ class Saver:
                 )
         self._known_writer = writer
 
-    def _mean(self, of_each_rank: Sequence[Metrics | None], default: Metrics) -> Metrics:
+    def _mean(self, of_each_rank: Sequence[Metrics | None], earlier: Metrics) -> Metrics:
         """Return each metric's mean over the ranks that have it."""
-        given = [metrics for metrics in of_each_rank if metrics is not None]
         values: dict[str, list[float]] = {}
-        for metrics in given:
+        for metrics in filter(None, of_each_rank):
             for name, value in metrics.items():
                 values.setdefault(name, []).append(value)
-        best = self._run.retention.best
-        if values and best is not None and best not in values:
-            message = f"this step cannot be the best: its metrics are {list(values)}, not {best!r}"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
         means = {k: v[0] if len(set(v)) == 1 else sum(v) / len(v) for k, v in values.items()}
-        return means if given else default
+        merged = earlier | means  # or saving the best step again could get it rotated out
+        best = self._run.retention.best
+        if means and best is not None and best not in merged:
+            message = f"this step cannot be the best: its metrics are {list(merged)}, not {best!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return merged
+
+
+def _fail_if_saves_are_lost() -> None:
+    """End a Python that is exiting, since nothing else can keep it from reporting success."""
+    if _lost_saves:
+        logging.getLogger("utilspace").error("; ".join(_lost_saves.values()))
+        logging.shutdown()
+        sys.stdout.flush()
+        os._exit(1)

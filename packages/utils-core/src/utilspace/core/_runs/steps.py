@@ -2,14 +2,16 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 
 from .._formats.errors import DamagedFileError
-from .._formats.foreign_steps import number_in, step_number, tool_of
-from .._formats.shards.index import Head, Index, StepGoneError
+from .._formats.foreign_steps import lone_number, number_in, step_number, tool_of
+from .._formats.parallel import in_order
+from .._formats.shards.index import Index, StepGoneError
 from .._formats.shards.names import INDEX, step_folder
 from .._formats.shards.survey import survey
 from .._stores.lookup import join, store_of
-from .retention import Retention
+from .retention import Retention, mode_for
 
 _FOREIGN_STEPS_SEARCHED = 8
 
@@ -43,34 +45,44 @@ def best_step(run: str, retention: Retention) -> int:
 
     The step may be damaged. No other is ever named in its place.
     """
-    steps = survey(run).ledger.steps
+    ledger = survey(run).ledger
+    steps = ledger.steps
     if not steps:
         raise FileNotFoundError(f"{run} has no step that could be the best")
     metrics = {step: commit.metrics for step, commit in steps.items()}
-    newest = next(filter(None, (_head(run, step) for step in sorted(steps, reverse=True))), None)
+    jobs, newest = ((0, partial(_index, run, step)) for step in sorted(steps)), None
+    for index in filter(None, in_order(jobs, 0, store_of(run).requests_at_once)):
+        if index.head.token not in ledger.revoked:  # a kill may have left the ledger behind
+            metrics[index.head.step], newest = index.head.metrics, index
     if newest is None and survey(run).ledger.steps != steps:  # the writer has gone on
         return best_step(run, retention)
-    if newest is not None and newest.step in steps:  # a kill may have left the ledger behind
-        metrics[newest.step] = newest.metrics
-        if retention.best is None:
-            retention = replace(retention, best=newest.best, mode=newest.mode)
-    unknown = [step for step, known in metrics.items() if known is None]
+    if newest is not None and retention.best is None:
+        best, mode = newest.head.best, newest.head.mode
+        is_default = newest.fields["version"] == 1 and mode == "min"  # which nobody may have chosen
+        retention = replace(retention, best=best, mode=mode_for(best, None if is_default else mode))
+    unknown = [step for step, each in metrics.items() if each is None]
     if unknown or (newest is None and retention.best is None):
         step = max(unknown or steps)
         raise DamagedFileError(f"step {step} of {run} is damaged, and may have been the best")
     if retention.best is None:
         raise ValueError("to find the best step, give Checkpoints the name of a metric as `best`")
-    best = retention.best_step({step: each or {} for step, each in metrics.items()}, retention.best)
-    if best is None:
+    known = {step: each or {} for step, each in metrics.items()}
+    found = retention.best_step(known, retention.best)
+    if found is None:
         raise FileNotFoundError(f"{run} has no step with a number for {retention.best!r}")
-    return best
+    return found
 
 
 def newest_foreign_step(folder: str, names: list[str]) -> tuple[str, str] | None:
     """Return the path of the newest step of another tool among some names, and that tool."""
     store = store_of(folder)
-    numbered = [(number, name) for name in names if (number := step_number(name)) is not None]
-    for _, name in sorted(numbered, reverse=True)[:_FOREIGN_STEPS_SEARCHED]:
+    numbered = []
+    for name in names:
+        if (number := number_in(name)) is not None:
+            numbered.append((True, number, name))
+        elif (number := lone_number(name)) is not None:
+            numbered.append((False, number, name))
+    for *_, name in sorted(numbered, reverse=True)[:_FOREIGN_STEPS_SEARCHED]:
         path = join(folder, name)
         if store.is_folder(path) and (tool := tool_of(path, store.list(path))):
             return path, tool
@@ -83,7 +95,9 @@ def foreign_step_number(path: str) -> int:
     if not (store.is_folder(path) and tool_of(path, store.list(path))):
         return 0  # bare weights
     parent, name = os.path.split(path)
-    numbers = number_in(name), step_number(os.path.basename(parent))
+    if number_in(name) is None and store.is_link(path):  # such as `latest`
+        parent, name = os.path.split(os.path.realpath(path))
+    numbers = number_in(name), step_number(os.path.basename(parent)), lone_number(name)
     return next((number for number in numbers if number is not None), 0)
 
 
@@ -95,8 +109,9 @@ def _has_index(run: str, step: int) -> bool:
     return True
 
 
-def _head(run: str, step: int) -> Head | None:
+def _index(run: str, step: int) -> Index | None:
     try:
-        return Index(step_folder(run, step)).head
+        index = Index(step_folder(run, step))
     except (StepGoneError, DamagedFileError):
         return None
+    return index if index.head.step == step else None

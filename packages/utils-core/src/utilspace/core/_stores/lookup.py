@@ -22,6 +22,11 @@ def store_of(path: str) -> Store:
         ModuleNotFoundError: If it needs the extra `cloud`.
     """
     if not is_url(path):
+        mangled = re.match(r".*/(s3|gs|az):(?=/)", path)
+        if mangled and not os.path.isdir(mangled[0]):
+            raise ValueError(
+                f"expected a URL as text, found one that was made a local path: {mangled[0]}"
+            )
         return _FOLDERS
     from .bucket.store import bucket_store
 

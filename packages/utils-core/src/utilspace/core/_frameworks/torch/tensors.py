@@ -98,6 +98,8 @@ def to_numpy(tensor: Tensor, briefly: bool) -> NDArray[Any]:
     borrows = briefly and is_plain(tensor)
     view = borrow_memory if borrows else functools.partial(Tensor.numpy, force=True)
     tensor = tensor.detach().cpu()
+    if tensor._is_zerotensor():  # some gradients; it has no memory, and NumPy would make some up
+        tensor = tensor.clone()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
     if tensor.is_quantized:

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import IO
 
 from ..lease import Lease
@@ -50,7 +50,14 @@ class BucketStore(Store):
         return bytes(self._bucket.get_start(_file(path), limit).data)
 
     def replace(self, path: str, size: int = 0) -> AbstractContextManager[IO[bytes]]:
-        return upload(self._bucket, _file(path), size)
+        url, names = _file(path), []
+        with suppress(OSError):  # writing takes no right to list, and outlasts a longer outage
+            names = self.list(url)
+        if names:  # the server would take the file, and one of the two would hide the other
+            raise IsADirectoryError(
+                errno.EISDIR, "expected the URL of a file, found a folder's", url
+            )
+        return upload(self._bucket, url, size)
 
     def create(self, path: str, size: int = 0) -> AbstractContextManager[Sink]:
         return self.replace(path, size)
