@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 from .._arrays.casting import is_float
@@ -39,6 +40,13 @@ class ArrayMatcher:
         self._options = options
         self._findings = findings
         self._ranks = ranks
+        self._places: dict[int, int] = {}
+        self._counter = count()
+
+    def note_order(self, children: Iterable[Tree]) -> None:
+        """Number the entries of a container of `like`, which are matched in the file's order."""
+        if self._options.rename is not None:
+            self._places.update(zip(map(id, children), self._counter, strict=False))
 
     def array(self, handle: ArrayHandle, like: Any, path: KeyPath, rules: Rules) -> Request:
         """Return the request for a stored array, NumPy scalar or blob."""
@@ -60,7 +68,8 @@ class ArrayMatcher:
             request.claim = self._claim(handle, like, rules)
             request.is_unplaced = rules.strictness == "nothing" and rules.restorer is None
         if array_kind(like) == "torch":
-            self.matched.append(Matched(like, handle, path[-1] if path else None))
+            place = self._places.get(id(like), 0)
+            self.matched.append(Matched(like, handle, path[-1] if path else None, place))
         return self._request(request)
 
     def composite(self, stored: Composite, like: Any, path: KeyPath, rules: Rules) -> Recipe:

@@ -14,6 +14,7 @@ from .._trees.live import is_live, is_stateful_container, restorer_for
 from .._trees.walk import format_path, leaves_with_paths
 from . import misfits
 from .array_matching import ArrayMatcher
+from .keys import Rekeyed
 from .live_containers import another, container_restorer, live_objects_in
 from .notes import Notes
 from .per_rank import ByRank, Ranks
@@ -157,6 +158,8 @@ class LiveMatcher:
         path, restorer, requests = restoration.path, restoration.restorer, self._arrays.requests
         saved_type = self._notes.at(path, "type")
         around = self._around._replace(parameters=variant.parameters, saved_type=saved_type)
+        if isinstance(variant.state, Rekeyed):
+            around = around._replace(old_names=variant.state.old_names)
         try:
             stored, template = restorer.fit(variant.state, around)
         except MisfitError:

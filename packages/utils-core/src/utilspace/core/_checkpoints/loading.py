@@ -5,11 +5,11 @@ from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Array, Framework
 from .._trees.aliases import Tree
 from .._trees.walk import format_path
-from .keys import renamed
 from .landing import Landing
 from .live_matching import Restoration
 from .matching import Matcher
 from .recipes import Builder
+from .renaming import renamed
 from .requests import Claim
 from .rules import LoadOptions
 from .selection import select_path, select_subtree

@@ -213,6 +213,7 @@ class Matcher:
         self, branch: Branch, like: Tree, own: Branch, path: KeyPath, rules: Rules, inner: Rules
     ) -> containers.Entries:
         recipes, takes = {}, None
+        self.arrays.note_order(own.children)
         for key, child, like_child in pair_children(branch, own):
             below = (*path, key)
             if child is None and self._has_text_keys and is_left_out_as_none(like, like_child):

@@ -21,8 +21,21 @@ class MisfitError(ValueError):
     """
 
 
+class Origin(NamedTuple):
+    """Where an array was before `rename`: its place among those of the file, and its own key."""
+
+    place: int
+    name: object
+
+
 class Unread(ABC):
-    """An array in a stored state, which has not been read yet."""
+    """An array in a stored state, which has not been read yet.
+
+    Attributes:
+        origin: None unless the load has a `rename`.
+    """
+
+    origin: Origin | None = None
 
     @property
     @abstractmethod
@@ -52,11 +65,12 @@ class Placement(NamedTuple):
 
 
 class Matched(NamedTuple):
-    """An array of `like`, the stored one that it gets or else None, and its own key."""
+    """An array of `like`, the stored one that it gets or else None, its own key and place."""
 
     array: Any
     stored: Unread | None
     name: object
+    place: int = 0
 
 
 class Variant(NamedTuple):
@@ -77,6 +91,7 @@ class Surroundings(NamedTuple):
         matched: The arrays of `like` that have been held against the file so far.
         parameters: As in a `Variant`, for the state at hand.
         saved_type: The name of the class that gave that state, if the file tells.
+        old_names: By each name that `rename` has changed in that state, the one in the file.
     """
 
     leaves: Callable[[State], Iterable[Any]]
@@ -86,6 +101,7 @@ class Surroundings(NamedTuple):
     matched: Sequence[Matched] = ()
     parameters: Sequence[str | None] | None = None
     saved_type: object = None
+    old_names: Mapping[str, str] = {}
 
 
 class Restorer:

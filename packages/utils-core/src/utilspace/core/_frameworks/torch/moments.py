@@ -2,10 +2,11 @@
 
 torch goes by position, and mixes them up when layers are declared in another order. So a
 parameter is known first by the array of the file that it was loaded from, then by its name, and by
-its position only where nothing else tells.
+its position only where nothing else tells. Names are compared as they were before `rename`.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from torch import Tensor
@@ -39,12 +40,17 @@ def pair(stored: State, optimizer: Optimizer, around: Surroundings) -> list[list
     weights = [next((each.stored for each in own if each.stored), None) for own in found]
     numbers = [number for group in stored["param_groups"] for number in group["params"]]
 
-    labels = _labels_by_key(around, weights) or _labels_by_name(stored, optimizer, found)
+    labels = _labels_by_key(around, weights) or _labels_by_name(stored, optimizer, found, around)
     if labels is None:
         if not have_same_sizes(stored, optimizer):
             stored_sizes, sizes = _sizes(stored["param_groups"]), _sizes(optimizer.param_groups)
             raise MisfitError(
                 f"has groups of {stored_sizes} parameters in the file, but of {sizes} in `like`"
+            )
+        if _are_renamed(found) and not _keep_their_order(stored, optimizer, found):
+            raise MisfitError(
+                "has its moments by position, and `rename` changes the order of their parameters; "
+                "declare the layers in the order of the file, or load the optimizer on its own"
             )
         positions: Sequence[int | None] = range(len(numbers))
     else:
@@ -93,11 +99,12 @@ def unflattened(stored: State, optimizer: Optimizer, around: Surroundings) -> St
         return stored
     group_of: dict[str, int] = {}
     for at, found in enumerate(_in_the_tree(optimizer, around)):
-        names = [bare_name(str(each.name)) for own in found for each in own]
-        group_of |= dict.fromkeys([*names, *_names([optimizer.param_groups[at]])], at)
+        given = _as_in_the_file(_names([optimizer.param_groups[at]]), around)
+        group_of = dict.fromkeys(given, at) | group_of
+        group_of |= {name: at for own in found for name in _names_of(own, around)}
     groups: list[State] = [group | {"params": []} for group in optimizer.param_groups]
-    for name, own in options.items():
-        group = groups[group_of.get(bare_name(name), 0)]
+    for (name, own), old in zip(options.items(), _as_in_the_file(options, around), strict=True):
+        group = groups[group_of.get(old, 0)]
         if group["params"] and _plain(own) != _plain(options[group["params"][0]]):
             first = group["params"][0]
             raise MisfitError(f"has other options for {name} than for {first}, but one group")
@@ -163,18 +170,23 @@ def _labels_by_key(
 
 
 def _labels_by_name(
-    stored: State, optimizer: Optimizer, found: list[list[Matched]]
+    stored: State, optimizer: Optimizer, found: list[list[Matched]], around: Surroundings
 ) -> tuple[list[Label], list[Label]] | None:
     """Label both sides by the names that the optimizers were given, or that a module has."""
     numbers = [number for group in stored["param_groups"] for number in group["params"]]
     is_keyed_by_name = all(isinstance(number, str) for number in numbers)  # as DCP saves it
-    saved = list(map(bare_name, numbers)) if is_keyed_by_name else _names(stored["param_groups"])
+    saved = _as_in_the_file(numbers, around) if is_keyed_by_name else _names(stored["param_groups"])
     if not saved or len(set(saved)) != len(numbers):
         return None
-    in_modules = [[bare_name(str(each.name)) for each in own] for own in found]
+    in_modules = [_names_of(own, around) for own in found]
     known = set(saved)
     by_module = [next((name for name in own if name in known), None) for own in in_modules]
-    given = _names(optimizer.param_groups)
+    given = _as_in_the_file(_names(optimizer.param_groups), around)
+    if _are_renamed(found):  # then the name that an optimizer was given may have been another's
+        if not is_keyed_by_name and not any(by_module):
+            return None
+        rows = zip_longest(by_module, in_modules, given)
+        return list(saved), [name or (own[0] if own else other) for name, own, other in rows]
     for live in given, by_module:
         if set(live) == known:
             return list(saved), list(live)
@@ -185,6 +197,39 @@ def _labels_by_name(
             name or own[0] for name, own in zip(by_module, in_modules, strict=True)
         ]
     return None
+
+
+def _as_in_the_file(names: Iterable[str], around: Surroundings) -> list[str]:
+    return [bare_name(around.old_names.get(name, name)) for name in names]
+
+
+def _names_of(own: list[Matched], around: Surroundings) -> list[str]:
+    """Return what a file's optimizer may call a parameter, first by the keys of its weights."""
+    names = [bare_name(str(each.name)) for each in own]
+    changed = _as_in_the_file(filter(around.old_names.__contains__, names), around)
+    return [*map(_name_in_the_file, own), *changed]
+
+
+def _name_in_the_file(each: Matched) -> str:
+    return bare_name(str(((each.stored and each.stored.origin) or each).name))
+
+
+def _are_renamed(found: list[list[Matched]]) -> bool:
+    return any(_name_in_the_file(x) != bare_name(str(x.name)) for own in found for x in own)
+
+
+def _keep_their_order(stored: State, optimizer: Optimizer, found: list[list[Matched]]) -> bool:
+    """Tell whether the weights, and any names, are in the same order in the file as in `like`."""
+    places = [
+        [(x.place, x.stored.origin.place) for x in own if x.stored and x.stored.origin]
+        for own in found
+    ]
+    in_the_file = [place for _, place in sorted(min(own) for own in places if own)]
+    saved = {name: at for at, name in enumerate(_names(stored["param_groups"]))}
+    have_moved = (
+        saved.get(name, at) != at for at, name in enumerate(_names(optimizer.param_groups))
+    )
+    return in_the_file == sorted(in_the_file) and not any(have_moved)
 
 
 def _positions(saved: list[Label], live: list[Label], is_strict: bool) -> list[int | None]:

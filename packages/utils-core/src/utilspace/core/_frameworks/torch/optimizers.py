@@ -106,19 +106,20 @@ class OptimizerRestorer(Restorer):
         templates = dict(fresh.get("state", {})) | {key: self.live.state.get(key) for key in states}
         groups, unused = [], iter(range(-1, -sys.maxsize, -1))
         for at, (own, pairings) in enumerate(zip(self.live.param_groups, by_group, strict=True)):
-            numbered = [
-                p._replace(number=next(unused)) if p.number is None else p for p in pairings
+            keys = _names_in(fresh, at, len(pairings)) or [
+                next(unused) if p.number is None else p.number for p in pairings
             ]
+            numbered = [p._replace(number=key) for p, key in zip(pairings, keys, strict=True)]
             options = dict((stored["param_groups"][at : at + 1] or [own])[0])
             self._check_kind(options, own)
             options["params"] = [each.number for each in numbered]
             options.pop("param_names", None)
             groups.append(options | {key: own[key] for key in ["param_names"] if key in own})
-            for each in numbered:
-                if each.number in saved:
-                    states[each.number] = saved[each.number]
+            for each, (_, number, _) in zip(numbered, pairings, strict=True):
+                if number in saved:
+                    states[each.number] = saved[number]
                     known = templates.get(each.number) or self.live.state.get(each.parameter, {})
-                    templates[each.number] = self._template(each, saved[each.number], known, own)
+                    templates[each.number] = self._template(each, saved[number], known, own)
             self._pairings += numbered
         rest = {key: value for key, value in stored.items() if key != "pooled"}
         like_groups = [group | {"params": None} for group in self.live.param_groups]
@@ -306,6 +307,14 @@ def _lists_parameters(group: State) -> bool:
         case {"params": list(numbers)}:
             return all(isinstance(number, int | str) for number in numbers)
     return False
+
+
+def _names_in(fresh: State, group: int, count: int) -> list[Any]:
+    """Return a group's names if an owner has made its state with DCP, which looks them up."""
+    match fresh.get("param_groups", [])[group : group + 1]:
+        case [{"params": [str(), *_] as names}] if len(names) == count:
+            return list(names)
+    return []
 
 
 def _is_schedulers(option: str) -> bool:
