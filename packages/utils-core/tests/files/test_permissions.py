@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from utilspace.core import atomic_write
-from utilspace.core._files.permissions import as_private_as, make_folder
+from utilspace.core._files.permissions import as_private_as, make_folder, narrow
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 
@@ -66,6 +66,26 @@ def test_a_replaced_file_is_narrowed_but_never_widened(tmp_path, source, mode, o
     (tmp_path / "copy").touch(old)
     source.chmod(mode)
     assert copy(tmp_path / "copy", source) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"), [(0o700, 0o600), (0o744, 0o600), (0o750, 0o640), (0o711, 0o644)], ids=oct
+)
+def test_a_closed_folder_above_the_source_counts_outside_it(tmp_path, mode, expected):
+    source = tmp_path / "home/runs/source"
+    source.parent.mkdir(parents=True)
+    source.touch()
+    (tmp_path / "home").chmod(mode)
+    (tmp_path / "link").symlink_to(source)
+    (tmp_path / "home/out").symlink_to(tmp_path)
+    for name in "old", "made":
+        (tmp_path / name).touch()
+    narrow(str(tmp_path / "made"), str(source))
+    assert mode_of(tmp_path / "made") == expected
+    for target in "new", "old", "home/out/other":
+        assert copy(tmp_path / target, tmp_path / "link") == expected
+    for _ in "new", "replaced":
+        assert copy(tmp_path / "home/copy", source, tmp_path / "home") == 0o644
 
 
 def test_another_group_gets_only_what_everybody_had(tmp_path, source, monkeypatch):
