@@ -242,7 +242,9 @@ def wrap(model, *names):
 
 @pytest.mark.parametrize("saved_in", [(), ("module",), ("module", "_orig_mod")])
 @pytest.mark.parametrize("loaded_in", [(), ("_orig_mod",), ("_orig_mod", "module")])
-def test_a_model_may_be_wrapped_on_either_side(path, saved_in, loaded_in):
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+def test_a_model_may_be_wrapped_on_either_side(path, saved_in, loaded_in, suffix):
+    path = path.with_suffix(suffix)
     saved, fresh, versions = make_model(), make_model(), []
     saved[1]._version = 7
     fresh[1]._register_load_state_dict_pre_hook(lambda *args: versions.append(args[2]["version"]))

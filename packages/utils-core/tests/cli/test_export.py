@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from utilspace.core import Checkpoints, PerRank, load_tree, save_tree
+from utilspace.core._checkpoints.opening import open_reader
 from utilspace.core._cli.convert import size
 from utilspace.core._stores.folder import FolderStore
 from utilspace.core._stores.lookup import join, store_of
@@ -28,6 +29,12 @@ def in_a_folder(tmp_path, monkeypatch):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def tensor_names(path):
+    """Return the keys that other programs see."""
+    with open_reader(path) as reader:
+        return list(reader.specs)
 
 
 def test_shards_and_an_index_from_and_to_any_store(command, root):
@@ -105,6 +112,46 @@ def test_no_file_of_the_source_is_replaced(command, words):
     before = contents("hub")
     assert "a part of its data lost" in command("convert", *words.split()).err
     assert contents("hub") == before
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "hub hub/model.safetensors --select=layers.0",
+        f"hub/{INDEX} hub/../hub/model.safetensors --dtype=float16",
+        "hub hub/.metadata",
+        "adapter adapter --dtype=float16",
+        f"adapter adapter --select=layers.0 {SHARDED}",
+        "adapter adapter/second_model.safetensors",
+        "run run/step-000000001/utilspace-index.jsonl",
+    ],
+)
+def test_no_target_changes_what_its_source_folder_loads_as(command, words):
+    command("convert", "new.npz", "hub", SHARDED)
+    os.mkdir("adapter")
+    save_tree("adapter/adapter_model.safetensors", WEIGHTS)
+    with Checkpoints("run") as run:
+        run.save(1, WEIGHTS)
+    folder = words.split()[0].partition("/")[0]
+    assert f"could change what {folder} loads as" in command("convert", *words.split()).err
+    np.testing.assert_equal(load_tree(folder), WEIGHTS)
+
+
+def test_a_target_that_hides_nothing_may_be_in_its_source_folder(command, root):
+    hub, run_folder = join(root, "hub"), join(root, "run")
+    command("convert", "new.npz", hub, SHARDED)
+    with Checkpoints(run_folder) as run:
+        run.save(1, WEIGHTS)
+    part = "--select=layers.0"
+    assert "could change" in command("convert", f"{hub}/", join(hub, "model.safetensors"), part).err
+    for source, name, *more in [
+        (hub, "part.safetensors", part),
+        (hub, "part/", part),
+        (hub, "model.safetensors"),
+        (run_folder, "model.safetensors", part),
+    ]:
+        assert command("convert", source, join(source, name), *more).code == 0
+        np.testing.assert_equal(load_tree(source), WEIGHTS)
 
 
 @pytest.mark.parametrize("target", ["a.npz", "a.safetensors"])
@@ -187,6 +234,24 @@ def test_where_no_wrapper_was_recorded_ddps_prefix_is_before_every_key(command, 
     assert list(load_tree("whole.npz")["model"]) == keys
 
 
+@pytest.mark.parametrize(("beside", "key"), [([], "w"), (["_orig_mod.relu"], "module.w")])
+def test_a_layer_without_weights_beside_module_shows_that_it_is_not_ddps(command, beside, key):
+    state = OrderedDict({"_orig_mod.module.w": np.ones(1)})
+    names = ["", "_orig_mod", "_orig_mod.module", *beside]
+    state._metadata = {name: {"version": 1} for name in names}
+    save_tree("a.safetensors", state)
+    assert command("convert", "a.safetensors", "hub/").code == 0
+    assert list(load_tree("hub")) == tensor_names("a.safetensors") == [key]
+
+
+def test_save_tree_changes_no_name_that_would_collide_or_is_not_of_a_lone_module():
+    state = {"_orig_mod.w": np.ones(1), "w": np.zeros(1)}
+    save_tree("a.safetensors", state)
+    assert tensor_names("a.safetensors") == list(state)
+    save_tree("a.safetensors", {"module": {"w": np.ones(1)}})
+    assert tensor_names("a.safetensors") == ["module.w"]
+
+
 def test_an_optimizers_state_keeps_the_names_that_its_groups_have(command):
     state = {"state": {"module.w": {"step": 1}}, "param_groups": [{"params": ["module.w"]}]}
     save_tree("a.npz", {"optimizer": state})
@@ -219,6 +284,9 @@ def test_a_module_is_exported_with_the_keys_of_the_bare_model(command, request, 
     assert load_tree("a.safetensors")._metadata["module.module"]["version"] == 2
     assert command("convert", "a.safetensors", "hub/").code == 0  # nothing more is taken away
     assert list(load_tree("a.safetensors")) == list(load_tree("hub")) == list(bare)
+    save_tree("b.safetensors", model)
+    assert tensor_names("b.safetensors") == list(bare)
+    assert list(load_tree("b.safetensors")) == list(model.state_dict())
 
 
 def test_tied_weights_load_with_safetensors(command):

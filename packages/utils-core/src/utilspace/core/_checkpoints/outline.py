@@ -44,6 +44,7 @@ class Outliner(Encoder):
             any other.
 
     Attributes:
+        root: The tree or, if that is a live object, its state.
         own: The outline of the value in each `PerRank`, by its path.
         notes: On the nodes outside those.
         own_notes: On the nodes inside.
@@ -53,6 +54,7 @@ class Outliner(Encoder):
 
     def __init__(self, key_of: KeyOf, for_run: bool) -> None:
         super().__init__(lambda path, node: None, "save")
+        self.root: Tree = None
         self.own: dict[str, Json] = {}
         self.notes, self.own_notes = Notes(), Notes()
         self.restorers: list[Restorer] = []
@@ -66,6 +68,8 @@ class Outliner(Encoder):
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
         """Outline the node at `path`."""
+        if not path:
+            self.root = node
         if type(node) in _SIMPLE:
             return super().encode(node, path)
         if kind := array_kind(node):

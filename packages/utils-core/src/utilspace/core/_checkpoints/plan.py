@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from .._arrays.sources import Source
 from .._arrays.traits import ORDINARY, Traits
@@ -9,6 +10,7 @@ from .._files.paths import StrPath
 from .._formats.errors import saving
 from .._formats.npz.record import Record
 from .._formats.writer import write_file
+from .._frameworks.bare_keys import bare_keys
 from .._frameworks.conversion import whole_source
 from .._frameworks.lookup import adapter, adapter_of
 from .._frameworks.protocol import Array, ArrayInfo, Framework, ShardedArrayError
@@ -46,6 +48,8 @@ class Plan:
         tree: May hold sharded arrays, and an `ArrayHandle` in place of an array.
         name_key: Makes a new key from the path of each array.
         for_run: Whether other ranks save too, and a resume may follow.
+        for_export: Whether the arrays of a lone module get the keys of the bare model, by which
+            other programs look them up. The outline keeps the module's own.
 
     Attributes:
         outline: The tree as JSON data, with a key in place of each array.
@@ -59,20 +63,26 @@ class Plan:
     """
 
     def __init__(
-        self, tree: Tree, name_key: Callable[[KeyPath], str], for_run: bool = False
+        self,
+        tree: Tree,
+        name_key: Callable[[KeyPath], str],
+        for_run: bool = False,
+        for_export: bool = False,
     ) -> None:
         self.arrays: dict[str, PlannedArray] = {}
         self.ties: dict[str, str] = {}
         self.aliases: dict[str, str] = {}
         self._firsts: dict[Hashable, str] = {}
         arrays = self.arrays
+        bare = cache(lambda: bare_keys(outliner.root))
 
         def store(path: KeyPath, array: Array, is_own: bool) -> str:
-            key = name_key(path)
+            is_weight = for_export and path and path[0] in bare()
+            key = name_key((bare()[path[0]], *path[1:]) if is_weight else path)
             arrays[key] = _planned(array, path, is_own, for_run)
             return key
 
-        outliner = Outliner(store, for_run)
+        outliner: Outliner = Outliner(store, for_run)
         self.outline = outliner.encode(tree)
         self.own, self.notes, self.own_notes = outliner.own, outliner.notes, outliner.own_notes
         self._restorers = outliner.restorers

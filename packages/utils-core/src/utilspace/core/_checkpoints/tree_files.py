@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 
 from .._files.paths import StrPath
 from .._formats.shards.folders import again_if_replaced
-from .._formats.writer import key_namer
+from .._formats.writer import is_safetensors_name, key_namer
 from .._frameworks.lookup import adapter
 from .._ranks.lookup import get_rank, get_world_size
 from .._trees.aliases import Tree
@@ -24,7 +24,9 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
 
     The file has checksums and no pickle, and the `load_tree` of any backend reads it. It is an
     npz archive that `numpy.load` can open or, if its name ends in ".safetensors", a safetensors
-    file. Arrays are written a megabyte at a time, so the tree must not change meanwhile.
+    file. There, other programs find the tensors of a lone module under the keys of the bare model,
+    without the prefixes of DDP or `torch.compile`. Arrays are written a megabyte at a time, so the
+    tree must not change meanwhile.
 
     An OmegaConf entry that reads the environment, refers to one that does, or gets anything but a
     number from another resolver is saved as written, so that no token is stored. It is resolved
@@ -57,7 +59,7 @@ def save_tree(path: StrPath, tree: Tree, *, compress: bool = False) -> None:
         ...     file["layers/0/w"]
         array([1., 1.])
     """
-    plan = Plan(tree, key_namer(path))
+    plan = Plan(tree, key_namer(path), for_export=is_safetensors_name(path))
     plan.write(path, plan.sources(), compress)
 
 

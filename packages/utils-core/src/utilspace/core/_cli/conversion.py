@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,12 @@ from .._arrays.sources import Source, Stream
 from .._checkpoints.plan import Plan, PlannedArray
 from .._checkpoints.stored import array_keys
 from .._files.permissions import as_private_as, make_folder
+from .._formats.errors import UnreadableFileError
 from .._formats.npz.reading import NpzReader
+from .._formats.orbax.reading import OrbaxReader
 from .._formats.reader import Reader
-from .._formats.safetensors.exporting import replaced_in, write_model_folder
-from .._formats.safetensors.folders import IndexReader
+from .._formats.safetensors.exporting import SINGLE_NAME, replaced_in, write_model_folder
+from .._formats.safetensors.folders import IndexReader, find_weights
 from .._formats.safetensors.reading import SafetensorsReader
 from .._formats.writer import is_safetensors_name, key_namer
 from .._frameworks.bare_keys import is_state_dict
@@ -54,6 +57,7 @@ def convert(job: Conversion) -> None:
     with open_file(job.source) as reader:
         tree, is_folder = selected_tree(reader, job.select), job.max_shard_bytes is not None
         _check_source_is_kept(job, reader)
+        _check_source_is_not_hidden(job, reader)
         reader.expect_specs(array_keys(tree))
         # A whole state keeps its keys, since it may be resumed from.
         if is_folder or job.select is not None or is_state_dict(tree):
@@ -83,6 +87,41 @@ def _check_source_is_kept(job: Conversion, reader: Reader) -> None:
                 f"expected a target apart from the source, found that {path} would be replaced "
                 "and a part of its data lost; choose another target"
             )
+
+
+def _check_source_is_not_hidden(job: Conversion, reader: Reader) -> None:
+    """Refuse a target in a source folder that would then load as something else, or not at all."""
+    is_folder = store_of(job.source).is_folder(job.source)
+    if not is_folder and not isinstance(reader, IndexReader):
+        return
+    folder = job.source if is_folder else os.path.dirname(job.source) or os.curdir
+    new = job.target if job.max_shard_bytes is None else join(job.target, SINGLE_NAME)
+    target = _resolved(new)
+    if not target.is_relative_to(_resolved(folder)):
+        return
+    # Other names may be a format's own, and Orbax may take any folder for an item.
+    is_safe = target.suffix in (".npz", ".safetensors") and not isinstance(reader, OrbaxReader)
+    if (
+        is_safe
+        and target.parent == _resolved(folder)
+        and not store_of(folder).is_folder(reader.name)
+    ):
+        try:
+            found = find_weights(folder, list({*store_of(folder).list(folder), target.name}))
+        except UnreadableFileError:  # it would have two models
+            is_safe = False
+        else:
+            is_whole = job.select is None and job.dtype is None
+            is_safe = is_whole or found != join(folder, target.name)
+    if not is_safe:
+        raise ValueError(
+            f"expected a target apart from the source, found that {new} could change what "
+            f"{folder} loads as; choose one outside that folder"
+        )
+
+
+def _resolved(path: str) -> PurePath:
+    return PurePath(path if is_url(path) else os.path.realpath(path))
 
 
 def _holds_only_its_tree(reader: Reader) -> bool:

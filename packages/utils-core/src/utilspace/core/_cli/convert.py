@@ -13,8 +13,8 @@ examples:
   utilspace convert runs/a hub/ --select model --dtype bfloat16 --max-shard-size 5GB
 
 Arrays are read one at a time, and TARGET is replaced whole or not at all. It
-is no more readable to others than SOURCE, and may be SOURCE itself only if
-nothing would be lost. A name of another format, such as .pt, is refused.
+is no more readable to others than SOURCE, and may replace or hide SOURCE only
+if nothing would be lost. A name of another format, such as .pt, is refused.
 Orbax takes memory for an array's largest chunk too. A file from torch.save is
 mapped, so its pages count as resident.
 
@@ -27,7 +27,7 @@ ones get a suffix such as -2. A tied weight is written under all its names, so
 A folder, a selected part and a file of one module get the keys of the bare
 model, and refuse weights that differ by rank, except in npz. A submodule of
 your own called `module` keeps its name if utilspace 2 saved the model itself.
-In any other state dict, `module.` goes only if every key starts with it.
+In any other state dict, `module.` goes if the model has nothing beside it.
 
 --dtype leaves lone numbers and an optimizer's `step` alone. From a run, a
 PerRank becomes the list of all ranks' values, and the random states are left

@@ -1,7 +1,7 @@
 """The keys of a torch module's state dict without those parts that wrappers add. Needs no torch."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 CHILD = "module"
@@ -27,7 +27,7 @@ def with_bare_keys(state: dict[str, Any]) -> dict[str, Any]:
     """Return a state dict as the model would give it without its wrappers.
 
     If the state does not say which submodules were wrapped, "module." counts as DDP's only where
-    every key starts with it.
+    every key starts with it, and its `_metadata` lists no other submodule beside that one.
 
     Raises:
         ValueError: If two entries would get one key.
@@ -50,6 +50,12 @@ def with_bare_keys(state: dict[str, Any]) -> dict[str, Any]:
         (bare(name), _as_unwrapped(bare(name), own)) for name, own in records.items()
     )
     return renamed
+
+
+def bare_keys(node: Any) -> dict[Hashable, str]:
+    """Return what `with_bare_keys` makes of each key; nothing unless the node is fit for that."""
+    keys = dict(zip(node, map(_bare_names(node), node), strict=True)) if is_state_dict(node) else {}
+    return keys if len(set(keys.values())) == len(keys) else {}
 
 
 def with_keys_of(state: Mapping[Any, Any], stored: Mapping[Any, Any]) -> Mapping[Any, Any]:
@@ -83,7 +89,7 @@ def _bare_names(state: Mapping[str, Any]) -> Callable[[str], str]:
         for name, own in _records(state).items()
         if IS_WRAPPED in own and str(name).rpartition(".")[2] == CHILD
     }
-    if not marks and all(_parts(key)[:-1][:1] == (CHILD,) for key in state):
+    if not marks and _may_be_from_ddp(state):
         marks = {(CHILD,): True}
 
     def bare(name: str) -> str:
@@ -91,6 +97,12 @@ def _bare_names(state: Mapping[str, Any]) -> Callable[[str], str]:
         return ".".join(part for end, part in enumerate(parts, 1) if not marks.get(parts[:end]))
 
     return bare
+
+
+def _may_be_from_ddp(state: Mapping[str, Any]) -> bool:
+    """DDP has one child and nothing else. `_metadata` also lists children that have no weights."""
+    children = {part for name in _records(state) if name for part in _parts(name)[:1]}
+    return children <= {CHILD} and all(_parts(key)[:-1][:1] == (CHILD,) for key in state)
 
 
 def _barest_names(state: Mapping[str, Any]) -> Callable[[str], str]:
