@@ -103,16 +103,21 @@ def test_groups_name_the_new_keys(tmp_path):
 class AppState:
     """As in DCP's tutorial."""
 
-    def __init__(self, parts):
+    def __init__(self, parts, is_flat=False):
         self.parts = parts
+        self.options = dcp_state.StateDictOptions(flatten_optimizer_state_dict=is_flat)
 
     def state_dict(self):
-        return dict(zip(self.parts, dcp_state.get_state_dict(*self.parts.values()), strict=True))
+        states = dcp_state.get_state_dict(*self.parts.values(), options=self.options)
+        return dict(zip(self.parts, states, strict=True))
 
     def load_state_dict(self, state):
         weights, moments = state["model"], state["optimizer"]
         dcp_state.set_state_dict(
-            *self.parts.values(), model_state_dict=weights, optim_state_dict=moments
+            *self.parts.values(),
+            model_state_dict=weights,
+            optim_state_dict=moments,
+            options=self.options,
         )
 
 
@@ -122,6 +127,14 @@ def test_an_owner_gets_them_under_its_own_names(tmp_path, layers, names, within)
     old, new = save(tmp_path / "old", "dcp"), make(layers)
     load_tree(tmp_path / "old", like=AppState(new), rename=renaming(names, within))
     check(new, old, names)
+
+
+def test_an_owner_of_the_flat_form_needs_its_paths_renamed_too(tmp_path):
+    old, new = save(tmp_path / "old", "flat"), make("ab")
+    with pytest.raises(ValueError, match="rename the optimizer's paths too"):
+        load_tree(tmp_path / "old", like=AppState(new, True), rename=renaming(SWAP, "model."))
+    load_tree(tmp_path / "old", like=AppState(new, True), rename=renaming(SWAP))
+    check(new, old, SWAP)
 
 
 @pytest.mark.parametrize("named", [None, "net"])

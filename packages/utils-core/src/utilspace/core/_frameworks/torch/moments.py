@@ -112,6 +112,20 @@ def unflattened(stored: State, optimizer: Optimizer, around: Surroundings) -> St
     return {"state": states, "param_groups": groups}
 
 
+def check_flat_names(optimizer: Optimizer, around: Surroundings) -> None:
+    """Refuse flat moments that an owner took by path, if `rename` has moved only their weights."""
+    found = (x for group in _in_the_tree(optimizer, around) for own in group for x in own)
+    old = {bare_name(str(x.name)): _name_in_the_file(x) for x in found}
+    unmoved = {str(x.name) for x in around.matched if _name_in_the_file(x) == x.name}
+    for key in sorted(key for key in unmoved if key.startswith("state.")):
+        name, _, moment = key.removeprefix("state.").rpartition(".")
+        if old.get(name, name) != name and f"state.{old[name]}.{moment}" in unmoved:
+            raise ValueError(
+                f"expected the {moment} of {old[name]} for {name}, as `rename` gives it those "
+                "weights, found its own; rename the optimizer's paths too"
+            )
+
+
 def have_same_sizes(stored: State, optimizer: Optimizer) -> bool:
     """Tell whether each group has as many parameters in a stored state as it has now."""
     return _sizes(stored["param_groups"]) == _sizes(optimizer.param_groups)

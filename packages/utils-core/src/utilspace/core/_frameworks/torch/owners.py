@@ -18,7 +18,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from ..restorer import MisfitError, Restorer, State, Surroundings, Unread
 from .dtensors import is_dtensor
 from .modules import is_resized, own_tensors, tie_of
-from .moments import have_same_sizes
+from .moments import check_flat_names, have_same_sizes
 from .optimizers import OptimizerRestorer, ZeroRestorer, check_class, is_optimizer_state
 
 T = TypeVar("T")
@@ -112,6 +112,11 @@ class OwnerRestorer(Restorer):
                 f"{type(self.live).__name__}; make it one, or put it into the tree itself"
             )
         return None
+
+    def check(self, state: State) -> None:
+        """Refuse moments that have not followed their weights."""
+        for optimizer, _ in self._asked:
+            check_flat_names(optimizer, self._around)
 
     def restore(self, state: State) -> None:
         """Load the state, and mend whatever the optimizers were given, in any form of state."""
