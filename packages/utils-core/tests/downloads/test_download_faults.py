@@ -235,7 +235,11 @@ def test_urls_that_are_given_one_name_are_kept_apart(server, name):
     "signature",
     [
         "X-Amz-Algorithm=A&X-Amz-Credential={0}&X-Amz-Date={0}&X-Amz-Signature={0}",
+        "x-goog-date={0}&x-goog-signature={0}",
+        "AWSAccessKeyId=K&Expires={0}&Signature={0}&x-amz-security-token={0}",
+        "GoogleAccessId=K&Expires={0}&Signature={0}",
         "Expires={0}&Signature={0}&Key-Pair-Id=K",
+        "Policy={0}&Signature={0}&Key-Pair-Id=K",
         "sv=2022&sp=r&se={0}&sr=b&sig={0}",
     ],
 )
@@ -243,6 +247,14 @@ def test_a_new_signature_finds_a_named_file(server, signature):
     first, second = (fetch(f"{server.url}/a?id=1&{signature.format(n)}", "a") for n in (1, 2))
     assert first == second != fetch(f"{server.url}/a?id=2&{signature.format(2)}", "a")
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "query", ["policy", "Expires", "Signature", "sig", "sig=1&st", "X-Amz-Signature=1&policy"]
+)
+def test_a_parameter_that_is_no_part_of_a_signature_names_another_file(server, query):
+    for target in f"/a?{query}=ppo", f"/a?{query}=sac":
+        assert fetch(server.url + target, "a").read_text() == target
 
 
 def test_a_name_and_a_digest_find_the_file_from_any_mirror(server):

@@ -17,12 +17,17 @@ _CELLS = 30
 _MAX_NAME = 255  # bytes, on nearly every file system
 _REDRAW_AFTER = 0.1  # seconds
 
-# The parameters with which S3, Google Cloud, CloudFront and Azure sign a URL. They name no file.
-_SIGNATURE = re.compile(
-    r"(?i)x-(amz|goog)-(algorithm|credential|date|expires|security-token|signature|signedheaders)"
-    r"|awsaccesskeyid|googleaccessid|expires|signature|policy|key-pair-id|sig"
-)
-_AZURE_SIGNATURE = re.compile(r"s([eiprstv]|ip|pr|rt|k(oid|tid|[estv]))")  # only beside `sig`
+# How S3, Google Cloud, CloudFront and Azure sign a URL: the parameters that show each scheme, and
+# all that belong to it. They name no file, but elsewhere a `policy` or a `sig` may.
+_V4 = r"(?i)x-(amz|goog)-(algorithm|credential|date|expires|security-token|signature|signedheaders)"
+_SIGNATURES = [
+    ({"x-amz-signature"}, _V4),
+    ({"x-goog-signature"}, _V4),
+    ({"signature", "awsaccesskeyid"}, "Signature|AWSAccessKeyId|Expires|x-amz-security-token"),
+    ({"signature", "googleaccessid"}, "Signature|GoogleAccessId|Expires"),
+    ({"signature", "key-pair-id"}, "Signature|Key-Pair-Id|Expires|Policy"),
+    ({"sig", "sv"}, r"s(ig|[eiprstv]|ip|pr|rt|k(oid|tid|[estv]))"),
+]
 
 
 def show_progress(block_num: int, block_size: int, total_size: int) -> None:
@@ -122,12 +127,9 @@ def _folder_of(url: str) -> str:
 def _unsigned(url: str) -> str:
     start, _, query = url.partition("#")[0].partition("?")
     items = [(item.partition("=")[0], item) for item in query.split("&")]
-    is_azure = any(name == "sig" for name, _ in items)
-    kept = "&".join(
-        item
-        for name, item in items
-        if not (_SIGNATURE.fullmatch(name) or (is_azure and _AZURE_SIGNATURE.fullmatch(name)))
-    )
+    names = {name.lower() for name, _ in items}
+    scheme = next((parameters for signs, parameters in _SIGNATURES if signs <= names), None)
+    kept = "&".join(item for name, item in items if not (scheme and re.fullmatch(scheme, name)))
     return f"{start}?{kept}" if kept else start
 
 
