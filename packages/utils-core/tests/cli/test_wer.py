@@ -174,6 +174,11 @@ def test_wrong_usage(run, arguments):
         ("{}_george\tgood night", "123"),
         ("anna{} good night", "abcdefghijklmnopqrst"),
         ("{} good night", range(20)),
+        ("{} good night", "123"),
+        ("{}.wav good night", [7, 31, 12]),
+        ("{} good night", "ABC"),
+        ("utt{} good night", "abc"),
+        ("spk-{} good night", ["ann", "bob", "eve", "joe", "kim", "sam"]),
         ("good night (anna-00{})", "1"),
         ("good night({})", "ab"),
     ],
@@ -204,6 +209,11 @@ def test_ids_in_one_file_or_with_a_slip_are_refused_too(run):
         ["w1 w5 w2", "w3 w4"],
         ["yes (laughs)", "no (laughs)"],
         ["yes (laughs)"],
+        ["1 2 3", "4 5 6", "7 8 9"],
+        ["a b c", "b c d", "c d e"],
+        ["it rains", "is that so", "in time", "if only"],
+        ["the end", "then go", "there now", "they left"],
+        ["I came", "we saw", "you won", "he left", "she ran", "it fell", "12 stayed"],
     ],
 )
 def test_text_that_only_resembles_ids_is_scored(run, lines):

@@ -1,5 +1,6 @@
 """Transcripts with utterance ids, in any order: Kaldi's `id text`, or sclite's `text (id)`."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,6 +15,8 @@ _LIKE_AN_ID = re.compile(r"[A-Za-z_-]\d|\d[_-]|^0\d|\w_\w")  # utt7, 19-198-0001
 _SURELY_AN_ID = re.compile(r"^utt|_|-.*-")  # but not MP3 or COVID-19
 _ALTERNATIVES = re.compile(r"\{[^{}/]*/[^{}]*\}")
 _MANY = 20  # sentences, of which two would start with the same word
+_FEW = 3  # first words, which would not form a series by chance
+_COUNTER = re.compile(r".*\d.*|.")  # a number or a single letter
 
 
 class Utterance(NamedTuple):
@@ -54,9 +57,10 @@ def apparent_id(files: Sequence[list[str]]) -> tuple[int, str] | None:
         found = [_if_all_differ(list(map(split, lines))) for lines in files]
         ids = [{utterance.id for utterance in utterances} for utterances in found]
         # A first word or a last remark that is new on every line, and that all files agree on.
-        are_shared = len(set.intersection(*ids)) >= (2 if split is _sclite else _MANY)
+        shared = len(set.intersection(*ids))
         for index, utterances in enumerate(found):
-            if utterances and (are_shared or _have_ids(utterances, split is _sclite)):
+            enough = 2 if split is _sclite else _FEW if _are_a_series(utterances) else _MANY
+            if utterances and (shared >= enough or _have_ids(utterances, split is _sclite)):
                 return index, utterances[0].id
     return None
 
@@ -130,6 +134,18 @@ def _have_ids(utterances: list[Utterance], in_brackets: bool) -> bool:
     if len(utterances) == 1 and not _SURELY_AN_ID.search(utterances[0].id):
         return False
     return not _mostly_like_ids([word for _, text in utterances for word in text.split()])
+
+
+def _are_a_series(utterances: list[Utterance]) -> bool:
+    """Tell whether the ids are numbered, lettered or of one stem, and the text is not like them."""
+    ids = sorted({utterance.id for utterance in utterances})
+    stem = os.path.commonprefix(ids)  # noqa: RUF071 (these are no paths)
+    are_numbered = all(re.search(r"\d", key) for key in ids)
+    are_lettered = all(key.lower() == stem.lower() + chr(97 + n) for n, key in enumerate(ids))
+    share_a_stem = len(stem) >= 3 and len(ids) >= 6  # more than "the", "then", "there" and "they"
+    words = [word for _, text in utterances for word in text.split()]
+    alike = sum(1 for word in words if word.isascii() and _COUNTER.fullmatch(word))
+    return (are_numbered or are_lettered or share_a_stem) and 2 * alike < len(words)
 
 
 def _mostly_like_ids(words: list[str]) -> bool:
