@@ -171,6 +171,13 @@ def global_totals():
         assert {key: x.tolist() for key, x in all_reduce(totals).items()} == expected
         assert all_reduce(stats).total_data_len == 2
         totals.update(terms)
+    totals.update({"sums": 1.0})
+    refusal = ""
+    try:
+        all_reduce(totals)
+    except ValueError as error:
+        refusal = str(error)
+    assert "found a sum of both" in refusal
 
 
 def accelerator_paths():

@@ -98,6 +98,11 @@ totals = NumbersDict()
 totals.update({"whole": whole * 2, "own": 1})
 totals, stats = ut.all_reduce((totals, collected))
 report["totals"] = [totals["whole"].tolist(), totals["own"], stats.total_data_len]
+mixed = NumbersDict({"n": whole}).merge({"n": 1}).merge({"n": whole})
+try:
+    report["mixed"] = ut.all_reduce(mixed)["n"].tolist()
+except ValueError as error:
+    report["mixed"] = "found a sum of both" in str(error)
 halves = torch.full((rank,), 0.5, dtype=torch.bfloat16, device=device, requires_grad=True)
 report["gathered"] = [
     [texts, values.tolist(), str(values.dtype), values.requires_grad]
@@ -164,6 +169,7 @@ def test_three_ranks_with_gloo(tmp_path):
             "tree": [[1.0, 1.0, 1.0], 3, [3.0, 3.0]],
             "whole": [2, [1.0, 1.0]],
             "totals": [[2.0, 2.0], 3, 2],
+            "mixed": True,
             "gathered": [[["é" * n] * n, [0.5] * n, "torch.bfloat16", False] for n in range(3)],
             "afterwards": 3,
             "broadcast": [[], [200] * 3],

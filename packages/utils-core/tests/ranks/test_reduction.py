@@ -374,6 +374,24 @@ def test_a_replicated_array_counts_once_for_each_mesh():
     assert total(None, shared(5, 0), shared(5, 0)) == 5
 
 
+@pytest.mark.parametrize("add", [NumbersDict.merge, NumbersDict.__iadd__, NumbersDict.__sub__])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_total_of_replicated_and_own_values_is_refused(add, order):
+    first, second = [{"n": shared(8.0, 0)}, {"n": 1.0}][::order]
+    mixed, restored = add(NumbersDict(first), second), NumbersDict()
+    restored.load_state_dict(mixed.state_dict())
+    for later in mixed, restored, -mixed / 2, mixed + {"n": shared(1, 0)}, mixed["n"]:
+        with pytest.raises(ValueError, match="found a sum of both"):
+            reduce(later, later)
+
+
+def test_a_replicated_total_may_start_at_zero_and_be_scaled_alike():
+    totals = NumbersDict({"n": 0}).merge({"n": shared(8.0, 0)})
+    assert reduce(totals / 2, totals / 2)["n"] == 4
+    with pytest.raises(ValueError, match="copies differ"):
+        reduce(totals / 2, totals / 3)
+
+
 def test_an_accumulator_of_replicated_arrays_counts_once():
     whole = [stats_of(shared([1, 3], 0)) for _ in range(2)]
     merged = Stats().merge(whole[0])

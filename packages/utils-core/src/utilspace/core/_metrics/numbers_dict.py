@@ -496,9 +496,9 @@ def _calculate(op: Operator, a: Value, b: Value) -> Value:
 def _add_to_total(total: Value, term: Value) -> Value:
     if not (hasattr(total, "dtype") or hasattr(term, "dtype")):
         return total + term
-    from .widening import calculate, for_total
+    from .widening import add_to_total
 
-    return calculate(operator.add, for_total(total), for_total(term))
+    return add_to_total(total, term)
 
 
 def _meshes(entries: Entries) -> dict[Key, int]:

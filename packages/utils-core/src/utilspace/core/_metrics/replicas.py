@@ -10,6 +10,9 @@ from .._frameworks.conversion import as_numpy
 from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Array
 
+MIXED = -1
+"""Stands for the mesh of a sum of a global value and a rank's own, which cannot be reduced."""
+
 
 class GlobalTotal(np.ndarray[Any, Any]):
     """A total that was a global array, and is still one value for all ranks of its mesh.
@@ -33,6 +36,8 @@ def mesh_of(x: Array) -> int | None:
     """
     if isinstance(x, GlobalTotal):
         return x.mesh
+    if hasattr(x, "_is_mixed_total"):
+        return MIXED
     kind = array_kind(x)
     if kind == "torch" and hasattr(x, "device_mesh"):
         return int(x.device_mesh.mesh.min())
@@ -57,10 +62,32 @@ def leave_jax(integers: Array) -> NDArray[np.int64]:
 def as_global(x: Array, mesh: int) -> Array:
     """Return an array as one value for the ranks of a mesh, unless it is one already."""
     if mesh_of(x) is not None:
-        return x
+        return _as_mixed(x) if mesh == MIXED else x
     total = as_numpy(x).view(GlobalTotal)
     total.mesh = mesh
     return total
+
+
+def note_mixture(result: Array, a: Array, b: Array, is_sum: bool) -> Array:
+    """Return the result of an operation, marked if it holds terms of different meshes.
+
+    Such a sum is right on its rank, so only `all_reduce` refuses it. A zero belongs to any mesh.
+    """
+    meshes = mesh_of(a), mesh_of(b)
+    if MIXED in meshes:
+        return _as_mixed(result)
+    if not is_sum or meshes[0] == meshes[1] or is_traced(result):
+        return result
+    own = [x for x, mesh in zip((a, b), meshes, strict=True) if mesh is None]
+    return result if own and not as_numpy(own[0]).any() else _as_mixed(result)
+
+
+def _as_mixed(x: Array) -> Array:
+    if isinstance(x, GlobalTotal):
+        x.mesh = MIXED
+    elif array_kind(x) in ("torch", "jax") and not is_traced(x):
+        x._is_mixed_total = True  # on the array, so that it survives being taken out of its dict
+    return x
 
 
 def ready_for(x: Array, partner: Array) -> Array:
@@ -68,6 +95,6 @@ def ready_for(x: Array, partner: Array) -> Array:
     if not isinstance(x, GlobalTotal) or array_kind(partner) != "torch":
         return x
     values = sys.modules["torch"].tensor(np.asarray(x), device=partner.device)
-    if mesh_of(partner) is None:
+    if not hasattr(partner, "device_mesh"):
         return values
     return type(partner).from_local(values, partner.device_mesh, run_check=False)

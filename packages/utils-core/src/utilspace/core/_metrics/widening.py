@@ -11,7 +11,7 @@ import numpy as np
 from .._frameworks.conversion import dtype_name
 from .._frameworks.lookup import array_kind
 from .._frameworks.protocol import Array
-from .replicas import is_traced, leave_jax, ready_for
+from .replicas import is_traced, leave_jax, note_mixture, ready_for
 
 _DEVICES_WITH_FLOAT64 = ("cpu", "cuda", "meta")  # mps has none, and others emulate or round it
 _DOUBLE = {"complex32": "complex128", "complex64": "complex128"}
@@ -22,28 +22,18 @@ def calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
 
     Sums and differences are taken in at least float32, or in 64-bit integers.
     """
-    a, b = ready_for(a, b), ready_for(b, a)
-    if array_kind(a) == "jax" and _exceeds_jax(b):
-        return safe_for_jax(_calculate(op, *_make_room(a, b)))
-    if array_kind(b) == "jax" and _exceeds_jax(a):
-        return safe_for_jax(_calculate(op, *_make_room(b, a)[::-1]))
-    return _calculate(op, a, b)
+    return note_mixture(_with_room(op, a, b), a, b, is_sum=op in (operator.add, operator.sub))
+
+
+def add_to_total(total: Array, term: Array) -> Array:
+    """Return the sum without its graph, and in float64 if its device has it."""
+    result = _with_room(operator.add, _for_total(total), _for_total(term))
+    return note_mixture(result, total, term, is_sum=True)
 
 
 def negate(x: Array) -> Array:
     """Return `-x`, for integers as a difference from 0, so that unsigned ones do not wrap."""
-    return calculate(operator.sub, 0, x) if _is_integer(x) else -x
-
-
-def for_total(x: Array) -> Array:
-    """Return a term of a running total: without its graph, and in float64 if its device has it."""
-    if array_kind(x) == "syna":
-        x = x.data
-    elif array_kind(x) == "torch":
-        x = x.detach()
-    dtype = _dtype(x)
-    is_narrow = dtype in _DOUBLE or ("float" in dtype and x.dtype.itemsize < 8)
-    return _convert(x, _DOUBLE.get(dtype, "float64")) if is_narrow and _has_float64(x) else x
+    return calculate(operator.sub, 0, x) if _is_integer(x) else note_mixture(-x, x, 0, is_sum=False)
 
 
 def safe_for_jax(x: Array) -> Array:
@@ -61,6 +51,25 @@ def beside_jax(values: list[Any]) -> list[Any]:
     """If any of the values is a JAX array, make the others safe for arithmetic with it."""
     has_jax = any(array_kind(value) == "jax" for value in values)
     return [safe_for_jax(value) for value in values] if has_jax else values
+
+
+def _for_total(x: Array) -> Array:
+    if array_kind(x) == "syna":
+        x = x.data
+    elif array_kind(x) == "torch":
+        x = x.detach()
+    dtype = _dtype(x)
+    is_narrow = dtype in _DOUBLE or ("float" in dtype and x.dtype.itemsize < 8)
+    return _convert(x, _DOUBLE.get(dtype, "float64")) if is_narrow and _has_float64(x) else x
+
+
+def _with_room(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
+    a, b = ready_for(a, b), ready_for(b, a)
+    if array_kind(a) == "jax" and _exceeds_jax(b):
+        return safe_for_jax(_calculate(op, *_make_room(a, b)))
+    if array_kind(b) == "jax" and _exceeds_jax(a):
+        return safe_for_jax(_calculate(op, *_make_room(b, a)[::-1]))
+    return _calculate(op, a, b)
 
 
 def _calculate(op: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:

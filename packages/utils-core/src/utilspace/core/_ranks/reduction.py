@@ -94,9 +94,9 @@ def _reduce(tree: Tree, all_gather: AllGather, from_numpy: FromNumpy) -> list[ob
     results = {}
     for name in ranks[0]:  # in the same order on all ranks, so that all meet the same error first
         path, reducer = leaves[name]
-        counted = distinct(parts[name].mesh for parts in ranks)
-        states = {rank: ranks[rank][name].state for rank in counted}
         with _located(path):
+            counted = distinct([parts[name].mesh for parts in ranks])
+            states = {rank: ranks[rank][name].state for rank in counted}
             results[name] = reducer.combine(states, from_numpy)
     return _beside_jax([results[name] for name in leaves])
 

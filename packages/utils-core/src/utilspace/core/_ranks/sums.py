@@ -3,16 +3,21 @@
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._metrics.replicas import MIXED
 from .wire import Received
 
 FromNumpy: TypeAlias = Callable[[NDArray[Any]], Any]
 
+_MIXTURE = (
+    "expected either a value that is replicated over ranks or each rank's own, found {}; "
+    "keep the two kinds under separate keys, and combine them after all_reduce"
+)
 _WIDER_INTEGERS: list[np.dtype[Any]] = [np.dtype("int32"), np.dtype("int64"), np.dtype("uint64")]
 
 
@@ -26,8 +31,9 @@ def add_up(values: Iterable[Any], from_numpy: FromNumpy) -> Any:
     if not given:
         return None
     meshes = [value.mesh if isinstance(value, Received) else None for value in given]
-    given = [given[index] for index in distinct(meshes)]
-    terms = [_term(value) for value in given]
+    counted = [given[index] for index in distinct(meshes)]
+    _require_equal_copies(given)
+    terms = [_term(value) for value in counted]
     if not any(isinstance(term, np.ndarray | np.generic) for term in terms):
         return functools.reduce(operator.add, terms)
     total = _add_arrays(terms)
@@ -39,13 +45,29 @@ def add_up(values: Iterable[Any], from_numpy: FromNumpy) -> Any:
     return total[()]
 
 
-def distinct(meshes: Iterable[int | None]) -> Iterator[int]:
+def distinct(meshes: Sequence[int | None]) -> Iterator[int]:
     """Yield the index of each value that counts: those of no mesh, and the first of each mesh."""
+    if MIXED in meshes and len(meshes) > 1:
+        raise ValueError(_MIXTURE.format("a sum of both"))
     seen = set()
     for index, mesh in enumerate(meshes):
         if mesh is None or mesh not in seen:
             yield index
         seen.add(mesh)
+
+
+def _require_equal_copies(values: list[Any]) -> None:
+    """Refuse a replicated array that ranks have changed apart, as by a factor of their own."""
+    firsts: dict[int, NDArray[Any]] = {}
+    for value in values:
+        if isinstance(value, Received) and value.mesh is not None:
+            first = firsts.setdefault(value.mesh, value.array)
+            if first.dtype.kind in "fc":  # devices may round differently
+                agree = np.allclose(first, value.array, rtol=1e-3, equal_nan=True)
+            else:
+                agree = np.array_equal(first, value.array)
+            if not agree:
+                raise ValueError(_MIXTURE.format("a replicated array whose copies differ"))
 
 
 def _term(value: object) -> object:
