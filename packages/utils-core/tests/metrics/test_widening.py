@@ -206,6 +206,16 @@ def test_a_jax_mean_over_billions_of_tokens_is_right(add, count):
     assert float(total["loss"] / total["tokens"]) == pytest.approx(2)
 
 
+def test_update_lets_jax_divide_by_billions_of_python_tokens():
+    jnp = pytest.importorskip("jax.numpy")
+    total, batch = NumbersDict(), {"loss": jnp.float32(2e9), "tokens": 10**9 + 1, "steps": 1}
+    for _ in range(5):
+        total.update(batch)
+    assert float(total["loss"] / total["tokens"]) == pytest.approx(2)
+    assert total["tokens"] == 5 * 10**9 + 5 and type(total["steps"]) is int
+    assert type((NumbersDict(batch) * 5)["tokens"]) is int  # as in RETURNN
+
+
 def test_a_count_beyond_float64_stays_exact_beside_jax():
     jnp = pytest.importorskip("jax.numpy")
     assert apply(op.add, np.int64(2**60), jnp.int32(1)) == 2**60 + 1

@@ -43,6 +43,7 @@ class NumbersDict:
     JAX without x64 would cut an integer to 32 bits without a warning. So beside JAX arrays, a
     total that outgrows 32 bits becomes a NumPy float64, which is exact up to 2**53. To see whether
     it does, each integer sum waits for the device. Under `jit` it cannot, and may wrap around.
+    `update` converts such a Python integer too, which JAX would refuse; the operators keep it.
 
     Args:
         auto_convert: A mapping or NumbersDict to copy. Anything else is the broadcast value.
@@ -113,6 +114,11 @@ class NumbersDict:
         if not isinstance(numbers, (NumbersDict, Mapping)):  # torch.compile cannot trace `|`
             raise TypeError(f"expected a mapping or a NumbersDict, found {type(numbers).__name__}")
         self._assign(self.bin_op(self, numbers, _add_to_total, 0))
+        if "jax" in sys.modules and not _is_plain(self):
+            from .widening import totals_beside_jax
+
+            self.value, *values = totals_beside_jax([self.value, *self.dict.values()])
+            self.dict.update(zip(list(self.dict), values, strict=True))
 
     def merge(self, other: NumbersDict) -> Self:
         """Add the totals of `other`, leaving it as it is, and return this object.

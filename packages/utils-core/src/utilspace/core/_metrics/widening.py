@@ -53,6 +53,17 @@ def beside_jax(values: list[Any]) -> list[Any]:
     return [safe_for_jax(value) for value in values] if has_jax else values
 
 
+def totals_beside_jax(values: list[Any]) -> list[Any]:
+    """Do as `beside_jax`, and to Python's integers too, with which JAX would overflow."""
+    if not any(array_kind(value) == "jax" for value in values):
+        return values
+    return beside_jax([np.int64(x) if _is_large_count(x) else x for x in values])
+
+
+def _is_large_count(x: object) -> bool:
+    return type(x) is int and abs(x) < 2**53 and _exceeds_jax(x)
+
+
 def _for_total(x: Array) -> Array:
     if array_kind(x) == "syna":
         x = x.data

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._metrics.numbers_dict import NumbersDict
-from .._metrics.widening import beside_jax
+from .._metrics.widening import totals_beside_jax
 from .._trees.aliases import KeyPath, Tree
 from .._trees.walk import format_path, leaves_below, map_leaves
 from .exchange import AllGather, exchange, require_alone
@@ -107,10 +107,10 @@ def _decode(message: Incoming) -> dict[str, _Part]:
 
 
 def _beside_jax(results: list[object]) -> list[object]:
-    """Apply `beside_jax` to all sums at once, those within a `NumbersDict` too."""
+    """Apply `totals_beside_jax` to all sums at once, those within a `NumbersDict` too."""
     sums = dict(enumerate(results))
     tables = [sums, *(result.dict for result in results if isinstance(result, NumbersDict))]
-    values = iter(beside_jax([value for table in tables for value in table.values()]))
+    values = iter(totals_beside_jax([value for table in tables for value in table.values()]))
     for table in tables:
         table.update({key: next(values) for key in table})
     return list(sums.values())
