@@ -48,6 +48,40 @@ def test_hard_functions(f, x, expected, rtol):
     assert_allclose(numerical_grad(f, x), expected, rtol=rtol)
 
 
+@pytest.mark.parametrize(
+    "f, slope, x",
+    [
+        (lambda v: np.sin(1e5 * v) / 1e5, lambda v: np.cos(1e5 * v), [1.3, 3.1]),
+        (lambda v: np.sin(1e8 * v).sum(), lambda v: 1e8 * np.cos(1e8 * v), [0, 3.1]),
+        (lambda v: 1 / v, lambda v: -1 / v**2, [1e-5, 1, -1e-30]),
+        (lambda v: 1 / (v - 1), lambda v: -1 / (v - 1) ** 2, [1.000001, 3]),
+        (lambda v: np.sqrt(v).sum(), lambda v: 0.5 / np.sqrt(v), [*range(1, 99), 1e-5]),
+        (lambda v: np.log(v.astype("f")), lambda v: 1 / v, [0.5, 0.004]),
+        (lambda v: np.exp(-((1e9 * v) ** 2)), lambda v: -2e9 / np.e, [1e-9]),
+        (lambda v: np.maximum(v, 1), lambda v: v > 1, [1 - 1e-6, 1 + 1e-6, 2]),
+        (abs, np.sign, [-1e-7, 0, 1e-20]),
+        (lambda v: v**3, np.zeros_like, [0]),
+        (lambda v: np.exp(v) - 1, np.exp, [1e-20, 1e-12]),
+        (lambda v: v + (1 + v).astype("f"), lambda v: 2, [1e-9]),
+    ],
+)
+def test_shorter_steps_see_sharp_bends_and_no_treads(f, slope, x):
+    with np.errstate(invalid="ignore"):
+        assert_allclose(numerical_grad(f, x), slope(np.array(x)), rtol=5e-3, atol=1e-12)
+
+
+@pytest.mark.parametrize("f", [np.sign, np.floor, lambda v: v + (v > 0), np.cbrt])
+def test_a_jump_is_refused(f):
+    with pytest.raises(TypeError, match="jumps at x"):
+        numerical_grad(f, [0, 0.5])
+
+
+def test_a_smooth_function_costs_two_calls_for_each_element():
+    calls = []
+    numerical_grad(lambda v: calls.append(1) or np.sin(v), np.linspace(-1, 1, 500))
+    assert len(calls) <= 1010
+
+
 def test_empty_input():
     assert numerical_grad(np.sin, np.zeros((0, 3), np.float32)).shape == (0, 3)
 

@@ -25,13 +25,13 @@ def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any)
     """Differentiate `f(x, *args, **kwargs).sum()` with respect to `x`, by central differences.
 
     Each element costs two calls of `f`, which is always handed float64. One whose difference
-    rounding may have spoilt is measured again with longer steps, in about twenty calls. What is
-    then still lost in rounding comes back as zero if it is negligible, and is refused otherwise.
+    rounding or a sharp bend may have spoilt is measured again with longer or shorter steps, in
+    some dozens of calls. What is then still in doubt comes back as zero if it is negligible, and
+    is refused otherwise. A ripple that is as fine as rounding counts as rounding.
 
-    No step is shorter than 6e-6, so a kink, a jump or a pole that near spoils the estimate;
-    `gradient_check` copes with those. Even if `f` raises, `x` and the global random generators are
-    put back. `f` may ignore its argument and read `x` from its model, if that is a syna-style
-    tensor or a writable float array: both hold the shifted values meanwhile.
+    Even if `f` raises, `x` and the global random generators are put back. `f` may ignore its
+    argument and read `x` from its model, if that is a syna-style tensor or a writable float array:
+    both hold the shifted values meanwhile.
 
     Args:
         f: Returns an array, a tensor or a number. It gets a torch tensor or a JAX array if `x` is
@@ -44,9 +44,9 @@ def numerical_grad(f: Callable[..., Array], x: Array, *args: Any, **kwargs: Any)
         A float64 NumPy array shaped like `x`.
 
     Raises:
-        TypeError: If `x` or the result of `f` does not hold real numbers, or rounding leaves 1 % of
-            the gradient in doubt. So it does if `f` rounds to half precision, or if its float32
-            result does not change at all.
+        TypeError: If `x` or the result of `f` does not hold real numbers, or 1 % of the gradient
+            stays in doubt. So it does if `f` jumps at `x` or rounds to half precision, or if its
+            float32 result does not change at all.
         ValueError: If `f` reads a torch parameter from its model, which would give only zeros.
 
     Examples:

@@ -12,7 +12,7 @@ from .step_sizes import EPSILON, central_steps
 
 _COARSE = 1e-9  # above this relative error, a function is treated like one in float32
 _LONGEST = 1.1  # the longest step that bounds are taken from, for inputs of ordinary size
-_RATIO = 3.7  # of one step to the next; with powers of two, rounding errors would look regular
+RATIO = 3.7  # of one step to the next; with powers of two, rounding errors would look regular
 
 
 class Estimate(NamedTuple):
@@ -43,7 +43,7 @@ class FiniteDifferences:
         """Measure the rounding of a function whose columns have about these `sizes`."""
         self._function = function
         self.noise, self.constant = measure_noise(function)
-        self.resolution = 8 * self.noise * _RATIO**3 / _LONGEST
+        self.resolution = 8 * self.noise * RATIO**3 / _LONGEST
         self._sizes, unit = sizes, min(sizes.max(), 1)
         largest = max(float(self.noise[~self.constant].max()) / unit, EPSILON)
         measured = largest / max(np.abs(function.value[~self.constant]).max() / unit, 1)
@@ -57,9 +57,9 @@ class FiniteDifferences:
         if self._coarse:
             # Only long steps rise above float32's rounding. Extrapolation removes their curvature.
             step = min(16 * step, max(_LONGEST / 8, abs(self._function.point[column]) / 100))
-            slopes = (4 * self._central(column, step) - self._central(column, 2 * step)) / 3
+            slopes = (4 * self.central(column, step) - self.central(column, 2 * step)) / 3
         else:
-            slopes = self._central(column, step)
+            slopes = self.central(column, step)
         return Estimate(slopes, np.where(self.constant, 0, self.noise / step))
 
     def careful(self, column: int, step: float | None = None) -> Estimate:
@@ -68,15 +68,15 @@ class FiniteDifferences:
         useful = 100 * self.noise[~self.constant].max() / self._sizes[column]
         step = step or min(self._steps[column], max(useful, 1e-10 * max(x, 1)))
         longest = max(_LONGEST, x / 10)
-        current = self._central(column, step)
+        current = self.central(column, step)
         slopes, errors = current.copy(), np.full_like(current, np.inf)
         improving = np.ones(len(current), bool)
         while improving.any():
-            longer = self._central(column, _RATIO * step)
-            error = self.noise / step + np.abs(longer - current) / (_RATIO - 1)
+            longer = self.central(column, RATIO * step)
+            error = self.noise / step + np.abs(longer - current) / (RATIO - 1)
             improving &= error < errors
             slopes[improving], errors[improving] = current[improving], error[improving]
-            current, step = longer, _RATIO * step
+            current, step = longer, RATIO * step
             improving &= step <= longest
         return Estimate(slopes, errors)
 
@@ -89,7 +89,7 @@ class FiniteDifferences:
         x = self._function.point[column]
         longest = max(_LONGEST, abs(x) / 1000)
         shortest = max(abs(x) * 1e-14, min(1e-13, abs(x) * 1e-8), 1e-300) if x else 1e-13
-        steps = np.exp(np.arange(np.log(longest), np.log(shortest), -np.log(_RATIO)))
+        steps = np.exp(np.arange(np.log(longest), np.log(shortest), -np.log(RATIO)))
         sides = self._one_sided(column, x - steps), self._one_sided(column, x + steps)
         slopes, errors, rounding = np.stack(sides, axis=1)
         # Drop a side that crosses a jump: its huge error would let any value pass.
@@ -99,11 +99,17 @@ class FiniteDifferences:
         low, high = np.fmin(*(slopes - errors)), np.fmax(*(slopes + errors))
         return Bounds(low, high, rounding.max(axis=0))
 
-    def _central(self, column: int, step: float) -> Floats:
+    def central(self, column: int, step: float) -> Floats:
+        """Return the central difference over a given step."""
         x = self._function.point[column]
         ahead, behind = x + step, x - step
         slopes: Floats = (self._at(column, ahead) - self._at(column, behind)) / (ahead - behind)
         return slopes
+
+    def bend(self, column: int, step: float) -> Floats:
+        """Return the forward difference minus the backward one."""
+        x, value = self._function.point[column], self._function.value
+        return (self._at(column, x + step) + self._at(column, x - step) - 2 * value) / step
 
     def _one_sided(self, column: int, places: Floats) -> tuple[Floats, Floats, Floats]:
         """Return each output's slope at its best step, the error, and rounding's part of that."""
@@ -111,7 +117,7 @@ class FiniteDifferences:
         changes = np.array([self._at(column, place) for place in places]) - self._function.value
         moved = changes.any(axis=0)
         slopes = changes[:, moved] / steps
-        for factor in _RATIO, _RATIO**2:  # Richardson extrapolation
+        for factor in RATIO, RATIO**2:  # Richardson extrapolation
             slopes = (factor * slopes[1:] - slopes[:-1]) / (factor - 1)
         drift = np.abs(np.diff(slopes, axis=0))
         noise = 8 * self.noise[moved] / np.abs(steps[3:-1])
