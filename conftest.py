@@ -185,7 +185,7 @@ def s3_server(request):
     session = pytest.importorskip("botocore.session").Session()
     direct = pytest.importorskip("botocore.config").Config(proxies={})
     client = session.create_client("s3", endpoint_url=endpoint, config=direct)
-    if not any(found["Name"] == "tests" for found in client.list_buckets()["Buckets"]):
+    with contextlib.suppress(client.exceptions.BucketAlreadyOwnedByYou):
         client.create_bucket(Bucket="tests")
     yield endpoint
     if process is not None:

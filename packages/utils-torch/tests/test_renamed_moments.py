@@ -145,3 +145,21 @@ def test_position_counts_only_while_the_order_is_the_same(tmp_path, named):
     for layers, names in ("ab", SWAP), ("bc", NEW_NAME):
         with pytest.raises(ValueError, match="`rename` changes the order"):
             load_tree(tmp_path / "old", like=make(layers, named), rename=renaming(names))
+
+
+def test_position_does_not_count_once_a_layer_is_missing(tmp_path):
+    old, new = save(tmp_path / "old", "torch"), make("bc")
+    with pytest.warns(RuntimeWarning, match="optimizer"):
+        load_tree(tmp_path / "old", like=new, strict=False)
+    assert_trees_close(new["model"]["b"], old["model"]["b"], rtol=0, atol=0)
+    assert not new["optimizer"].state
+
+
+def test_position_counts_beside_a_layer_of_another_shape(tmp_path):
+    old, new = save(tmp_path / "old", "torch"), make("ab")
+    new["model"]["b"] = nn.Linear(2, 5)
+    new["optimizer"] = torch.optim.AdamW(new["model"].parameters())
+    with pytest.warns(RuntimeWarning, match=r"b\.weight"):
+        load_tree(tmp_path / "old", like=new, strict=False)
+    del old["model"]["b"]
+    check(new, old, {})

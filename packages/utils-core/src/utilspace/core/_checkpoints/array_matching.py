@@ -94,10 +94,11 @@ class ArrayMatcher:
             parts = applied(partial(framework.join, like=like, cast=False), parts, path)
         return InPlace([parts], lambda new: framework.adopt(target, *new), target)
 
-    def keep(self, like: Tree) -> None:
+    def keep(self, like: Tree, is_absent: bool = False) -> None:
         """Note that the arrays of a part of `like` keep their values."""
         leaves = () if self._options.strict else leaves_of_states(like)
-        self.matched += [Matched(x, None, None) for _, x in leaves if array_kind(x) == "torch"]
+        tensors = (x for _, x in leaves if array_kind(x) == "torch")
+        self.matched += [Matched(x, None, None, is_absent=is_absent) for x in tensors]
 
     def place_the_rest(self) -> None:
         """Let what was on an accelerator, and has no leaf in `like`, go to this rank's."""

@@ -325,7 +325,7 @@ class Matcher:
     def _report_lost(self) -> None:
         for like, path in self._lost:
             if not self.live.is_restored(like):  # a tied variable is stored once
-                self.arrays.keep(like)
+                self.arrays.keep(like, is_absent=True)
                 for inner, _, _ in pair_leaves(ABSENT, like):
                     self.findings.missing((*path, *inner))
         self._lost = []

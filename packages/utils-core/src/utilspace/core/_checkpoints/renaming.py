@@ -103,9 +103,8 @@ def _join(path: str, key: Hashable) -> str:
 
 
 def _depth(move: tuple[str, Tree]) -> int:
-    return (
-        move[0].count(".") if split_entries(move[1]) else 1 << 30
-    )  # containers first, to take leaves in
+    """Sort containers first, so that they can take leaves in."""
+    return move[0].count(".") if split_entries(move[1]) else 1 << 30
 
 
 def _start_of(moved: list[tuple[str, Tree]], key: Hashable, child: Tree) -> str | None:

@@ -65,12 +65,16 @@ class Placement(NamedTuple):
 
 
 class Matched(NamedTuple):
-    """An array of `like`, the stored one that it gets or else None, its own key and place."""
+    """An array of `like`, the stored one that it gets or else None, its own key and place.
+
+    One that gets none is either absent from the file, or does not fit.
+    """
 
     array: Any
     stored: Unread | None
     name: object
     place: int = 0
+    is_absent: bool = False
 
 
 class Variant(NamedTuple):

@@ -47,6 +47,8 @@ def pair(stored: State, optimizer: Optimizer, around: Surroundings) -> list[list
             raise MisfitError(
                 f"has groups of {stored_sizes} parameters in the file, but of {sizes} in `like`"
             )
+        if any(each.is_absent for own in found for each in own):
+            raise MisfitError("has its moments by position, and the file lacks some of its weights")
         if _are_renamed(found) and not _keep_their_order(stored, optimizer, found):
             raise MisfitError(
                 "has its moments by position, and `rename` changes the order of their parameters; "
