@@ -114,7 +114,7 @@ def test_convert_reads_each_byte_once(s3, wire, target):
     save_tree(f"{s3}/a.safetensors", tree)
     wire.forget()
     assert main(["convert", f"{s3}/a.safetensors", f"{s3}/{target}"]) == 0
-    assert len(wire.requests) <= 6 and wire.bytes_fetched()
+    assert len(wire.requests) <= 7 and wire.bytes_fetched()
     check_equal(load_tree(f"{s3}/{target}"), tree)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._frameworks.bare_keys import bare_keys
 from .._frameworks.lookup import adapter_of, array_kind
 from .._frameworks.protocol import Array, Composite
 from .._frameworks.restorer import Restorer
@@ -42,9 +43,9 @@ class Outliner(Encoder):
         key_of: Names each array, or each `ArrayHandle` in place of one.
         for_run: Whether all that a resume needs is kept. Otherwise a `PerRank` is a container like
             any other.
+        for_export: Whether `key_of` gets the paths of a lone module as the bare model has them.
 
     Attributes:
-        root: The tree or, if that is a live object, its state.
         own: The outline of the value in each `PerRank`, by its path.
         notes: On the nodes outside those.
         own_notes: On the nodes inside.
@@ -52,15 +53,16 @@ class Outliner(Encoder):
         optimizers: The note on each optimizer's state, and its parameters.
     """
 
-    def __init__(self, key_of: KeyOf, for_run: bool) -> None:
+    def __init__(self, key_of: KeyOf, for_run: bool, for_export: bool = False) -> None:
         super().__init__(lambda path, node: None, "save")
-        self.root: Tree = None
         self.own: dict[str, Json] = {}
         self.notes, self.own_notes = Notes(), Notes()
         self.restorers: list[Restorer] = []
         self.optimizers: list[tuple[Json, Sequence[Array]]] = []
         self._key_of = key_of
         self._for_run = for_run
+        self._for_export = for_export
+        self._bare: dict[Hashable, str] = {}
         self._restorer: Restorer | None = None
         self._in_per_rank = False
         self._open: set[int] = set()
@@ -68,8 +70,8 @@ class Outliner(Encoder):
 
     def encode(self, node: Tree, path: KeyPath = ()) -> Json:
         """Outline the node at `path`."""
-        if not path:
-            self.root = node
+        if self._for_export and not path:  # last for the state, if the tree is a live object
+            self._bare = bare_keys(node)
         if type(node) in _SIMPLE:
             return super().encode(node, path)
         if kind := array_kind(node):
@@ -178,6 +180,8 @@ class Outliner(Encoder):
         return KINDS.get(kind, "array") if self._for_run or self._restorer else "array"
 
     def _store(self, path: KeyPath, array: Array) -> str:
+        if path and path[0] in self._bare:
+            path = self._bare[path[0]], *path[1:]
         return self._key_of(path, array, self._in_per_rank)
 
     def _earlier_path(self, node: object, path: KeyPath) -> str | None:

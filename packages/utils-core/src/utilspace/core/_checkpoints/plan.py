@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 from .._arrays.sources import Source
 from .._arrays.traits import ORDINARY, Traits
@@ -10,7 +9,6 @@ from .._files.paths import StrPath
 from .._formats.errors import saving
 from .._formats.npz.record import Record
 from .._formats.writer import write_file
-from .._frameworks.bare_keys import bare_keys
 from .._frameworks.conversion import whole_source
 from .._frameworks.lookup import adapter, adapter_of
 from .._frameworks.protocol import Array, ArrayInfo, Framework, ShardedArrayError
@@ -74,15 +72,13 @@ class Plan:
         self.aliases: dict[str, str] = {}
         self._firsts: dict[Hashable, str] = {}
         arrays = self.arrays
-        bare = cache(lambda: bare_keys(outliner.root))
 
         def store(path: KeyPath, array: Array, is_own: bool) -> str:
-            is_weight = for_export and path and path[0] in bare()
-            key = name_key((bare()[path[0]], *path[1:]) if is_weight else path)
+            key = name_key(path)
             arrays[key] = _planned(array, path, is_own, for_run)
             return key
 
-        outliner: Outliner = Outliner(store, for_run)
+        outliner = Outliner(store, for_run, for_export)
         self.outline = outliner.encode(tree)
         self.own, self.notes, self.own_notes = outliner.own, outliner.notes, outliner.own_notes
         self._restorers = outliner.restorers
