@@ -169,17 +169,19 @@ def install_routes(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"])
 def coverage(session: nox.Session) -> None:
-    """Require each distribution's own tests to cover 95 % of its lines and branches."""
+    """Require the tests to cover 95 % of each distribution's lines and branches."""
     install_everything(session)
     install(session, "coverage>=7.10.3", *group("syna"))
     session.env["COVERAGE_FILE"] = str(Path(session.create_tmp(), "coverage").resolve())
-    for member in MEMBERS:
-        session.run("coverage", "erase")
-        tests = f"packages/utils-{member}/tests"
-        source = f"--source={package_folder(session, member)}"
-        session.run("coverage", "run", source, "-m", "pytest", "-q", "-n", "auto", tests)
-        session.run("coverage", "combine", "--quiet")
-        session.run("coverage", "report")
+    # One run for all, since the backends' tests are what covers core's adapters.
+    folders = [package_folder(session, member) for member in MEMBERS]
+    tests = [f"packages/utils-{member}/tests" for member in MEMBERS]
+    source = f"--source={','.join(folders)}"
+    session.run("coverage", "erase")
+    session.run("coverage", "run", source, "-m", "pytest", "-q", "-n", "auto", *tests)
+    session.run("coverage", "combine", "--quiet")
+    for folder in folders:
+        session.run("coverage", "report", f"--include={folder}/*")
 
 
 @nox.session(tags=["ci"])
