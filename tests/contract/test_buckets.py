@@ -26,6 +26,7 @@ def launch(size, work, *arguments):
         pids.append(os.fork())
         if not pids[-1]:
             try:
+                torch.set_num_threads(1)  # after a fork, torch's threads race to renew its pool
                 os.setsid()
                 os.chdir(tempfile.mkdtemp(dir=MEETING))
                 store = f"file://{MEETING}/{size}-" + "-".join(map(str, arguments))

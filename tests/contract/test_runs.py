@@ -23,6 +23,7 @@ def launch(size, work):
         pids.append(os.fork())
         if not pids[-1]:
             try:
+                torch.set_num_threads(1)  # after a fork, torch's threads race to renew its pool
                 store = f"file://{os.getcwd()}/{work.__name__}"
                 dist.init_process_group("gloo", store, rank=rank, world_size=size)
                 mesh = init_device_mesh("cpu", (size,))

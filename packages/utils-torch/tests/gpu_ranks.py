@@ -44,6 +44,7 @@ def launch(size, function, shift=0):
             if pids[-1]:
                 continue
             try:
+                torch.set_num_threads(1)  # after a fork, torch's threads race to renew its pool
                 signal.alarm(100)
                 device = torch.device(GPU, (rank + shift) % module.device_count())
                 module.set_device(device)

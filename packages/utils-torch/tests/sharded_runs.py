@@ -51,6 +51,7 @@ def launch(size, function, *arguments, codes=(0,)):
             if pids[-1]:
                 continue
             try:
+                torch.set_num_threads(1)  # after a fork, torch's threads race to renew its pool
                 signal.alarm(250)
                 if DEVICE == "cuda":
                     torch.cuda.set_device(rank)
